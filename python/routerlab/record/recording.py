@@ -1,0 +1,33 @@
+"""What is recorded from one layer."""
+
+from dataclasses import dataclass
+
+import torch
+
+from .families import Rule
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+@dataclass(frozen=True)
+class Router:
+    rule: Rule
+    weight: torch.Tensor
+    bias: torch.Tensor | None
+    selection_bias: torch.Tensor | None
+    expert_scale: torch.Tensor | None
+    hash_table: torch.Tensor | None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Tensors are on the CPU. Logits and expert weights have the types that the model computed them in."""
+
+    router: Router
+    token_ids: torch.Tensor
+    hidden_states: torch.Tensor
+    logits: torch.Tensor
+    expert_ids: torch.Tensor
+    expert_weights: torch.Tensor
+    scores_dtype: torch.dtype

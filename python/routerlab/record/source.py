@@ -1,0 +1,73 @@
+"""Finds a model in a folder or on the hub, and reads what its small files say about it."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+
+from .messages import InputError, summarize
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str  # What from_pretrained takes.
+    name: str  # What the fixture says: never a path of this machine.
+    commit: str | None
+    model_type: str
+    license: str
+    credit: str
+
+
+def _model_type(config: Path) -> str:
+    try:
+        return str(json.loads(config.read_bytes())["model_type"])
+    except OSError as error:
+        raise InputError(f"cannot read {config}: {error.strerror}; give --model a Hugging Face model folder") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{config} is not JSON with a model_type; restore it from the model's source") from error
+
+
+def _license(card: Path) -> str:
+    text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
+    header = re.match(r"\s*---\n(.*?)\n---", text, re.DOTALL)
+    fields = dict(re.findall(r"^(license(?:_name)?): *['\"]?([^'\"\n]+)", header[1] if header else "", re.MULTILINE))
+    # Cards with a custom licence say "license: other", and name it in license_name.
+    return str(fields.get("license_name") or fields.get("license") or "unknown").strip()
+
+
+def _from_folder(folder: Path, revision: str | None) -> Source:
+    if revision:
+        raise InputError(f"--revision applies to hub models, and {folder} is a folder; leave it out")
+    name = folder.resolve().name
+    model_type = _model_type(folder / "config.json")
+    credit = f"router weights and activations of the model {name}"
+    return Source(str(folder), name, None, model_type, _license(folder / "README.md"), credit)
+
+
+def _from_hub(name: str, revision: str | None) -> Source:
+    try:
+        config = Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision))
+    except Exception as error:  # The client's errors share no base class, and change between releases.
+        raise InputError(
+            f"the model '{name}' is not a folder and could not be fetched from the hub ({summarize(error)}); "
+            "check --model, --revision and the network, and run `hf auth login` for a gated model"
+        ) from error
+    # The cache names a snapshot by its commit. Pinning it keeps a moving branch from mixing two revisions.
+    commit = config.parent.name
+    try:
+        license_name = _license(Path(huggingface_hub.hf_hub_download(name, "README.md", revision=commit)))
+    except (OSError, huggingface_hub.errors.EntryNotFoundError):  # A model need not have a card.
+        license_name = "unknown"
+    credit = f"router weights and activations of {name}, published by {name.split('/')[0]}"
+    return Source(name, name, commit, _model_type(config), license_name, credit)
+
+
+def find_source(model: str, revision: str | None) -> Source:
+    path = Path(model)
+    if model and path.is_dir():
+        return _from_folder(path, revision)
+    if path.is_file() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", model):
+        raise InputError(f"the model '{model}' is not a folder; give --model a model's folder or a hub id (owner/name)")
+    return _from_hub(model, revision)

@@ -1,0 +1,71 @@
+"""Writes a recording as a fixture, format version 1."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+import h5py
+import torch
+
+from .recording import DTYPE_NAMES, Recording, Router
+
+FORMAT_VERSION = 1
+# Whole rows that fit HDF5's default chunk cache, so that reading a range of tokens inflates each chunk once.
+_CHUNK_BYTES = 512 * 1024
+
+
+def _bf16_type() -> h5py.h5t.TypeID:
+    bf16 = h5py.h5t.IEEE_F32LE.copy()
+    bf16.set_fields(15, 7, 8, 0, 7)  # The sign's position; the position and width of the exponent and the mantissa.
+    bf16.set_precision(16)
+    bf16.set_size(2)
+    return bf16
+
+
+def write_tensor(group: h5py.Group, name: str, tensor: torch.Tensor) -> None:
+    """Stores floats with their exact bits, and integers as int32."""
+    tensor = (tensor if tensor.is_floating_point() else tensor.to(torch.int32)).contiguous()
+    is_bf16 = tensor.dtype == torch.bfloat16
+    array = (tensor.view(torch.int16) if is_bf16 else tensor).numpy()
+    stored_type = _bf16_type() if is_bf16 else h5py.h5t.py_create(array.dtype)
+
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_chunk((min(len(array), max(1, _CHUNK_BYTES // array[0].nbytes)), *array.shape[1:]))
+    layout.set_shuffle()
+    layout.set_deflate(6)
+    layout.set_obj_track_times(False)  # The same recording then gives the same file.
+    dataset = h5py.h5d.create(group.id, name.encode(), stored_type, h5py.h5s.create_simple(array.shape), layout)
+    # Declaring the memory to be of the stored type stops HDF5 from converting the bits.
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, array, mtype=stored_type)
+
+
+def _write_router(group: h5py.Group, router: Router, top_k: int) -> None:
+    group.attrs.update({"top_k": top_k, **asdict(router.rule), "renormalize": int(router.rule.renormalize)})
+    tensors = {
+        "weight": router.weight,
+        "bias": router.bias,
+        "selection_bias": None if router.selection_bias is None else router.selection_bias.float(),
+        "expert_scale": router.expert_scale,
+        "hash_table": router.hash_table,
+    }
+    for name, tensor in tensors.items():
+        if tensor is not None:
+            write_tensor(group, name, tensor)
+
+
+def _write_routing(group: h5py.Group, recording: Recording) -> None:
+    write_tensor(group, "logits", recording.logits)
+    write_tensor(group, "expert_ids", recording.expert_ids)
+    write_tensor(group, "expert_weights", recording.expert_weights)
+    group.attrs["logits_precision"] = DTYPE_NAMES[recording.logits.dtype]
+    group.attrs["scores_precision"] = DTYPE_NAMES[recording.scores_dtype]
+    group.attrs["weights_precision"] = DTYPE_NAMES[recording.expert_weights.dtype]
+
+
+def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str | int]) -> None:
+    with h5py.File(path, "w") as file:
+        file.attrs.update({"format_version": FORMAT_VERSION, "origin": "recorded", **provenance})
+        write_tensor(file, "hidden_states", recording.hidden_states)
+        write_tensor(file, "token_ids", recording.token_ids)
+        _write_router(file.create_group("router"), recording.router, top_k=recording.expert_ids.shape[1])
+        _write_routing(file.create_group("outputs/model"), recording)
