@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(routerlab VERSION 0.1.0 LANGUAGES C CXX)
+
+include(cmake/Settings.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
+
+foreach(folder core kernels fixtures runtime verify profile reports cli)
+  add_subdirectory(${folder})
+endforeach()
+include(cmake/Install.cmake)
+
+if(ROUTERLAB_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,51 @@
+#include "cli/main.h"
+
+#include <csignal>
+#include <filesystem>
+
+#include "core/files.h"
+#include "core/text.h"
+
+namespace routerlab::cli {
+namespace {
+
+extern "C" void stop_cleanly(int signal_number) {
+  discard_unfinished_file();
+  std::signal(signal_number, SIG_DFL);
+  std::raise(signal_number);
+}
+
+int report(const std::string& message, ExitCode code) {
+  fmt::print(stderr, "error: {}\n", message);
+  return static_cast<int>(code);
+}
+
+}  // namespace
+
+int run_command(CLI::App& app, int argc, char** argv, const std::function<ExitCode(const std::string&)>& work) {
+  for (const int signal_number : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup, or in a shell's background, a signal arrives ignored and must stay so.
+    if (std::signal(signal_number, stop_cleanly) == SIG_IGN) std::signal(signal_number, SIG_IGN);
+  }
+  std::vector<std::string> words = {app.get_name()};
+  for (int i = 1; i < argc; ++i) words.push_back(shell_quoted(argv[i]));
+  try {
+    app.set_version_flag("--version", "routerlab " ROUTERLAB_VERSION);
+    app.parse(argc, argv);
+    const ExitCode code = work(join(words, " "));
+    if (std::fflush(stdout) != 0) throw bad_input("cannot write the results: {}", std::strerror(errno));
+    return static_cast<int>(code);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::Error& error) {
+    return report(fmt::format("{}. See {} --help", error.what(), app.get_name()), ExitCode::bad_input);
+  } catch (const Error& error) {
+    return report(error.what(), error.code());
+  } catch (const std::bad_alloc&) {
+    return report("out of memory: use fewer tokens or smaller batch sizes", ExitCode::machine_unable);
+  } catch (const std::exception& error) {
+    return report(error.what(), ExitCode::machine_unable);
+  }
+}
+
+}  // namespace routerlab::cli

@@ -1,0 +1,34 @@
+# Options, compiler flags, and the layout of the build tree.
+option(ROUTERLAB_TESTS "Build the tests" OFF)
+option(ROUTERLAB_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${ROUTERLAB_WERROR})
+
+# Without contraction, the same source gives the same bits on every CPU and GPU.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+
+# The commands find the worker, the Python package and the fixture relative to bin/, here as when installed.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/routerlab)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# A static library of the .cpp files in the calling folder.
+function(routerlab_library name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(routerlab_${name} STATIC ${sources})
+  target_include_directories(routerlab_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(routerlab_${name} ${ARGN})
+endfunction()

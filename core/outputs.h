@@ -1,0 +1,64 @@
+// What a tier or a recording returned, and what it declares about that.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/matrix.h"
+
+namespace routerlab {
+
+// logits: hidden states to logits. gate: logits to ids and weights. route: both.
+enum class Stage : int32_t { logits = 0, gate = 1, route = 2 };
+constexpr auto enum_names(Stage /*tag*/) { return std::array{"logits", "gate", "route"}; }
+
+// Tolerances come from here and from the data, never from a tier's own error.
+struct Declaration {
+  // A precision that is left out is that of the returned logits, else fp32.
+  std::optional<DType> logits_precision;
+  std::optional<DType> scores_precision;
+  std::optional<DType> weights_precision;
+  bool rounds_before_bias = false;
+  bool tanh_sigmoid = false;  // sigmoid has an absolute error near 2^-24, not a relative one
+  bool defers_scale = false;  // a later kernel multiplies by the rule's scale
+  int shared_slots = 0;       // appended after the k, with ids from E up
+  double shared_weight = 1;
+  bool takes_padding = false;  // gives padding rows id -1
+
+  bool operator==(const Declaration&) const = default;
+};
+
+constexpr int max_shared_slots = 32;
+
+// Every byte of a buffer of ids before a launch. Zeros or ones would pass for expert 0 or for "no expert".
+constexpr int unwritten_id_byte = 0x7F;
+constexpr int32_t unwritten_id = 0x7F7F7F7F;
+
+// Any of the three may be absent.
+struct Outputs {
+  Matrix logits;   // [rows, E]
+  Matrix ids;      // [rows, k + shared slots] int32
+  Matrix weights;  // as ids
+  Declaration declaration;
+
+  int64_t rows() const { return logits ? logits.rows() : ids ? ids.rows() : weights.rows(); }
+  Outputs first(int64_t count) const {
+    return {logits.first_rows(count), ids.first_rows(count), weights.first_rows(count), declaration};
+  }
+};
+
+// A declaration with its defaults filled in. No precision is finer than the type that a value is stored in.
+struct Precision {
+  DType logits = DType::fp32;
+  DType scores = DType::fp32;
+  DType weights = DType::fp32;
+
+  static Precision of(const Outputs& outputs, const Declaration& declared) {
+    const DType stored = outputs.logits ? outputs.logits.dtype() : DType::fp32;
+    const DType weights = declared.weights_precision.value_or(stored);
+    return {coarser(stored, declared.logits_precision.value_or(stored)), declared.scores_precision.value_or(stored),
+            outputs.weights ? coarser(weights, outputs.weights.dtype()) : weights};
+  }
+};
+
+}  // namespace routerlab

@@ -1,0 +1,125 @@
+// What router-verify found. Every number is finite: values that are not are counted as faults, and left out of errors.
+#pragma once
+
+#include <optional>
+
+#include "core/results.h"
+
+namespace routerlab {
+
+enum class Check { logits, routing, weights, guards, determinism, invariance, dispatch, warmup };
+constexpr auto enum_names(Check /*tag*/) {
+  return std::array{"logits", "routing", "weights", "guards", "determinism", "invariance", "dispatch", "warmup"};
+}
+
+struct Failure {
+  Check check = Check::logits;
+  int64_t batch_size = 0;  // 0 for a recording
+  int64_t token = -1;      // -1 where none applies
+  int expert = -1;
+  std::string message;
+};
+
+struct CheckResult {
+  Check check = Check::logits;
+  Verdict verdict = Verdict::skipped;
+  int64_t faults = 0;
+  std::string detail;
+};
+
+// Against FP64. T is the sum of |x w| over a dot product, plus |bias|, and u is 2^-24.
+struct LogitErrors {
+  int64_t count = 0;
+  double rms = 0;
+  double max_absolute = 0;
+  double max_ut = 0;
+  int64_t max_ulp = 0;  // of the declared precision
+  double max_share_of_tolerance = 0;
+};
+
+// Expert sets against FP64's. Padding rows and rows that are not finite are left out.
+struct RoutingAgreement {
+  int64_t tokens = 0;
+  int64_t same = 0;
+  int64_t near_ties = 0;
+  int64_t faults = 0;
+  double max_near_tie_margin = 0;
+};
+
+// Against FP64's weights for the experts that the tier chose.
+struct WeightErrors {
+  int64_t count = 0;
+  double max_absolute = 0;
+  double max_relative = 0;
+};
+
+// Between two outputs for the same tokens.
+struct Difference {
+  int64_t tokens = 0;
+  int64_t logits = 0;  // compared
+  int64_t logits_differing = 0;
+  int64_t max_ulp = 0;  // of the coarser type
+  DType ulp_dtype = DType::fp32;
+  double max_absolute = 0;
+  int64_t rerouted = 0;    // tokens with another set of experts
+  int64_t reordered = 0;   // with the same set in another order
+  int64_t reweighted = 0;  // with the same set and other weights
+
+  bool identical() const { return logits_differing + rerouted + reordered + reweighted == 0; }
+};
+
+// One tier at one batch size.
+struct CaseResult {
+  int64_t batch_size = 0;
+  Verdict verdict = Verdict::skipped;
+  std::string reason;
+  int64_t rows = 0;
+  std::string outputs_hash;
+  Difference from_main_case;
+  std::optional<std::vector<KernelLaunch>> kernels;
+};
+
+// A first call, after the declared warm-up, that compiled or loaded something.
+struct LateLoad {
+  int64_t batch_size = 0;
+  int modules_loaded = 0;
+  int files_compiled = 0;  // new in the JIT caches
+  double cost_ms = 0;      // over the next call
+};
+
+struct TierResult : TierOutcome {
+  Precision precision;
+  Declaration declaration;
+  bool declares_invariant = false;
+  std::optional<bool> batch_invariant;  // as found; absent if fewer than two batch sizes ran
+  int64_t main_batch_size = 0;          // the case that covers every token, and that the others are compared with
+  std::vector<CheckResult> checks;
+  std::optional<LogitErrors> logit_errors;  // the worst of all cases
+  std::optional<RoutingAgreement> routing;  // the worst case
+  std::optional<WeightErrors> weight_errors;
+  std::vector<CaseResult> cases;
+  std::vector<LateLoad> late_loads;
+  std::vector<Failure> failures;  // the first few of each check
+  std::vector<std::string> notes;
+};
+
+struct PairResult {
+  std::string first;
+  std::string second;
+  Difference difference;
+};
+
+struct VerifyRun {
+  FixtureSummary fixture;
+  int64_t tokens = 0;  // of the fixture's that were used
+  std::vector<TierResult> tiers;
+  std::vector<PairResult> pairs;
+};
+
+struct VerifyResults {
+  std::string command;
+  Environment environment;
+  std::vector<VerifyRun> runs;  // one for each shape
+};
+
+}  // namespace routerlab

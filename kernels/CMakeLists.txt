@@ -1,0 +1,11 @@
+# Links nothing of ours: it uses only the headers of core/ that stand alone.
+file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp)
+add_library(routerlab_kernels STATIC ${sources})
+target_include_directories(routerlab_kernels PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(routerlab_kernels PRIVATE OpenMP::OpenMP_CXX)
+
+if(ROUTERLAB_HAS_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
+  target_sources(routerlab_kernels PRIVATE ${cuda_sources})
+  target_link_libraries(routerlab_kernels PUBLIC CUDA::cudart_static)
+endif()

@@ -1,0 +1,55 @@
+#include "kernels/cpu/tensor_core_model.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "kernels/common/canonical_order.h"
+
+namespace routerlab::kernels {
+namespace {
+
+int exponent_of(DType type, float value) { return std::max(std::ilogb(value), min_normal_exponent(type)); }
+
+float add_block(TensorCore core, DType type, const float* x, const float* w, int length, float sum) {
+  // A product's exponent is the sum of its operands' exponents: it is not renormalised.
+  int largest = sum != 0 ? exponent_of(DType::fp32, sum) : INT_MIN;
+  for (int i = 0; i < length; ++i) {
+    if (x[i] != 0 && w[i] != 0) largest = std::max(largest, exponent_of(type, x[i]) + exponent_of(type, w[i]));
+  }
+  if (largest == INT_MIN) return 0;
+
+  // Every term is cut toward zero to a whole number of units, and the units add exactly.
+  const double units_per_one = std::ldexp(1.0, core.kept_bits - largest);
+  auto units = static_cast<int64_t>(sum * units_per_one);
+  for (int i = 0; i < length; ++i) units += static_cast<int64_t>(static_cast<double>(x[i]) * w[i] * units_per_one);
+
+  const double exact = static_cast<double>(units) / units_per_one;
+  const auto nearest = static_cast<float>(exact);
+  return std::fabs(nearest) > std::fabs(exact) ? std::nextafter(nearest, 0.0F) : nearest;
+}
+
+}  // namespace
+
+float tensor_core_chain(TensorCore core, DType type, const float* x, const float* w, int length) {
+  float sum = 0;
+  for (int first = 0; first < length; first += core.block_columns) {
+    sum = add_block(core, type, x + first, w + first, std::min(core.block_columns, length - first), sum);
+  }
+  return sum;
+}
+
+float canonical_dot(TensorCore core, DType type, const float* x, const float* w, int length) {
+  const int part_columns = canonical::slices_per_part(length) * canonical::slice_columns;
+  float total = 0;
+  for (int part = 0; part < length; part += part_columns) {
+    float part_sum = 0;
+    for (int slice = part; slice < std::min(length, part + part_columns); slice += canonical::slice_columns) {
+      part_sum +=
+          tensor_core_chain(core, type, x + slice, w + slice, std::min(canonical::slice_columns, length - slice));
+    }
+    total += part_sum;
+  }
+  return total;
+}
+
+}  // namespace routerlab::kernels

@@ -1,0 +1,1 @@
+routerlab_library(reports PUBLIC routerlab_core)
