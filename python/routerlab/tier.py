@@ -1,0 +1,156 @@
+"""The decorator with which a Python tier declares its stage, precision, limits and warm-up."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from .router import Case, Router
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+STAGES = ("logits", "gate", "route")
+DEVICES = ("cuda", "cpu")
+_FLOAT_TYPES = {
+    "bf16": "bf16",
+    "bfloat16": "bf16",
+    "fp16": "fp16",
+    "float16": "fp16",
+    "fp32": "fp32",
+    "float32": "fp32",
+}
+_ATTRIBUTE = "routerlab_declaration"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The arguments of `tier`, checked. Types are "bf16", "fp16" or "fp32"; None leaves a default."""
+
+    stage: str | None = None
+    device: str | None = None
+    logits_precision: str | None = None
+    scores_precision: str | None = None
+    weights_precision: str | None = None
+    logits_dtype: str | None = None
+    rounds_before_bias: bool = False
+    tanh_sigmoid: bool = False
+    defers_scale: bool = False
+    shared_slots: int = 0
+    shared_weight: float = 1.0
+    batch_invariant: bool = False
+    min_tokens: int = 0
+    max_tokens: int | None = None
+    declines: Callable[[Case], str | None] | None = None
+    prepare: Callable[[Router], Any] | None = None
+    warm_up: tuple[int, ...] | Callable[[Router], Any] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+def tier(
+    *,
+    stage: str | None = None,
+    device: str | None = None,
+    precision: object = None,
+    logits_precision: object = None,
+    scores_precision: object = None,
+    weights_precision: object = None,
+    logits_dtype: object = None,
+    rounds_before_bias: bool = False,
+    tanh_sigmoid: bool = False,
+    defers_scale: bool = False,
+    shared_slots: int = 0,
+    shared_weight: float = 1.0,
+    batch_invariant: bool = False,
+    min_tokens: int = 0,
+    max_tokens: int | None = None,
+    declines: Callable[[Case], str | None] | None = None,
+    prepare: Callable[[Router], Any] | None = None,
+    warm_up: Iterable[int] | Callable[[Router], Any] = (),
+    versions: Mapping[str, object] | None = None,
+) -> Callable[[Function], Function]:
+    """Declares what a signature cannot say; docs/python.md explains each argument.
+
+    The result is called just as the function was. The function itself is left alone, so it can be declared twice.
+    """
+    _check_choice("stage", stage, STAGES)
+    _check_choice("device", device, DEVICES)
+    _check_count("shared_slots", shared_slots, least=0)
+    _check_count("min_tokens", min_tokens, least=0)
+    if max_tokens is not None:
+        _check_count("max_tokens", max_tokens, least=min_tokens)
+    for name, hook in (("declines", declines), ("prepare", prepare)):
+        if hook is not None and not callable(hook):
+            raise TypeError(f"routerlab.tier: {name} must be a function, not {hook!r}")
+    common = _float_type("precision", precision)
+    declaration = Declaration(
+        stage=stage,
+        device=device,
+        logits_precision=_float_type("logits_precision", logits_precision) or common,
+        scores_precision=_float_type("scores_precision", scores_precision) or common,
+        weights_precision=_float_type("weights_precision", weights_precision) or common,
+        logits_dtype=_float_type("logits_dtype", logits_dtype),
+        rounds_before_bias=bool(rounds_before_bias),
+        tanh_sigmoid=bool(tanh_sigmoid),
+        defers_scale=bool(defers_scale),
+        shared_slots=shared_slots,
+        shared_weight=float(shared_weight),
+        batch_invariant=bool(batch_invariant),
+        min_tokens=min_tokens,
+        max_tokens=max_tokens,
+        declines=declines,
+        prepare=prepare,
+        warm_up=warm_up if callable(warm_up) else _batch_sizes(warm_up),
+        versions={name: str(version) for name, version in (versions or {}).items()},
+    )
+
+    def declare(function: Function) -> Function:
+        @functools.wraps(function, updated=())
+        def declared(*arguments: Any, **keywords: Any) -> Any:
+            return function(*arguments, **keywords)
+
+        setattr(declared, _ATTRIBUTE, declaration)
+        return cast(Function, declared)
+
+    return declare
+
+
+def declaration_of(function: object) -> Declaration:
+    """Looks through wrappers and partials. A function that declares nothing gets the defaults."""
+    while function is not None:
+        declaration = getattr(function, _ATTRIBUTE, None)
+        if isinstance(declaration, Declaration):
+            return declaration
+        function = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
+    return Declaration()
+
+
+def _float_type(argument: str, value: object) -> str | None:
+    if value is None:
+        return None
+    name = _FLOAT_TYPES.get(str(value).removeprefix("torch."))
+    if name is None:
+        raise ValueError(
+            f"routerlab.tier: {argument} must be 'bf16', 'fp16', 'fp32' or such a torch dtype, not {value!r}"
+        )
+    return name
+
+
+def _check_choice(argument: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise ValueError(f"routerlab.tier: {argument} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _check_count(argument: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise ValueError(f"routerlab.tier: {argument} must be a whole number of at least {least}, not {value!r}")
+
+
+def _batch_sizes(sizes: Iterable[int]) -> tuple[int, ...]:
+    if not isinstance(sizes, Iterable):
+        raise TypeError(f"routerlab.tier: warm_up must be a list of batch sizes or a function, not {sizes!r}")
+    listed = tuple(sizes)
+    for size in listed:
+        _check_count("each batch size of warm_up", size, least=1)
+    return listed
