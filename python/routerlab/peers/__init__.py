@@ -1,0 +1,34 @@
+"""Other projects' router kernels, as ready tiers. A peer's package is imported only when the peer is loaded."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import Unavailable
+
+# A peer's name, its module here, and the function there that makes it.
+_PEERS = {
+    "torch": ("torch_tier", "route"),
+    "flashinfer-tinygemm": ("flashinfer_tiers", "tinygemm"),
+    "flashinfer-router-gemm": ("flashinfer_tiers", "router_gemm"),
+    "flashinfer-topk": ("flashinfer_tiers", "topk"),
+    "sglang-tiny-gemm": ("sglang_tiers", "tiny_gemm"),
+    "sglang-gate": ("sglang_tiers", "gate"),
+    "vllm-topk-softmax": ("vllm_tiers", "topk_softmax"),
+    "vllm-grouped-topk": ("vllm_tiers", "grouped_topk"),
+}
+NAMES = tuple(_PEERS)
+
+
+def load(name: str) -> Callable[..., Any]:
+    """The peer as a declared tier. Raises `Unavailable` if this machine cannot run it."""
+    if name not in _PEERS:
+        raise ValueError(f"there is no peer named {name!r}; the peers are {', '.join(NAMES)}")
+    if importlib.util.find_spec("torch") is None:
+        raise Unavailable("torch is not installed: pip install torch")
+    module, maker = _PEERS[name]
+    made: Callable[..., Any] = getattr(importlib.import_module(f".{module}", __name__), maker)()
+    return made

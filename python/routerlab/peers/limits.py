@@ -1,0 +1,61 @@
+"""Limits that several peers share. Each check returns its reason to decline, or None, so that `or` chains them."""
+
+from __future__ import annotations
+
+import torch
+
+from ..router import Case, Router
+
+# Engines add this to a sum of scores, or guard a zero sum instead, and count the two as one rule.
+USUAL_EPSILON = 1e-20
+
+
+def unless(condition: bool, reason: str) -> str | None:
+    return None if condition else reason
+
+
+def needs_bf16_operands(case: Case) -> str | None:
+    weight = case.router.weight
+    both = weight is not None and weight.dtype == case.input_dtype == torch.bfloat16
+    return unless(both, "it needs bf16 hidden states and weights")
+
+
+def needs_dense_rows(case: Case, width: int) -> str | None:
+    return unless(case.row_stride == width, f"it needs dense rows, not a stride of {case.row_stride} for {width}")
+
+
+def needs_no_bias(router: Router) -> str | None:
+    return unless(router.bias is None, "it takes no linear bias")
+
+
+def needs_no_tables(router: Router) -> str | None:
+    return unless(router.hash_table is None, "it takes no hash table") or unless(
+        router.expert_scale is None, "it takes no expert_scale"
+    )
+
+
+def needs_usual_epsilon(router: Router) -> str | None:
+    usual = not router.renormalize or router.epsilon <= USUAL_EPSILON
+    return unless(usual, f"it cannot add an epsilon of {router.epsilon:g}")
+
+
+def needs_top2sum(router: Router) -> str | None:
+    return unless(
+        not cuts_groups(router) or router.group_score == "top2sum", "it scores a group by its two best experts only"
+    )
+
+
+def cuts_groups(router: Router) -> bool:
+    return router.top_groups < router.groups
+
+
+def group_arguments(router: Router) -> tuple[int, int]:
+    """Groups and kept groups. A rule that keeps them all has none, which every kernel handles best."""
+    return (router.groups, router.top_groups) if cuts_groups(router) else (1, 1)
+
+
+def selection_bias_or_zeros(router: Router) -> torch.Tensor:
+    """A `prepare` for the gates that cannot do without a bias."""
+    if router.selection_bias is not None:
+        return router.selection_bias
+    return torch.zeros(router.experts, dtype=torch.float32, device="cuda")
