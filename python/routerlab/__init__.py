@@ -1,7 +1,25 @@
 """Verify and profile mixture-of-experts router kernels. Importing this package does not import torch."""
 
+from .api import profile, verify
 from .errors import BadInput, RouterlabError, Unavailable
-from .router import Case, Out, Router
+from .profile_results import ProfileResults, Timing
+from .router import Case, GateOut, Out, Router
 from .tier import tier
+from .verify_results import TierResult, VerifyResults
 
-__all__ = ["BadInput", "Case", "Out", "Router", "RouterlabError", "Unavailable", "tier"]
+__all__ = [
+    "BadInput",
+    "Case",
+    "GateOut",
+    "Out",
+    "ProfileResults",
+    "Router",
+    "RouterlabError",
+    "TierResult",
+    "Timing",
+    "Unavailable",
+    "VerifyResults",
+    "profile",
+    "tier",
+    "verify",
+]

@@ -10,4 +10,4 @@ class RouterlabError(Exception):
 
 
 class BadInput(RouterlabError, ValueError):
-    """A command refused its arguments or its fixture (exit code 2)."""
+    """Bad arguments or a bad fixture: what makes a command exit with 2."""

@@ -49,8 +49,15 @@ class Case:
 
 
 class Out(NamedTuple):
-    """routerlab's guarded, pre-filled buffers. Those that the tier's stage does not write are None."""
+    """`out=`: routerlab's guarded, pre-filled buffers. A tier that declares stage="logits" gets that tensor alone."""
 
-    logits: Tensor | None  # [M, E]
-    weights: Tensor | None  # [M, k + shared_slots] fp32
-    ids: Tensor | None  # [M, k + shared_slots] int32
+    logits: Tensor  # [M, E]
+    weights: Tensor  # [M, k + shared_slots] fp32
+    ids: Tensor  # [M, k + shared_slots] int32
+
+
+class GateOut(NamedTuple):
+    """`out=` for a gate."""
+
+    weights: Tensor
+    ids: Tensor

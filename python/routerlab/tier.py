@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from .errors import BadInput
 from .router import Case, Router
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -83,14 +84,14 @@ def tier(
     for name, hook in (("declines", declines), ("prepare", prepare)):
         if hook is not None and not callable(hook):
             raise TypeError(f"routerlab.tier: {name} must be a function, not {hook!r}")
-    common = _float_type("precision", precision)
+    common = float_type("precision", precision)
     declaration = Declaration(
         stage=stage,
         device=device,
-        logits_precision=_float_type("logits_precision", logits_precision) or common,
-        scores_precision=_float_type("scores_precision", scores_precision) or common,
-        weights_precision=_float_type("weights_precision", weights_precision) or common,
-        logits_dtype=_float_type("logits_dtype", logits_dtype),
+        logits_precision=float_type("logits_precision", logits_precision) or common,
+        scores_precision=float_type("scores_precision", scores_precision) or common,
+        weights_precision=float_type("weights_precision", weights_precision) or common,
+        logits_dtype=float_type("logits_dtype", logits_dtype),
         rounds_before_bias=bool(rounds_before_bias),
         tanh_sigmoid=bool(tanh_sigmoid),
         defers_scale=bool(defers_scale),
@@ -126,25 +127,23 @@ def declaration_of(function: object) -> Declaration:
     return Declaration()
 
 
-def _float_type(argument: str, value: object) -> str | None:
+def float_type(argument: str, value: object) -> str | None:
     if value is None:
         return None
     name = _FLOAT_TYPES.get(str(value).removeprefix("torch."))
     if name is None:
-        raise ValueError(
-            f"routerlab.tier: {argument} must be 'bf16', 'fp16', 'fp32' or such a torch dtype, not {value!r}"
-        )
+        raise BadInput(f"{argument} must be 'bf16', 'fp16', 'fp32' or such a torch dtype, not {value!r}")
     return name
 
 
 def _check_choice(argument: str, value: str | None, choices: tuple[str, ...]) -> None:
     if value is not None and value not in choices:
-        raise ValueError(f"routerlab.tier: {argument} must be one of {', '.join(choices)}, not {value!r}")
+        raise BadInput(f"routerlab.tier: {argument} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def _check_count(argument: str, value: object, least: int) -> None:
     if not isinstance(value, int) or value < least:
-        raise ValueError(f"routerlab.tier: {argument} must be a whole number of at least {least}, not {value!r}")
+        raise BadInput(f"routerlab.tier: {argument} must be a whole number of at least {least}, not {value!r}")
 
 
 def _batch_sizes(sizes: Iterable[int]) -> tuple[int, ...]:

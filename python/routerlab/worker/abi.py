@@ -1,0 +1,98 @@
+"""routerlab/plugin.h, for ctypes. A test compares every offset with the C compiler's."""
+
+from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int32, c_int64, c_void_p
+
+INTERFACE_VERSION = 1
+DEFAULT = -1
+BF16, FP16, FP32, INT32, INT64 = range(5)
+FLOAT_TYPES = {None: DEFAULT, "bf16": BF16, "fp16": FP16, "fp32": FP32}
+STAGES = {None: DEFAULT, "logits": 0, "gate": 1, "route": 2}
+DEVICES = {"cpu": 0, "cuda": 1}
+SCORINGS = ("softmax", "sigmoid", "sqrtsoftplus")
+GROUP_SCORES = ("top2sum", "max")
+
+
+class Matrix(Structure):
+    _fields_ = (("data", c_void_p), ("dtype", c_int32), ("rows", c_int64), ("columns", c_int64), ("stride", c_int64))
+
+
+class Router(Structure):
+    _fields_ = (
+        ("hidden", c_int32),
+        ("experts", c_int32),
+        ("top_k", c_int32),
+        ("scoring", c_int32),
+        ("renormalize", c_int32),
+        ("groups", c_int32),
+        ("top_groups", c_int32),
+        ("group_score", c_int32),
+        ("epsilon", c_double),
+        ("scale", c_double),
+        ("weight", Matrix),
+        ("bias", Matrix),
+        ("selection_bias", c_void_p),
+        ("expert_scale", c_void_p),
+        ("hash_table", c_void_p),
+        ("vocabulary", c_int32),
+    )
+
+
+class Batch(Structure):
+    _fields_ = (
+        ("tokens", c_int64),
+        ("hidden", Matrix),
+        ("logits", Matrix),
+        ("ids", Matrix),
+        ("weights", Matrix),
+        ("token_ids", c_void_p),
+        ("is_padding", c_void_p),
+        ("workspace", c_void_p),
+        ("stream", c_void_p),
+        ("pdl", c_int32),
+        ("verifying", c_int32),
+    )
+
+
+# Messages are returned as addresses, since ctypes would leak a c_char_p.
+Declines = CFUNCTYPE(c_void_p, c_void_p, POINTER(Router), POINTER(Batch))
+Prepare = CFUNCTYPE(c_void_p, c_void_p, POINTER(Router), c_void_p, POINTER(c_void_p))
+Release = CFUNCTYPE(None, c_void_p, c_void_p)
+WarmUp = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(Router), c_void_p)
+Launch = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(Router), POINTER(Batch))
+
+
+class Tier(Structure):
+    _fields_ = (
+        ("host_version", c_int32),
+        ("has_gpu", c_int32),
+        ("parameters", c_char_p),
+        ("version", c_int32),
+        ("stage", c_int32),
+        ("device", c_int32),
+        ("unavailable", c_void_p),
+        ("versions", c_void_p),
+        ("logits_dtype", c_int32),
+        ("writes_logits", c_int32),
+        ("logits_precision", c_int32),
+        ("scores_precision", c_int32),
+        ("weights_precision", c_int32),
+        ("rounds_before_bias", c_int32),
+        ("tanh_sigmoid", c_int32),
+        ("defers_scale", c_int32),
+        ("shared_slots", c_int32),
+        ("shared_weight", c_double),
+        ("takes_padding", c_int32),
+        ("batch_invariant", c_int32),
+        ("warm_up_sizes", c_void_p),
+        ("warm_up_count", c_int32),
+        ("context", c_void_p),
+        ("declines", Declines),
+        ("prepare", Prepare),
+        ("release", Release),
+        ("workspace_bytes", c_void_p),
+        ("warm_up", WarmUp),
+        ("launch", Launch),
+    )
+
+
+Opener = CFUNCTYPE(c_void_p, c_char_p, POINTER(Tier))

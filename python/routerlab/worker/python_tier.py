@@ -1,0 +1,99 @@
+"""A Python function as a tier: what the worker's callbacks do."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..router import Case, Router
+from ..tier import Declaration
+from . import abi, outputs, tensors
+from .poison import Poisoner
+from .signature import Signature
+from .streams import on_stream
+
+
+class PythonTier:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        declaration: Declaration,
+        signature: Signature,
+        device: str,
+        poisoner: Poisoner,
+    ) -> None:
+        self._function = function
+        self._declaration = declaration
+        self._signature = signature
+        self._device = torch.device("cuda", 0) if device == "cuda" else torch.device("cpu")
+        self._poisoner = poisoner
+        self._routers: dict[int, Router] = {}
+        self._state_numbers = itertools.count(1)
+        self._last_outputs: list[torch.Tensor] = []
+
+    def declines(self, router: abi.Router, batch: abi.Batch) -> str | None:
+        declared = self._declaration
+        if batch.tokens < declared.min_tokens:
+            return f"it takes batches of at least {declared.min_tokens}"
+        if declared.max_tokens is not None and batch.tokens > declared.max_tokens:
+            return f"it takes batches of at most {declared.max_tokens}"
+        if declared.declines is None:
+            return None
+        source = self._input_of(batch)
+        reason = declared.declines(
+            Case(
+                tokens=batch.tokens,
+                router=tensors.router(router, torch.device("meta")),
+                input_dtype=tensors.DTYPES[source.dtype],
+                logits_dtype=tensors.DTYPES[batch.logits.dtype],
+                row_stride=source.stride,
+            )
+        )
+        if not reason:
+            return None
+        return reason if isinstance(reason, str) else "its `declines` says so, and gives no reason"
+
+    def prepare(self, source: abi.Router, stream: int | None) -> int:
+        with on_stream(self._device, stream):
+            router = tensors.router(source, self._device)
+            if self._declaration.prepare is not None:
+                router.prepared = self._declaration.prepare(router)
+        state = next(self._state_numbers)
+        self._routers[state] = router
+        return state
+
+    def release(self, state: int) -> None:
+        self._routers.pop(state, None)
+
+    def warm_up(self, state: int, stream: int | None) -> None:
+        if callable(self._declaration.warm_up):
+            with on_stream(self._device, stream):
+                self._declaration.warm_up(self._routers[state])
+
+    def launch(self, state: int, batch: abi.Batch) -> None:
+        router, device, stage = self._routers[state], self._device, self._signature.stage
+        with on_stream(device, batch.stream):
+            source = tensors.matrix(self._input_of(batch), device)
+            keywords = self._keywords(batch)
+            poisoned = bool(batch.verifying) and "out" not in keywords
+            result = self._poisoner.call(poisoned, self._function, source, router, **keywords)
+            if result is None:
+                result = keywords.get("out")
+            self._last_outputs = outputs.hand_over(
+                result, stage, batch, router.experts, router.top_k, self._declaration.shared_slots, device
+            )
+
+    def _input_of(self, batch: abi.Batch) -> abi.Matrix:
+        source: abi.Matrix = batch.logits if self._signature.stage == "gate" else batch.hidden
+        return source
+
+    def _keywords(self, batch: abi.Batch) -> dict[str, Any]:
+        keywords, takes = dict(self._signature.parameters), self._signature.takes
+        if "out" in takes:
+            keywords["out"] = outputs.buffers(self._signature.stage, batch, self._device)
+        if "token_ids" in takes:
+            keywords["token_ids"] = tensors.vector(batch.token_ids, torch.int32, batch.tokens, self._device)
+        if "is_padding" in takes:
+            keywords["is_padding"] = tensors.vector(batch.is_padding, torch.bool, batch.tokens, self._device)
+        return keywords

@@ -1,0 +1,60 @@
+"""Torch tensors that lie over the worker's buffers."""
+
+import functools
+
+import torch
+
+from ..router import Router
+from . import abi
+
+DTYPES = {
+    abi.BF16: torch.bfloat16,
+    abi.FP16: torch.float16,
+    abi.FP32: torch.float32,
+    abi.INT32: torch.int32,
+    abi.INT64: torch.int64,
+}
+DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+# These tensors own nothing, so one that outlives its buffer is right again for the next buffer at that address.
+@functools.lru_cache(maxsize=1 << 14)
+def _tensor_at(
+    address: int | None, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...], device: torch.device
+) -> torch.Tensor:
+    if device.type == "meta" or 0 in shape:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    assert address, "the worker gave no buffer"
+    elements = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    # No public call makes a bf16 tensor on either device that is not a view, and torch.compile guards a view's base.
+    storage = torch._C._construct_storage_from_data_pointer(address, device, elements * dtype.itemsize)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
+
+
+def matrix(source: abi.Matrix, device: torch.device) -> torch.Tensor:
+    return _tensor_at(source.data, DTYPES[source.dtype], (source.rows, source.columns), (source.stride, 1), device)
+
+
+def vector(address: int | None, dtype: torch.dtype, length: int, device: torch.device) -> torch.Tensor | None:
+    return _tensor_at(address, dtype, (length,), (1,), device) if address else None
+
+
+def router(source: abi.Router, device: torch.device) -> Router:
+    experts, top_k, table = source.experts, source.top_k, source.hash_table
+    return Router(
+        hidden=source.hidden,
+        experts=experts,
+        top_k=top_k,
+        scoring=abi.SCORINGS[source.scoring],
+        renormalize=bool(source.renormalize),
+        epsilon=source.epsilon,
+        scale=source.scale,
+        groups=source.groups,
+        top_groups=source.top_groups,
+        group_score=abi.GROUP_SCORES[source.group_score],
+        weight=matrix(source.weight, device) if source.hidden and source.weight.data else None,
+        bias=vector(source.bias.data, DTYPES[source.bias.dtype], experts, device) if source.bias.data else None,
+        selection_bias=vector(source.selection_bias, torch.float32, experts, device),
+        expert_scale=vector(source.expert_scale, torch.float32, experts, device),
+        hash_table=_tensor_at(table, torch.int32, (source.vocabulary, top_k), (top_k, 1), device) if table else None,
+    )
