@@ -8,4 +8,6 @@ install(TARGETS ${ROUTERLAB_COMMANDS} RUNTIME DESTINATION bin)
 install(TARGETS routerlab_worker routerlab-worker DESTINATION lib/routerlab)
 install(FILES runtime/include/routerlab/plugin.h DESTINATION include/routerlab)
 install(FILES ${shipped_fixture} fixtures/data/README.md LICENSE DESTINATION share/routerlab)
-install(DIRECTORY python/routerlab DESTINATION share/routerlab/python PATTERN __pycache__ EXCLUDE)
+if(NOT SKBUILD) # a wheel has the package already, and this tree inside it
+  install(DIRECTORY python/routerlab DESTINATION share/routerlab/python PATTERN __pycache__ EXCLUDE)
+endif()

@@ -83,9 +83,8 @@ def _ranking(logits: Tensor, scores: Tensor, router: Router) -> Tensor:
         return logits  # scores can tie where logits do not
     if not cuts_groups(router):
         return scores
-    groups = scores.unflatten(-1, (router.groups, router.experts // router.groups))
+    groups = scores.view(len(scores), router.groups, router.experts // router.groups)
     summed = min(2, groups.shape[-1]) if router.group_score == "top2sum" else 1
     merit = groups.topk(summed).values.sum(-1)
     dropped = torch.ones_like(merit, dtype=torch.bool).scatter_(-1, merit.topk(router.top_groups).indices, False)
-    ranking: Tensor = groups.masked_fill(dropped[..., None], -torch.inf).flatten(-2)
-    return ranking
+    return groups.masked_fill(dropped[..., None], -torch.inf).flatten(-2)

@@ -1,0 +1,18 @@
+# shellcheck shell=bash
+# Configures and builds in $ROUTERLAB_BUILD. All that it prints goes to stderr, since stdout is for results.
+
+# Exported, so that a wheel built by the tests shares the cache.
+if has_command ccache; then
+  export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
+fi
+
+# configure [CMAKE_OPTION...]; CMAKE_ARGS holds more of them, as it does for pip.
+# shellcheck disable=SC2120 # the options are optional
+configure() {
+  local options
+  read -ra options <<<"${CMAKE_ARGS:-}"
+  [[ -f $ROUTERLAB_BUILD/CMakeCache.txt ]] || options+=(-G Ninja)
+  cmake -S "${repository:?}" -B "$ROUTERLAB_BUILD" "${options[@]}" "$@" >&2
+}
+
+build() { cmake --build "$ROUTERLAB_BUILD" >&2; }
