@@ -1,0 +1,78 @@
+// A report before it is printed. All text in it is plain: each printer escapes what its own format would misread.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace routerlab {
+
+enum class Tone { plain, good, bad, caution };
+
+struct Heading {
+  int level = 1;
+  std::string text;
+  bool folded = false;  // in markdown, up to the next heading
+};
+
+struct Paragraph {
+  std::string text;
+  Tone tone = Tone::plain;
+};
+
+struct List {
+  std::vector<std::string> items;
+};
+
+struct Code {
+  std::string text;
+};
+
+struct Cell {
+  std::string text;
+  Tone tone = Tone::plain;
+  std::string terminal_text;  // a shorter form, if there is one
+};
+
+// Words and numbers are kept whole where they can be. Prose wraps.
+enum class Content { words, numbers, prose };
+
+struct Column {
+  std::string title;
+  Content content = Content::words;
+};
+
+struct Table {
+  std::vector<Column> columns;
+  std::vector<std::vector<Cell>> rows;  // a short row ends in empty cells
+};
+
+struct Document {
+  std::vector<std::variant<Heading, Paragraph, List, Code, Table>> blocks;
+
+  void heading(int level, std::string text) { blocks.emplace_back(Heading{level, std::move(text)}); }
+  void folded_heading(int level, std::string text) { blocks.emplace_back(Heading{level, std::move(text), true}); }
+  void paragraph(std::string text, Tone tone = Tone::plain) { blocks.emplace_back(Paragraph{std::move(text), tone}); }
+  void code(std::string text) { blocks.emplace_back(Code{std::move(text)}); }
+
+  // Empty lists and tables are left out.
+  void list(std::vector<std::string> items) {
+    if (!items.empty()) blocks.emplace_back(List{std::move(items)});
+  }
+  void table(Table contents) {
+    if (!contents.rows.empty()) blocks.emplace_back(std::move(contents));
+  }
+};
+
+constexpr size_t terminal_columns = 100;
+
+// A table that is too wide even when wrapped is split, and each part repeats the first column.
+std::string to_terminal(const Document& document, bool colour);
+
+// GitHub's dialect.
+std::string to_markdown(const Document& document);
+
+// Whether stdout is a terminal, and NO_COLOR is not set.
+bool stdout_takes_colour();
+
+}  // namespace routerlab

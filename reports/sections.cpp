@@ -1,0 +1,108 @@
+#include "reports/sections.h"
+
+#include "core/names.h"
+
+namespace routerlab {
+namespace {
+
+// Continued with backslashes, outside quotes, so that it can still be pasted into a shell.
+std::string continued_command(const std::string& command) {
+  constexpr size_t width = terminal_columns - 4;
+  std::vector<std::string> words = {""};
+  bool quoted = false;
+  for (size_t at = 0; at < command.size(); ++at) {
+    if (command[at] == '\'' && (quoted || at == 0 || command[at - 1] != '\\')) quoted = !quoted;
+    if (command[at] == ' ' && !quoted) {
+      words.emplace_back();
+    } else {
+      words.back() += command[at];
+    }
+  }
+  std::vector<std::string> lines;
+  for (const std::string& word : words) {
+    if (!lines.empty() && lines.back().size() + 1 + word.size() <= width) {
+      lines.back() += " " + word;
+    } else {
+      lines.push_back(lines.empty() ? word : "  " + word);
+    }
+  }
+  return join(lines, " \\\n");
+}
+
+}  // namespace
+
+std::string short_number(double value) { return fmt::format("{:.3g}", value); }
+
+std::string batch_sizes_text(const std::vector<int64_t>& rising) {
+  constexpr size_t longest_list = 22;
+  std::string list = format_number_list(rising);
+  if (list.size() <= longest_list) return list;
+  return fmt::format("{} to {} ({} sizes)", rising.front(), rising.back(), rising.size());
+}
+
+Cell verdict_cell(Verdict verdict) {
+  const bool failed = verdict == Verdict::fail || verdict == Verdict::crashed;
+  return {name_of(verdict), verdict == Verdict::pass ? Tone::good : failed ? Tone::bad : Tone::caution};
+}
+
+std::string hardware_text(const Environment& environment) {
+  std::vector<std::string> parts;
+  if (!environment.gpu.empty()) {
+    parts.push_back(fmt::format("{} (sm_{}, {} SMs, {} MiB L2)", environment.gpu, environment.compute_capability,
+                                environment.multiprocessors, environment.l2_bytes >> 20));
+  } else if (!environment.no_gpu_reason.empty()) {
+    parts.push_back(fmt::format("no GPU ({})", environment.no_gpu_reason));
+  }
+  if (!environment.cpu.empty()) {
+    parts.push_back(fmt::format("{}, {}", environment.cpu, counted(environment.threads, "thread")));
+  }
+  return parts.empty() ? "not recorded" : join(parts, "; ");
+}
+
+void add_reasons(Document& document, const std::vector<TierOutcome>& tiers) {
+  Remarks reasons;
+  std::vector<const TierOutcome*> with_tracebacks;
+  for (const TierOutcome& tier : tiers) {
+    if (tier.verdict == Verdict::pass) continue;
+    const std::string_view reason = trimmed(tier.reason);
+    if (reason.find('\n') == std::string_view::npos) {
+      reasons.add(tier.name, fmt::format("{}{}{}", name_of(tier.verdict), reason.empty() ? "" : ": ", reason));
+    } else {
+      with_tracebacks.push_back(&tier);
+    }
+  }
+  document.list(reasons.lines());
+  for (const TierOutcome* tier : with_tracebacks) {
+    document.paragraph(fmt::format("{}: {}:", tier->name, name_of(tier->verdict)), verdict_cell(tier->verdict).tone);
+    document.code(std::string(trimmed(tier->reason)));
+  }
+}
+
+void add_provenance(Document& document, const Environment& environment, const std::string& command) {
+  document.heading(2, "Versions and command");
+  std::vector<std::string> versions;
+  for (const auto& [name, version] : environment.versions) versions.push_back(fmt::format("{} {}", name, version));
+  std::vector<std::string> lines;
+  if (!versions.empty()) lines.push_back(join(versions, ", "));
+  for (const auto& [name, path] : environment.libraries) lines.push_back(fmt::format("Loaded {}: {}", name, path));
+  document.list(std::move(lines));
+  if (!command.empty()) document.code(continued_command(command));
+}
+
+void Remarks::add(const std::string& tier, const std::string& remark) {
+  for (auto& [known, tiers] : tiers_by_remark_) {
+    if (known != remark) continue;
+    if (tiers.back() != tier) tiers.push_back(tier);
+    return;
+  }
+  tiers_by_remark_.push_back({remark, {tier}});
+}
+
+std::vector<std::string> Remarks::lines() const {
+  std::vector<std::string> result;
+  for (const auto& [remark, tiers] : tiers_by_remark_)
+    result.push_back(fmt::format("{}: {}", join(tiers, ", "), remark));
+  return result;
+}
+
+}  // namespace routerlab

@@ -1,0 +1,65 @@
+// Pieces that several reports share.
+#pragma once
+
+#include <algorithm>
+
+#include "core/results.h"
+#include "reports/document.h"
+
+namespace routerlab {
+
+// What a table shows where nothing was measured.
+constexpr const char* absent = "-";
+
+// Three significant digits.
+std::string short_number(double value);
+
+// "1-4, 8", or "1 to 512 (20 sizes)" where the list would be long.
+std::string batch_sizes_text(const std::vector<int64_t>& rising);
+
+Cell verdict_cell(Verdict verdict);
+
+std::string hardware_text(const Environment& environment);
+
+// Why each tier that did not pass did not. A traceback is shown whole.
+void add_reasons(Document& document, const std::vector<TierOutcome>& tiers);
+
+// Versions, loaded libraries, and the command.
+void add_provenance(Document& document, const Environment& environment, const std::string& command);
+
+// Remarks about tiers, with each said once for all the tiers that it concerns: "mma, gate: no GPU".
+class Remarks {
+ public:
+  void add(const std::string& tier, const std::string& remark);
+  std::vector<std::string> lines() const;
+
+ private:
+  std::vector<std::pair<std::string, std::vector<std::string>>> tiers_by_remark_;
+};
+
+// Neighbours with equal keys, as runs of pointers into `items`.
+template <class Item, class Key>
+std::vector<std::vector<const Item*>> group_neighbours(const std::vector<Item>& items, Key key) {
+  std::vector<std::vector<const Item*>> groups;
+  for (const Item& item : items) {
+    if (groups.empty() || key(*groups.back().back()) != key(item)) groups.emplace_back();
+    groups.back().push_back(&item);
+  }
+  return groups;
+}
+
+template <class Item>
+std::vector<Item> by_batch_size(std::vector<Item> items) {
+  std::ranges::stable_sort(items, {}, &Item::batch_size);
+  return items;
+}
+
+template <class Item>
+std::string batch_sizes_text(const std::vector<const Item*>& group) {
+  std::vector<int64_t> sizes;
+  sizes.reserve(group.size());
+  for (const Item* item : group) sizes.push_back(item->batch_size);
+  return batch_sizes_text(sizes);
+}
+
+}  // namespace routerlab

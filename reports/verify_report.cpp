@@ -1,0 +1,230 @@
+#include "reports/verify_report.h"
+
+#include <set>
+
+#include "core/names.h"
+#include "reports/difference_tables.h"
+#include "reports/fixture_report.h"
+#include "reports/kernel_table.h"
+#include "reports/sections.h"
+
+namespace routerlab {
+namespace {
+
+std::string tally(const std::vector<TierResult>& tiers) {
+  std::map<Verdict, int> counts;
+  for (const TierResult& tier : tiers) ++counts[tier.verdict];
+  constexpr std::array words = {"passed", "failed", "crashed", "unsupported", "skipped"};
+  std::vector<std::string> parts;
+  for (const auto& [verdict, count] : counts) {
+    parts.push_back(fmt::format("{} {}", count, words.at(static_cast<size_t>(verdict))));
+  }
+  return parts.empty() ? "no tiers" : join(parts, ", ");
+}
+
+Cell agreement_cell(const std::optional<RoutingAgreement>& routing) {
+  if (!routing) return {absent};
+  return {fmt::format("{} / {} / {} of {}", routing->same, routing->near_ties, routing->faults, routing->tokens),
+          routing->faults > 0 ? Tone::bad : Tone::plain};
+}
+
+Cell invariance_cell(const TierResult& tier) {
+  if (!tier.batch_invariant) return {absent};
+  if (*tier.batch_invariant) return {"yes"};
+  return {"no", tier.declares_invariant ? Tone::bad : Tone::caution};
+}
+
+void add_verdicts(Document& document, const VerifyRun& run) {
+  Table table{{{"tier"},
+               {"verdict"},
+               {"stage"},
+               {"cases run / declined", Content::numbers},
+               {"max logit error", Content::numbers},
+               {"top-k same / near-ties / faults", Content::numbers},
+               {"batch invariant"}}};
+  for (const TierResult& tier : run.tiers) {
+    const bool has_logits = tier.logit_errors && tier.logit_errors->count > 0;
+    table.rows.push_back({{tier.name},
+                          verdict_cell(tier.verdict),
+                          {name_of(tier.stage)},
+                          {fmt::format("{} / {}", tier.cases_run, tier.cases_declined)},
+                          {has_logits ? short_number(tier.logit_errors->max_absolute) : absent},
+                          agreement_cell(tier.routing),
+                          invariance_cell(tier)});
+  }
+  document.table(std::move(table));
+  add_reasons(document, {run.tiers.begin(), run.tiers.end()});
+}
+
+void add_failures(Document& document, const VerifyRun& run) {
+  std::vector<std::string> lines;
+  for (const TierResult& tier : run.tiers) {
+    for (const Failure& failure : tier.failures) {
+      const std::string where = failure.batch_size > 0 ? fmt::format(", M = {}", failure.batch_size) : "";
+      lines.push_back(fmt::format("{}, {}{}: {}", tier.name, name_of(failure.check), where, failure.message));
+    }
+  }
+  if (lines.empty()) return;
+  document.heading(2, "Failures (the first few of each check)");
+  document.list(std::move(lines));
+}
+
+void add_notes(Document& document, const VerifyRun& run) {
+  Remarks notes;
+  for (const TierResult& tier : run.tiers) {
+    for (const std::string& note : tier.notes) notes.add(tier.name, note);
+  }
+  if (notes.lines().empty()) return;
+  document.heading(2, "Notes");
+  document.list(notes.lines());
+}
+
+Cell check_cell(const TierResult& tier, Check check) {
+  const auto found = std::ranges::find(tier.checks, check, &CheckResult::check);
+  if (found == tier.checks.end()) return {absent};
+  Cell cell = verdict_cell(found->verdict);
+  if (found->faults > 0) cell.text += fmt::format(" ({})", with_commas(found->faults));
+  return cell;
+}
+
+void add_checks(Document& document, const VerifyRun& run) {
+  std::set<Check> checks;
+  Remarks details;
+  for (const TierResult& tier : run.tiers) {
+    for (const CheckResult& result : tier.checks) {
+      checks.insert(result.check);
+      if (result.detail.empty()) continue;
+      details.add(tier.name, fmt::format("{} ({}): {}", name_of(result.check), name_of(result.verdict), result.detail));
+    }
+  }
+  if (checks.empty()) return;
+  Table table{{{"tier"}}};
+  for (const Check check : checks) table.columns.push_back({name_of(check)});
+  for (const TierResult& tier : run.tiers) {
+    if (tier.checks.empty()) continue;
+    std::vector<Cell> row = {{tier.name}};
+    for (const Check check : checks) row.push_back(check_cell(tier, check));
+    table.rows.push_back(std::move(row));
+  }
+  document.heading(2, "Checks");
+  document.table(std::move(table));
+  document.list(details.lines());
+}
+
+std::vector<Cell> accuracy_row(const TierResult& tier) {
+  std::vector<Cell> row = {{tier.name}};
+  if (const auto& errors = tier.logit_errors; errors && errors->count > 0) {
+    const double share = errors->max_share_of_tolerance;
+    row.insert(row.end(), {{name_of(tier.precision.logits)},
+                           {short_number(errors->max_absolute)},
+                           {short_number(errors->max_ut)},
+                           {ulp_text(errors->max_ulp)},
+                           {short_number(share), share > 1 ? Tone::bad : Tone::plain}});
+  } else {
+    row.insert(row.end(), 5, {absent});
+  }
+  if (const auto& errors = tier.weight_errors; errors && errors->count > 0) {
+    row.insert(row.end(), {{short_number(errors->max_absolute)}, {short_number(errors->max_relative)}});
+  } else {
+    row.insert(row.end(), 2, {absent});
+  }
+  row.push_back(
+      {tier.routing && tier.routing->near_ties > 0 ? short_number(tier.routing->max_near_tie_margin) : absent});
+  return row;
+}
+
+void add_accuracy(Document& document, const VerifyRun& run) {
+  Table table{{{"tier"}, {"logit type"}}};
+  for (const char* title :
+       {"logit abs.", "in uT", "in ULPs", "share of bound", "weight abs.", "weight rel.", "near-tie margin"}) {
+    table.columns.push_back({title, Content::numbers});
+  }
+  for (const TierResult& tier : run.tiers) {
+    if (tier.logit_errors || tier.weight_errors || tier.routing) table.rows.push_back(accuracy_row(tier));
+  }
+  if (table.rows.empty()) return;
+  document.heading(2, "Largest errors against FP64");
+  document.table(std::move(table));
+  document.paragraph(
+      "u is 2^-24, and T is the sum of |x w| and |bias|. The bound is the tolerance that the logit type allows: a "
+      "share over 1 fails. ULPs grow large where a logit is near zero.");
+}
+
+void add_kernels(Document& document, const VerifyRun& run) {
+  Table table = empty_kernel_table();
+  for (const TierResult& tier : run.tiers) {
+    std::vector<KernelsAt> calls;
+    for (const CaseResult& result : tier.cases) {
+      if (result.kernels) calls.push_back({result.batch_size, *result.kernels});
+    }
+    add_kernel_rows(table, tier.name, calls);
+  }
+  if (table.rows.empty()) return;
+  document.folded_heading(2, "Which kernels ran");
+  document.table(std::move(table));
+}
+
+void add_late_loads(Document& document, const VerifyRun& run) {
+  Table table{{{"tier"}}};
+  for (const char* title : {"M", "modules loaded", "files compiled", "cost (ms)"}) {
+    table.columns.push_back({title, Content::numbers});
+  }
+  for (const TierResult& tier : run.tiers) {
+    for (const LateLoad& load : tier.late_loads) {
+      table.rows.push_back({{tier.name},
+                            {std::to_string(load.batch_size)},
+                            {std::to_string(load.modules_loaded)},
+                            {std::to_string(load.files_compiled)},
+                            {fmt::format("{:.1f}", load.cost_ms)}});
+    }
+  }
+  if (table.rows.empty()) return;
+  document.heading(2, "Compiled or loaded after the warm-up");
+  document.table(std::move(table));
+}
+
+void add_run(Document& document, const VerifyRun& run, const Environment& environment) {
+  document.heading(1, "router-verify: " + tally(run.tiers));
+  // A profiler's trace has no fixture, and was not made on this machine.
+  if (!run.fixture.hash.empty()) {
+    std::vector<std::string> facts = fixture_facts(run.fixture);
+    if (run.tokens < run.fixture.tokens) facts.push_back("Checked: the first " + counted(run.tokens, "token"));
+    facts.push_back("Hardware: " + hardware_text(environment));
+    document.list(std::move(facts));
+  }
+  add_verdicts(document, run);
+  add_failures(document, run);
+  add_notes(document, run);
+  add_checks(document, run);
+  add_accuracy(document, run);
+  add_batch_differences(document, run);
+  add_declined_cases(document, run);
+  add_tier_pairs(document, run);
+  add_kernels(document, run);
+  add_late_loads(document, run);
+}
+
+// So that a failure in the last shape is still on the first screen.
+void add_overview(Document& document, const VerifyResults& results) {
+  document.heading(1, fmt::format("router-verify: {} runs", results.runs.size()));
+  Table table{{{"fixture", Content::prose}, {"tiers", Content::prose}}};
+  for (const VerifyRun& run : results.runs) {
+    const bool failed = std::ranges::any_of(
+        run.tiers, [](const TierResult& tier) { return verdict_cell(tier.verdict).tone == Tone::bad; });
+    table.rows.push_back({{run.fixture.hash.empty() ? "trace" : fixture_label(run.fixture)},
+                          {tally(run.tiers), failed ? Tone::bad : Tone::plain}});
+  }
+  document.table(std::move(table));
+}
+
+}  // namespace
+
+Document verify_report(const VerifyResults& results) {
+  Document document;
+  if (results.runs.size() > 1) add_overview(document, results);
+  for (const VerifyRun& run : results.runs) add_run(document, run, results.environment);
+  add_provenance(document, results.environment, results.command);
+  return document;
+}
+
+}  // namespace routerlab
