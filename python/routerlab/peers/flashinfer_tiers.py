@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..router import Case, Out, Router
+from ..router import Case, GateOut, Router
 from ..tier import tier
 from . import limits
 from .limits import unless
@@ -55,9 +55,8 @@ def tinygemm() -> Callable[..., Any]:
         declines=tinygemm_declines,
         versions=_versions(),
     )
-    def launch(x: Tensor, router: Router, out: Out) -> Tensor | None:
-        gemm.tinygemm_bf16(x, router.weight, out.logits, router.bias, use_pdl=True)
-        return out.logits
+    def launch(x: Tensor, router: Router, out: Tensor) -> None:
+        gemm.tinygemm_bf16(x, router.weight, out, router.bias, use_pdl=True)
 
     return launch
 
@@ -87,11 +86,10 @@ def router_gemm() -> Callable[..., Any]:
         declines=router_gemm_declines,
         versions=_versions(),
     )
-    def launch(x: Tensor, router: Router, out: Out) -> Tensor:
-        assert router.weight is not None and out.logits is not None
-        kernel = getattr(gemm, _ROUTER_GEMMS[router.hidden, router.experts, out.logits.dtype])
-        kernel(x, router.weight.T, out.logits, True)  # with PDL
-        return out.logits
+    def launch(x: Tensor, router: Router, out: Tensor) -> None:
+        assert router.weight is not None
+        kernel = getattr(gemm, _ROUTER_GEMMS[router.hidden, router.experts, out.dtype])
+        kernel(x, router.weight.T, out, True)  # with PDL
 
     return launch
 
@@ -125,11 +123,10 @@ def topk() -> Callable[..., Any]:
         prepare=limits.selection_bias_or_zeros,
         versions=_versions(),
     )
-    def launch(logits: Tensor, router: Router, out: Out) -> tuple[Tensor | None, Tensor | None]:
+    def launch(logits: Tensor, router: Router, out: GateOut) -> None:
         groups, kept = limits.group_arguments(router)
         fused_moe.fused_topk_deepseek(
             logits, router.prepared, groups, kept, router.top_k, router.scale, out.weights, out.ids, True
         )
-        return out.weights, out.ids
 
     return launch

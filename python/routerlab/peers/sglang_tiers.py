@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..router import Case, Out, Router
+from ..router import Case, Router
 from ..tier import tier
 from . import limits
 from .limits import unless
@@ -52,9 +52,8 @@ def tiny_gemm() -> Callable[..., Any]:
         declines=functools.partial(tiny_gemm_declines, has_kernel=has_kernel),
         versions={"sglang": version_of("sglang")},
     )
-    def launch(x: Tensor, router: Router, out: Out) -> Tensor | None:
-        kernels.tiny_gemm_bf16(x, router.weight, out.logits)
-        return out.logits
+    def launch(x: Tensor, router: Router, out: Tensor) -> None:
+        kernels.tiny_gemm_bf16(x, router.weight, out)
 
     return launch
 

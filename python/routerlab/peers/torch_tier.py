@@ -49,7 +49,7 @@ def _route(
     if router.expert_scale is not None:
         weights = weights * router.expert_scale[ids]
     if is_padding is not None:
-        padded = is_padding.bool()[:, None]
+        padded = is_padding[:, None]
         weights, ids = weights.masked_fill(padded, 0), ids.masked_fill(padded, -1)
     return logits, weights, ids
 

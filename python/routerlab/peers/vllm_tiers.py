@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..errors import Unavailable
-from ..router import Case, Out, Router
+from ..router import Case, GateOut, Router
 from ..tier import tier
 from . import limits
 from .limits import unless
@@ -52,10 +52,6 @@ def _load(name: str) -> tuple[Any, dict[str, str]]:
     return operator, {"vllm": version}
 
 
-def _as_bool(mask: Tensor | None) -> Tensor | None:
-    return None if mask is None else mask.view(torch.bool)
-
-
 @functools.cache
 def _source_rows(tokens: int, top_k: int) -> Tensor:
     """An output of topk_softmax that nothing reads. One for each batch size keeps its allocation out of timings."""
@@ -78,12 +74,9 @@ def topk_softmax() -> Callable[..., Any]:
     @tier(
         stage="gate", device="cuda", defers_scale=True, min_tokens=1, declines=topk_softmax_declines, versions=versions
     )
-    def launch(
-        logits: Tensor, router: Router, out: Out, is_padding: Tensor | None = None
-    ) -> tuple[Tensor | None, Tensor | None]:
+    def launch(logits: Tensor, router: Router, out: GateOut, is_padding: Tensor | None = None) -> None:
         rows = _source_rows(len(logits), router.top_k)
-        operator(out.weights, out.ids, rows, logits, router.renormalize, router.selection_bias, _as_bool(is_padding))
-        return out.weights, out.ids
+        operator(out.weights, out.ids, rows, logits, router.renormalize, router.selection_bias, is_padding)
 
     return launch
 
@@ -116,9 +109,8 @@ def grouped_topk() -> Callable[..., Any]:
     )
     def launch(logits: Tensor, router: Router, is_padding: Tensor | None = None) -> Any:
         groups, kept = limits.group_arguments(router)
-        mask = _as_bool(is_padding)
         return operator(
-            logits, groups, kept, router.top_k, router.renormalize, router.scale, router.prepared, _SIGMOID, mask
+            logits, groups, kept, router.top_k, router.renormalize, router.scale, router.prepared, _SIGMOID, is_padding
         )
 
     return launch

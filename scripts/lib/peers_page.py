@@ -1,0 +1,65 @@
+"""The last step of scripts/report-peers: tells findings from mishaps, and joins the commands' reports in one page.
+
+Usage: peers_page.py FOLDER_OF_JOBS PAGE JOB...
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from routerlab.peers import NAMES as PEERS
+
+MEANT_TO_FAIL = ("examples/frozen_branch.py:frozen", "examples/late_compile.py:late")
+OPENING = """# The peers, the examples and routerlab's tiers
+
+Written by `scripts/report-peers`. [docs/peers.md](../../docs/peers.md) says how each peer is called and what it
+declares. Each section names its GPU, versions and command. The last two audit examples that are faulty on purpose,
+beside their cures.
+"""
+
+
+def tiers_of(results: Path) -> list[dict[str, Any]]:
+    return [tier for run in json.loads(results.read_text())["runs"] for tier in run["tiers"]]
+
+
+def expected_verdicts(tier: dict[str, Any]) -> tuple[str, ...]:
+    if tier["name"] in MEANT_TO_FAIL:
+        return ("fail",)
+    has_peer = any(part in PEERS for part in tier["name"].split("+"))
+    return ("pass", "fail", "unsupported") if has_peer else ("pass",)
+
+
+def mishaps(work: Path, jobs: list[str]) -> Iterator[str]:
+    for job in jobs:
+        if not (work / f"{job}.json").exists():
+            yield f"{job} gave no results:\n{(work / f'{job}.log').read_text()[-1500:]}"
+            continue
+        for tier in tiers_of(work / f"{job}.json"):
+            line = f"{job}: {tier['name']}: {tier['verdict']}: {tier['reason'][-1500:]}"
+            if tier["verdict"] not in expected_verdicts(tier):
+                yield line
+            elif tier["verdict"] == "fail":
+                print(f"finding: {line}")
+
+
+def main(work: Path, page: Path, jobs: list[str]) -> int:
+    found = list(mishaps(work, jobs))
+    for mishap in found:
+        print(f"error: {mishap}", file=sys.stderr)
+    sections = [work / f"{job}.md" for job in jobs]
+    text = "\n".join([OPENING, *(section.read_text() for section in sections if section.exists())])
+    if found:
+        (work / page.name).write_text(text)
+        print(f"{page} is unchanged; the incomplete page is {work / page.name}", file=sys.stderr)
+        return 1
+    partial = page.with_name(f".{page.name}.partial")
+    partial.write_text(text)
+    partial.replace(page)
+    print(f"wrote {page}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
