@@ -1,0 +1,196 @@
+// The gate against cpu_gate, bit for bit, and both kernels in a chain.
+#include "fixtures/synthesize.h"
+#include "kernels/cuda/gate.h"
+#include "kernels/cuda/mma_logits.h"
+#include "tests/cpp/catch.h"
+#include "tests/gpu/device.h"
+#include "tests/gpu/late_producer.h"
+
+namespace routerlab::testing {
+namespace {
+
+const std::vector<Logits> every_kind = {Logits::ordinary,     Logits::tied,     Logits::wide,      Logits::ordinary,
+                                        Logits::underflowing, Logits::one_lane, Logits::not_finite};
+
+// Adds whole rows of one awkward value, token ids outside the hash table, and sometimes padding.
+GateCase awkward_case(const RouterSpec& spec, DType dtype, int64_t rows, Random& random) {
+  GateCase made = gate_case(spec, dtype, rows, every_kind, random);
+  Tokens& tokens = made.tokens;
+  int64_t row = 7;
+  for (const float value : {NAN, -INFINITY, INFINITY, 0.0F, -200.0F}) {
+    for (int expert = 0; row < rows && expert < spec.experts; ++expert) {
+      write_element(tokens.logits.view(), row, expert, value);
+    }
+    ++row;
+  }
+  if (spec.hashed() && rows > 4) {
+    tokens.token_ids.row<int32_t>(3)[0] = -1;
+    tokens.token_ids.row<int32_t>(4)[0] = spec.vocabulary;
+  }
+  if (random.below(3) == 0) {
+    tokens.is_padding = Matrix(DType::uint8, rows, 1);
+    for (row = 0; row < rows; ++row) tokens.is_padding.row<uint8_t>(row)[0] = random.below(5) == 0 ? 1 : 0;
+  }
+  return made;
+}
+
+Routes route_on_gpu(const GateCase& given, Layout layout, bool pdl) {
+  const RouterSpec spec = given.spec();
+  const DeviceRouter router(given.router, spec);
+  const DeviceMatrix logits(given.tokens.logits, layout);
+  const DeviceMatrix token_ids(given.tokens.token_ids);
+  const DeviceMatrix is_padding(given.tokens.is_padding);
+  const DeviceMatrix ids(DType::int32, logits.view().rows, spec.rule.top_k, layout);
+  const DeviceMatrix weights(DType::fp32, logits.view().rows, spec.rule.top_k, {2 * layout.row_gap, 0});
+  CUDA_OK(kernels::gate(router.view, logits.view(), {token_ids.data<int32_t>(), is_padding.data<uint8_t>()}, ids.view(),
+                        weights.view(), {.pdl = pdl}));
+  return {ids.download(), weights.download()};
+}
+
+void require_bits_of_cpu(const RouterSpec& spec, DType dtype, int64_t rows, Random& random) {
+  const GateCase given = awkward_case(spec, dtype, rows, random);
+  const Layout layout{pick(random, {0, 0, 1, 5}), pick(random, {0, 1})};
+  const bool pdl = random.below(2) == 0;
+  INFO(describe_shape(given.spec()) << "; " << describe_rule(given.spec()) << "; M " << rows << ", row gap "
+                                    << layout.row_gap << ", shift " << layout.shift << ", PDL " << pdl);
+  INFO("rows 7-11 are all NaN, -inf, inf, 0 and -200; the others follow every_kind");
+  Routes got;
+  REQUIRE_NOTHROW(got = route_on_gpu(given, layout, pdl));
+  const Routes wanted = route_on_cpu(given.router, given.tokens);
+  REQUIRE(differences(got.ids, wanted.ids) == "");
+  REQUIRE(differences(got.weights, wanted.weights) == "");
+}
+
+// Enough rows that a warp takes a token where a block would at small M.
+int64_t many_rows(const RouterSpec& spec) {
+  return 32 * kernels::device_traits().multiprocessors / std::max(2, (spec.experts + 31) / 32) + 3;
+}
+
+TEST_CASE("gate gives the CPU's bits for every preset", "[gate]") {
+  for (const Preset& preset : presets()) {
+    DYNAMIC_SECTION(preset.name) {
+      Random random(preset.spec.hidden);
+      RouterSpec spec = preset.spec;
+      spec.vocabulary = std::min(spec.vocabulary, 1000);
+      for (const DType dtype : float_types) {
+        for (const int64_t rows : {int64_t{0}, int64_t{1}, int64_t{29}, many_rows(spec)}) {
+          require_bits_of_cpu(spec, dtype, rows, random);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("gate gives the CPU's bits for random rules", "[gate]") {
+  for (int batch = 0; batch < 12; ++batch) {
+    DYNAMIC_SECTION("seed " << batch) {
+      Random random(batch);
+      for (int i = 0; i < 50; ++i) {
+        const RouterSpec spec = random_gate_spec(random);
+        require_bits_of_cpu(spec, float_types[i % 3], i % 2 == 0 ? 14 + random.below(40) : many_rows(spec), random);
+      }
+    }
+  }
+}
+
+TEST_CASE("gate takes the widest rule, and each side of every width", "[gate]") {
+  Random random(1);
+  for (const int experts : {1, 32, 33, 64, 65, 96, 97, 128, 129, 160, 161, 256, 257, 384, 385, 512, 513, 1024}) {
+    for (const Scoring scoring : {Scoring::softmax, Scoring::sigmoid}) {
+      for (const bool biased : {false, true}) {
+        RouterSpec spec{.experts = experts, .has_selection_bias = biased};
+        spec.rule = {.top_k = std::min(experts, max_top_k), .scoring = scoring};
+        require_bits_of_cpu(spec, biased ? DType::fp32 : DType::bf16, 21, random);
+      }
+    }
+  }
+}
+
+TEST_CASE("gate stays within its buffers", "[gate][small]") {
+  Random random(2);
+  for (int i = 0; i < 30; ++i) require_bits_of_cpu(random_gate_spec(random), float_types[i % 3], 13, random);
+}
+
+TEST_CASE("gate refuses more groups than a warp has lanes", "[gate][small]") {
+  Random random(3);
+  const RouterSpec spec{.experts = 128, .rule = {.top_k = 2, .groups = 64, .top_groups = 2}};
+  CHECK_THROWS_WITH(route_on_gpu(gate_case(spec, DType::fp32, 1, every_kind, random), {}, true),
+                    ContainsSubstring("cudaErrorInvalidValue"));
+}
+
+template <class Handle>
+auto owned(Handle* handle, cudaError_t (*destroy)(Handle*)) {
+  return std::unique_ptr<Handle, cudaError_t (*)(Handle*)>(handle, destroy);
+}
+
+// Queues `enqueue` on a new stream, or captures it and replays the graph, and calls `check` after each of two runs.
+template <class Enqueue, class Check>
+void run_twice(bool as_graph, Enqueue enqueue, Check check) {
+  cudaStream_t stream = nullptr;
+  CUDA_OK(cudaStreamCreate(&stream));
+  const auto stream_owner = owned(stream, cudaStreamDestroy);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  if (as_graph) {
+    CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    enqueue(stream);
+    CUDA_OK(cudaStreamEndCapture(stream, &graph));
+    CUDA_OK(cudaGraphInstantiate(&replay, graph, 0));
+  }
+  const auto graph_owner = owned(graph, cudaGraphDestroy);
+  const auto replay_owner = owned(replay, cudaGraphExecDestroy);
+  for (int run = 0; run < 2; ++run) {
+    if (as_graph) {
+      CUDA_OK(cudaGraphLaunch(replay, stream));
+    } else {
+      enqueue(stream);
+    }
+    CUDA_OK(cudaStreamSynchronize(stream));
+    check();
+  }
+}
+
+void check_chain(const std::string& model, int64_t rows, bool pdl, bool as_graph) {
+  Fixture fixture = synthesize(find_preset(model), rows, 1);
+  const RouterSpec spec = fixture.spec();
+  const DeviceRouter router(fixture.router, spec);
+  const DeviceMatrix source(fixture.tokens.hidden);
+  const DeviceMatrix hidden(spec.input_dtype, rows, spec.hidden, {}, DeviceMatrix::nan_byte);
+  const DeviceMatrix logits(DType::fp32, rows, spec.experts);
+  const DeviceMatrix ids(DType::int32, rows, spec.rule.top_k);
+  const DeviceMatrix weights(DType::fp32, rows, spec.rule.top_k);
+  const kernels::MmaTiling tiling = kernels::choose_mma_tiling(spec, rows);
+  CUDA_OK(kernels::mma_logits(router.view, source.view(), logits.view(), tiling, {.pdl = false}));
+  fixture.tokens.logits = logits.download();
+  logits.refill();
+  const Routes wanted = route_on_cpu(fixture.router, fixture.tokens);
+
+  const auto enqueue = [&](cudaStream_t stream) {
+    CUDA_OK(copy_late(source.view(), hidden.view(), stream));
+    CUDA_OK(kernels::mma_logits(router.view, hidden.view(), logits.view(), tiling, {stream, pdl}));
+    CUDA_OK(kernels::gate(router.view, logits.view(), {}, ids.view(), weights.view(), {stream, pdl}));
+  };
+  run_twice(as_graph, enqueue, [&] {
+    REQUIRE(differences(logits.download(), fixture.tokens.logits) == "");
+    REQUIRE(differences(ids.download(), wanted.ids) == "");
+    REQUIRE(differences(weights.download(), wanted.weights) == "");
+    for (const DeviceMatrix* buffer : {&hidden, &logits, &ids, &weights}) buffer->refill();
+  });
+}
+
+TEST_CASE("both kernels wait for a late producer, in a stream and in a graph", "[chain][small]") {
+  for (const char* model : {"gpt-oss-120b", "deepseek-v3"}) {
+    for (const int rows : {1, 17}) {
+      for (const bool pdl : {true, false}) {
+        for (const bool as_graph : {false, true}) {
+          DYNAMIC_SECTION(model << ", M " << rows << ", PDL " << pdl << ", graph " << as_graph) {
+            check_chain(model, rows, pdl, as_graph);
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace routerlab::testing
