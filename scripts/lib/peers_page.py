@@ -51,14 +51,12 @@ def main(work: Path, page: Path, jobs: list[str]) -> int:
     sections = [work / f"{job}.md" for job in jobs]
     text = "\n".join([OPENING, *(section.read_text() for section in sections if section.exists())])
     if found:
-        (work / page.name).write_text(text)
-        print(f"{page} is unchanged; the incomplete page is {work / page.name}", file=sys.stderr)
-        return 1
+        page = page.with_suffix(".incomplete.md")
     partial = page.with_name(f".{page.name}.partial")
     partial.write_text(text)
     partial.replace(page)
     print(f"wrote {page}")
-    return 0
+    return 1 if found else 0
 
 
 if __name__ == "__main__":

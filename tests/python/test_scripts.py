@@ -1,0 +1,165 @@
+"""The scripts' decisions, on a mock machine whose programs only note how they were called."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+REAL_TOOLS = ("bash", "dirname", "realpath", "sed", "grep", "mkdir", "cat")
+HEADERS = (
+    "CLI/CLI.hpp",
+    "eigen3/Eigen/Core",
+    "fmt/format.h",
+    "hdf5/serial/hdf5.h",
+    "nlohmann/json.hpp",
+    "zlib.h",
+    "catch2/catch_test_macros.hpp",
+)
+
+
+class Machine:
+    def __init__(self, folder, repository):
+        self.folder, self.repository = folder, repository
+        (folder / "bin").mkdir()
+        for tool in REAL_TOOLS:
+            (folder / "bin" / tool).symlink_to(shutil.which(tool))
+        for header in HEADERS:
+            (folder / "include" / header).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "include" / header).touch()
+        for program in ("apt-get", "c++", "cmake", "ctest", "ninja", "python3"):
+            self.mock(f"bin/{program}")
+        self.mock("bin/id", "echo 0")
+        self.mock("build/bin/router-verify", "echo verified")
+        self.mock("build/bin/router-profile", "echo profiled")
+
+    def mock(self, path, body=""):
+        program = self.folder / path
+        program.parent.mkdir(parents=True, exist_ok=True)
+        program.write_text(f'#!/bin/sh\necho "{path} $*" >>"{self.folder}/calls"\n{body}\n')
+        program.chmod(0o755)
+
+    def remove(self, *programs):
+        for program in programs:
+            (self.folder / "bin" / program).unlink()
+
+    def calls(self, program):
+        lines = (self.folder / "calls").read_text().splitlines() if (self.folder / "calls").exists() else []
+        return [line.partition(" ")[2] for line in lines if line.partition(" ")[0] == program]
+
+    def run(self, script, *arguments, **variables):
+        folder = self.folder
+        env = {"PATH": folder / "bin", "HOME": folder, "CMAKE_PREFIX_PATH": folder, "ROUTERLAB_BUILD": folder / "build"}
+        command = [self.repository / "scripts" / script, *arguments]
+        return subprocess.run(command, env=env | variables, cwd=folder, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture
+def machine(tmp_path, repository):
+    folder = tmp_path / "a machine"
+    folder.mkdir()
+    return Machine(folder, repository)
+
+
+def test_run_needs_neither_apt_nor_python_when_all_is_there(machine):
+    result = machine.run("run", "--quick")
+    assert (result.returncode, result.stdout.split()) == (0, ["verified", "profiled"]), result.stderr
+    assert machine.calls("bin/apt-get") == machine.calls("bin/python3") == []
+    assert machine.calls("build/bin/router-verify") == machine.calls("build/bin/router-profile") == ["--quick"]
+
+
+def test_root_installs_only_what_is_missing(machine):
+    machine.remove("ninja")
+    assert machine.run("run").returncode == 0
+    assert machine.calls("bin/apt-get")[-1] == "install -y -qq --no-install-recommends ninja-build"
+
+
+def test_without_root_one_command_is_printed(machine):
+    machine.remove("ninja", "cmake")
+    machine.mock("bin/id", "echo 1000")
+    result = machine.run("run")
+    assert result.returncode == 3
+    assert "sudo sh -c 'apt-get update && apt-get install -y cmake ninja-build'" in result.stderr
+    assert machine.calls("bin/apt-get") == []
+
+
+def test_without_apt_the_packages_are_named(machine):
+    machine.remove("ninja", "apt-get")
+    result = machine.run("run")
+    assert result.returncode == 3
+    assert "ninja-build" in result.stderr
+
+
+def test_a_failed_verification_is_not_profiled(machine):
+    machine.mock("build/bin/router-verify", "exit 1")
+    assert machine.run("run").returncode == 1
+    assert machine.calls("build/bin/router-profile") == []
+
+
+@pytest.mark.parametrize(("ctest", "python", "status"), [("", "", 0), ("exit 8", "", 1), ("", '[ "$2" != pytest ]', 1)])
+def test_both_suites_run_and_either_can_fail(machine, ctest, python, status):
+    machine.mock("bin/ctest", ctest)
+    machine.mock("bin/python3", python)
+    assert machine.run("test", "-k", "gate", CMAKE_ARGS="-DROUTERLAB_WERROR=ON").returncode == status
+    assert machine.calls("bin/cmake")[0].endswith("-DROUTERLAB_WERROR=ON -G Ninja -DROUTERLAB_TESTS=ON")
+    assert len(machine.calls("bin/ctest")) == 1
+    assert machine.calls("bin/python3")[-1] == "-m pytest -k gate"
+    assert machine.calls("bin/apt-get") == []
+
+
+def test_a_python_that_lacks_modules_gives_way_to_the_cached_environment(machine):
+    venv = ".cache/routerlab/venv/bin/python"
+    machine.mock("bin/python3", "echo torch")
+    machine.mock(venv, 'case "$*" in -c*h5py*) echo h5py ;; esac')
+    assert machine.run("test").returncode == 0
+    assert machine.calls(venv)[-2:] == ["-m pip install -q --disable-pip-version-check h5py", "-m pytest"]
+
+
+def test_a_chosen_python_is_never_changed(machine):
+    machine.mock("mine/python", "echo torch")
+    result = machine.run("test", ROUTERLAB_PYTHON=machine.folder / "mine/python")
+    assert result.returncode == 3
+    assert "ROUTERLAB_PYTHON" in result.stderr
+    assert not any("pip" in call for call in machine.calls("mine/python"))
+
+
+def test_lint_refuses_an_unknown_linter(machine):
+    result = machine.run("lint", "spelling")
+    assert result.returncode == 2
+    assert "spelling" in result.stderr
+
+
+@pytest.mark.parametrize(("smi", "message"), [("exit 9", "needs an NVIDIA GPU"), ("echo NVIDIA H200", "NVIDIA H200")])
+def test_the_h100_report_needs_an_h100(machine, smi, message):
+    machine.mock("bin/nvidia-smi", smi)
+    result = machine.run("report-peers")
+    assert result.returncode == 3
+    assert message in result.stderr
+    assert machine.calls("bin/cmake") == []
+
+
+@pytest.mark.parametrize(
+    ("tier", "verdict", "complete"),
+    [
+        ("sglang-gate", "fail", True),
+        ("cublas+vllm-topk-softmax", "unsupported", True),
+        ("examples/late_compile.py:late", "fail", True),
+        ("sglang-gate", "skipped", False),
+        ("sglang-gate", "crashed", False),
+        ("mma", "fail", False),
+        ("examples/late_compile.py:late", "pass", False),
+    ],
+)
+def test_only_a_complete_run_replaces_the_peers_page(tmp_path, repository, tier, verdict, complete):
+    tiers = [{"name": tier, "verdict": verdict, "reason": "why"}]
+    (tmp_path / "job.json").write_text(json.dumps({"runs": [{"tiers": tiers}]}))
+    (tmp_path / "job.md").write_text("## new")
+    (page := tmp_path / "peers.md").write_text("old")
+    command = [sys.executable, repository / "scripts/lib/peers_page.py", tmp_path, page, "job"]
+    env = {**os.environ, "PYTHONPATH": str(repository / "python")}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert result.returncode == (0 if complete else 1), result.stderr
+    assert ("## new" in page.read_text()) == complete
+    assert (tmp_path / "peers.incomplete.md").exists() != complete
