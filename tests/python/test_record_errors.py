@@ -11,6 +11,7 @@ pytest.importorskip("transformers")
 pytest.importorskip("h5py")
 
 import huggingface_hub
+
 import tiny_models
 from routerlab.record import cli, writer
 

@@ -1,6 +1,7 @@
 """Prompts files as people save them, and how they are cut into sequences."""
 
 import pytest
+
 from routerlab.record.messages import InputError
 from routerlab.record.prompts import read_prompts, tokenize
 
