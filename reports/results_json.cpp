@@ -29,6 +29,12 @@ ROUTERLAB_JSON(ProfiledTier, name, stage, device, named, verdict, reason, cases_
 ROUTERLAB_JSON(ProfileRun, fixture, pdl, logits_dtype, weight_copies, rotation_bytes, cold_weights, tiers, timings)
 ROUTERLAB_JSON(ProfileResults, command, environment, runs)
 
+ROUTERLAB_JSON(Change, kind, batch_sizes, message)
+ROUTERLAB_JSON(TierComparison, before, after, outputs_compared, kernels_compared, changes, notes)
+ROUTERLAB_JSON(RunComparison, fixture, tiers)
+ROUTERLAB_JSON(ComparedSide, files, command, environment)
+ROUTERLAB_JSON(Comparison, command, before, after, runs, missing_runs, warnings)
+
 namespace {
 
 constexpr const char* verify_format = "routerlab-verify";
@@ -71,6 +77,12 @@ std::string_view cause_of(const Json::exception& error) {
 
 std::string to_json_text(const VerifyResults& results) { return labelled_text(results, verify_format); }
 std::string to_json_text(const ProfileResults& results) { return labelled_text(results, profile_format); }
+
+std::string to_json_text(const Comparison& comparison) {
+  Json json = comparison;
+  json["changed"] = changed(comparison);
+  return labelled_text(std::move(json), "routerlab-compare");
+}
 
 Results parse_results(std::string_view text, std::string_view source) {
   try {

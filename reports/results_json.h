@@ -6,6 +6,7 @@
 
 #include "core/profile_results.h"
 #include "core/verify_results.h"
+#include "reports/comparison.h"
 
 namespace routerlab {
 
@@ -13,6 +14,7 @@ using Results = std::variant<VerifyResults, ProfileResults>;
 
 std::string to_json_text(const VerifyResults& results);
 std::string to_json_text(const ProfileResults& results);
+std::string to_json_text(const Comparison& comparison);
 
 // Both throw bad_input for anything but results of a version that this build knows. `source` names the text in errors.
 Results parse_results(std::string_view text, std::string_view source);

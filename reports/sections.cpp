@@ -78,8 +78,8 @@ void add_reasons(Document& document, const std::vector<TierOutcome>& tiers) {
   }
 }
 
-void add_provenance(Document& document, const Environment& environment, const std::string& command) {
-  document.heading(2, "Versions and command");
+void add_provenance(Document& document, const Environment& environment, const std::string& command, Heading heading) {
+  document.blocks.emplace_back(std::move(heading));
   std::vector<std::string> versions;
   for (const auto& [name, version] : environment.versions) versions.push_back(fmt::format("{} {}", name, version));
   std::vector<std::string> lines;

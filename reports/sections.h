@@ -25,7 +25,8 @@ std::string hardware_text(const Environment& environment);
 void add_reasons(Document& document, const std::vector<TierOutcome>& tiers);
 
 // Versions, loaded libraries, and the command.
-void add_provenance(Document& document, const Environment& environment, const std::string& command);
+void add_provenance(Document& document, const Environment& environment, const std::string& command,
+                    Heading heading = {2, "Versions and command"});
 
 // Remarks about tiers, with each said once for all the tiers that it concerns: "mma, gate: no GPU".
 class Remarks {

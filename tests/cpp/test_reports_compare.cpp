@@ -1,0 +1,123 @@
+#include "reports/compare_results.h"
+#include "reports/comparison_report.h"
+#include "tests/cpp/catch.h"
+#include "tests/cpp/test_reports_samples.h"
+
+using namespace routerlab;
+using namespace routerlab::testing;
+
+namespace {
+
+std::string report_of(const Results& before, const Results& after) {
+  const Comparison comparison = compare_results(before, after);
+  require_common_ground(comparison);
+  return to_markdown(comparison_report(comparison));
+}
+
+}  // namespace
+
+TEST_CASE("what counts as a change between two verify runs") {
+  const VerifyResults before = sample_verify({passing_tier("a"), passing_tier("b")});
+  VerifyResults after = before;
+  TierResult& tier = after.runs[0].tiers[0];
+  std::string expected;
+  SECTION("bits") {
+    tier.cases[0].outputs_hash = tier.cases[1].outputs_hash = "bbbb";
+    expected = "a, M = 1-2: other bits";
+  }
+  SECTION("a grid") {
+    tier.cases[2].kernels->at(0).grid[1] = 2;
+    expected = "a, M = 8: grid of ns::gemm&lt;8&gt; was 4x1x1, is 4x2x1";
+  }
+  SECTION("a block") {
+    tier.cases[2].kernels->at(0).block[0] = 64;
+    expected = "was 128x1x1, is 64x1x1";
+  }
+  SECTION("one more kernel") {
+    tier.cases[2].kernels->push_back(sample_kernel("copy"));
+    expected = "became ns::gemm&lt;8&gt; + copy";
+  }
+  SECTION("a kernel's parameters") {
+    tier.cases[2].kernels->at(0).name = "void ns::gemm<8>(int*)";
+    expected = "became void ns::gemm&lt;8&gt;(int";
+  }
+  SECTION("a batch size that is now declined") {
+    tier.cases[3].verdict = Verdict::unsupported;
+    expected = "a, M = 64: ran before and not after";
+  }
+  SECTION("a verdict") {
+    tier.verdict = Verdict::fail;
+    expected = "the verdict was pass, is fail";
+  }
+  SECTION("a tier that is gone") {
+    after.runs[0].tiers.pop_back();
+    expected = "b: ran before and not after";
+  }
+  CHECK(changed(compare_results(before, after)));
+  CHECK_THAT(report_of(before, after), ContainsSubstring(expected));
+}
+
+TEST_CASE("what is remarked on but is no change") {
+  const VerifyResults before = sample_verify({passing_tier("a"), passing_tier("b")});
+  VerifyResults after = before;
+  TierResult& tier = after.runs[0].tiers[0];
+  std::string expected = "the same bits and the same kernels";
+  SECTION("nothing") {}
+  SECTION("another name") {
+    tier.name = "branch/a";
+    expected = "a vs branch/a: paired because";
+  }
+  SECTION("other versions") {
+    after.environment.versions["torch"] = "2.11";
+    expected = "The version of torch differs: none before, 2.11 after";
+  }
+  SECTION("registers") {
+    tier.cases[0].kernels->at(0).registers = 40;
+    expected = "registers";
+  }
+  SECTION("kernels on one side only") {
+    tier.cases[0].kernels.reset();
+    expected = "kernels were not recorded after";
+  }
+  SECTION("a case on other rows") {
+    tier.cases[0].rows = 32;
+    tier.cases[0].outputs_hash = "bbbb";
+    expected = "bits at M = 1 were not compared";
+  }
+  CHECK(!changed(compare_results(before, after)));
+  CHECK_THAT(report_of(before, after), ContainsSubstring(expected));
+}
+
+TEST_CASE("a tier that stops running and a shape that is gone are changes") {
+  const VerifyResults one = sample_verify({passing_tier("a")});
+  const TierResult crashed{{"a", Stage::route, Device::gpu, true, Verdict::crashed, "Traceback\nKeyError"}};
+  CHECK_THAT(report_of(one, sample_verify({crashed})), ContainsSubstring("is now crashed (KeyError)"));
+  VerifyResults two = one;
+  two.runs.push_back(one.runs[0]);
+  two.runs[1].fixture.hash = "other";
+  CHECK(changed(compare_results(two, one)));
+  CHECK(!changed(compare_results(one, two)));
+}
+
+TEST_CASE("runs that cannot be compared are refused") {
+  const VerifyResults before = sample_verify({passing_tier("a")});
+  CHECK_REFUSED(report_of(before, sample_profile()), "two of a kind");
+  CHECK_REFUSED(report_of(before, sample_verify({passing_tier("b"), passing_tier("c")})), "nothing in common");
+  VerifyResults after = before;
+  after.runs[0].tokens = 32;
+  CHECK_REFUSED(report_of(before, after), "--tokens");
+  after.runs[0].fixture.hash = "other";
+  CHECK_REFUSED(report_of(before, after), "different fixtures");
+}
+
+TEST_CASE("profiles are compared by their spans' kernels, not their times") {
+  const ProfileResults before = sample_profile();
+  ProfileResults after = before;
+  std::vector<Timing>& timings = after.runs[0].timings;
+  timings[0].median_us *= 2;
+  CHECK_THAT(report_of(before, after), ContainsSubstring("the same kernels (bits were not recorded)"));
+  timings[0].kernels[0].name = "slow";
+  CHECK_THAT(report_of(before, after), ContainsSubstring("fast, M = 8: stage logits: kernels fast_kernel became slow"));
+  std::erase_if(timings, [](const Timing& timing) { return timing.method != Method::host_clock; });
+  CHECK_REFUSED(report_of(after, after), "kernels were not recorded");
+}

@@ -1,0 +1,77 @@
+#include "reports/kernel_table.h"
+#include "tests/cpp/catch.h"
+#include "tests/cpp/test_reports_samples.h"
+
+using namespace routerlab;
+using namespace routerlab::testing;
+
+TEST_CASE("a document prints the same contents in both forms") {
+  Document document;
+  document.heading(1, "Title");
+  document.list({"one", "two"});
+  document.folded_heading(2, "Detail");
+  document.table({{{"tier"}, {"n", Content::numbers}}, {{{"a"}, {"100"}}, {{"b", Tone::bad}, {"2"}}, {{"c"}}}});
+  document.heading(2, "End");
+  document.code("x");
+  CHECK(
+      to_terminal(document, false) ==
+      "Title\n=====\n- one\n- two\n\nDetail\n------\ntier    n\n----  ---\na     100\nb       2\nc\n\nEnd\n---\n  x\n");
+  CHECK(to_markdown(document) ==
+        "## Title\n\n- one\n- two\n\n<details><summary>Detail</summary>\n\n| tier | n |\n| --- | --: |\n| a | 100 |\n"
+        "| **b** | 2 |\n| c |  |\n\n</details>\n\n### End\n\n```\nx\n```\n");
+  CHECK_THAT(to_terminal(document, true), ContainsSubstring("\x1b[1;31mb\x1b[0m       2"));
+}
+
+TEST_CASE("users' text stays text in markdown") {
+  Document document;
+  document.table({{{"name"}}, {{{"a|b <i> *c* _d_ e_f `g` [h](i) \\ &\nj"}}}});
+  document.list({"- not nested", "1. not numbered", "# not a heading"});
+  document.code("```\ninside");
+  const std::string text = to_markdown(document);
+  CHECK_THAT(text, ContainsSubstring(R"(| a\|b &lt;i&gt; \*c\* \_d\_ e_f \`g\` \[h\](i) \\ &amp;<br>j |)"));
+  CHECK_THAT(text, ContainsSubstring("- \\- not nested\n- 1\\. not numbered\n- \\# not a heading\n"));
+  CHECK_THAT(text, ContainsSubstring("````\n```\ninside\n````\n"));
+}
+
+TEST_CASE("control characters and broken UTF-8 are spelt out") {
+  CHECK(printable("a\x1b[2Jb\r\xff\xc2\x9b") == R"(a\x1b[2Jb\x0d\xff\xc2\x9b)");
+  CHECK(printable("\xe2\x82") == R"(\xe2\x82)");
+  CHECK(printable("é路\n") == "é路\n");
+  CHECK(display_width("é路") == 3);
+
+  Document document;
+  document.heading(1, "\x1b");
+  document.paragraph("\x1b");
+  document.list({"\x1b"});
+  document.code("\x1b");
+  document.table({{{"\x1b"}}, {{{"\x1b"}}}});
+  CHECK(to_terminal(document, false).find('\x1b') == std::string::npos);
+  CHECK(to_markdown(document).find('\x1b') == std::string::npos);
+}
+
+TEST_CASE("the terminal form fits its width and loses nothing") {
+  const size_t length = GENERATE(1, 20, 49, 50, 99, 250);
+  const std::string word(length, 'Q');
+  Table table{{{"key"}}, {{{"row"}}}};
+  for (const Content content : {Content::words, Content::prose, Content::numbers, Content::prose, Content::words}) {
+    table.columns.push_back({"a long title of a column", content});
+    table.rows[0].push_back({join({word, word}, " ")});
+  }
+  Document document;
+  document.table(table);
+  document.heading(1, word);
+  document.paragraph(word + " " + word);
+  document.list({word});
+  document.code("    " + word);
+  const std::string text = to_terminal(document, false);
+  CHECK(widest_line(text) <= terminal_columns);
+  CHECK(static_cast<size_t>(std::ranges::count(text, 'Q')) == 15 * length);
+}
+
+TEST_CASE("kernel names lose their least useful parts first") {
+  const std::string name = "void at::native::(anonymous namespace)::topk<c10::Half, (bool)1>(void (*)(int), int)";
+  CHECK(short_kernel_name(name, 60) == "at::native::topk<c10::Half, (bool)1>");
+  CHECK(short_kernel_name(name, 20) == "topk<Half, (bool)1>");
+  CHECK(short_kernel_name(name, 12) == "topk<Half...");
+  CHECK(short_kernel_name("Memset (Device)", 60) == "Memset (Device)");
+}
