@@ -34,7 +34,7 @@ def top_k_softmax(
     exists = experts < EXPERTS
     row = tl.load(logits + token * logits_stride + experts, exists).to(tl.float32)
     # A NaN ranks last. It equals nothing, so it would otherwise leave a slot with no winner.
-    row = tl.where(exists & (row == row), row, -float("inf"))  # noqa: PLR0124
+    row = tl.where(exists & (row == row), row, -float("inf"))
 
     slots = tl.full((BLOCK,), -1, tl.int32)
     for slot in tl.static_range(TOP_K):

@@ -138,7 +138,7 @@ class Host:
         def guarded(*arguments: Any) -> int | None:
             try:
                 message = "it was interrupted" if self._cancelled else function(*arguments)
-            except BaseException as error:  # noqa: BLE001
+            except BaseException as error:
                 message = describe(error)
             return None if message is None else self._address_of(message)
 

@@ -59,7 +59,7 @@ class Poisoner:
             setattr(self._guards, name, original)
 
     def _hook(self) -> None:
-        self._library = torch.library.Library("aten", "IMPL")
+        self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch warns of any kernel that is overridden
             for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):

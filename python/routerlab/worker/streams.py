@@ -26,13 +26,15 @@ def on_stream(device: torch.device, handle: int | None) -> Iterator[None]:
 
 @functools.cache
 def _stream(device: torch.device, handle: int | None) -> Any:
-    return torch.cuda.ExternalStream(handle, device) if handle else torch.cuda.default_stream(device)
+    if not handle:
+        return torch.cuda.default_stream(device)
+    return torch.cuda.ExternalStream(handle, device)  # type: ignore[no-untyped-call]
 
 
 @functools.cache
 def _graph_pool() -> Any:
     """A replay writes to memory that its capture has long since freed, so nothing outside graphs may be given it."""
-    torch.cuda.init()
+    torch.cuda.init()  # type: ignore[no-untyped-call]
     pool = torch.cuda.MemPool()
     # Never destroyed: its destructor calls CUDA, which at exit may be gone, or broken by a faulty tier.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
