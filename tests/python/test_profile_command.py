@@ -1,0 +1,81 @@
+"""router-profile: what is measured and how it is reported. No test holds a time to a threshold."""
+
+import pytest
+
+from plain_fixture import assert_refused, run_for_results
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+SMALL = ["--hidden", 256, "--experts", 16, "--top-k", 2, "--batch-sizes", "1,8", "--quick"]
+
+
+@pytest.fixture
+def profile(run, tmp_path):
+    return lambda *arguments, **options: run_for_results(run, tmp_path, "router-profile", *arguments, **options)
+
+
+def timings_of(done):
+    """By tier, stage, method and batch size, after checking what holds for every timing."""
+    assert done.returncode == 0, done.stdout + done.stderr
+    timings = {(t["tier"], t["stage"], t["method"], t["batch_size"]): t for t in done.results["runs"][0]["timings"]}
+    for (_, *where), timing in timings.items():
+        assert timing["lower_quartile_us"] <= timing["median_us"] <= timing["upper_quartile_us"], timing
+        assert timing["median_us"] > 0 and timing["samples"] >= 3, timing
+        if timing["speedup"] is not None:
+            baseline = timings[(timing["baseline"], *where)]
+            assert timing["speedup"] == pytest.approx(baseline["median_us"] / timing["median_us"])
+    return timings
+
+
+def test_without_a_gpu_the_host_clock_times_the_cpu_tiers(profile, tmp_path):
+    done = profile(*SMALL, "--tiers", "all", "--markdown", tmp_path / "r.md", env=NO_GPU)
+    timings = timings_of(done)
+    stages = [("cpu", "logits"), ("cpu", "route"), ("cpu-gate", "gate")]
+    assert set(timings) == {(tier, stage, "host_clock", size) for tier, stage in stages for size in (1, 8)}
+    assert done.tiers["mma"]["verdict"] == "skipped"
+    assert done.tiers["mma"]["reason"]
+    assert (done.results["format"], done.results["format_version"]) == ("routerlab-profile", 1)
+    markdown = (tmp_path / "r.md").read_text()
+    assert "synthetic" in markdown.lower()
+    assert "cpu-gate" in markdown
+
+
+def test_the_speed_up_is_over_the_named_baseline(profile):
+    timings = timings_of(profile(*SMALL, "--tiers", "cpu,cpu@1-4", "--baseline", "cpu", "--stage", "logits"))
+    assert timings["cpu@1-4", "logits", "host_clock", 1]["baseline"] == "cpu"
+    assert timings["cpu@1-4", "logits", "host_clock", 1]["speedup"] > 0
+    assert ("cpu@1-4", "logits", "host_clock", 8) not in timings
+
+
+def test_each_shape_of_a_sweep_is_a_run(profile):
+    done = profile(
+        "--hidden", "64,128", "--experts", "8,16", "--top-k", 2, "--batch-sizes", 1, "--tiers", "cpu", "--quick"
+    )
+    assert done.returncode == 0, done.text
+    specs = [run["fixture"]["spec"] for run in done.results["runs"]]
+    assert sorted((spec["hidden"], spec["experts"]) for spec in specs) == [(64, 8), (64, 16), (128, 8), (128, 16)]
+
+
+@pytest.mark.parametrize("tiers", ["mma", "cpu@100-200"])
+def test_a_named_tier_that_cannot_run_exits_3(profile, tiers):
+    done = profile(*SMALL, "--tiers", tiers, env=NO_GPU)
+    assert done.returncode == 3, done.text
+    assert done.tiers[tiers]["verdict"] in ("skipped", "unsupported")
+
+
+@pytest.mark.parametrize(("flag", "value"), [("--tiers", "mam"), ("--baseline", "mam"), ("--stage", "experts")])
+def test_bad_usage_exits_2(run, flag, value):
+    assert_refused(run("router-profile", *SMALL, flag, value), value)
+
+
+@pytest.mark.gpu
+def test_gpu_tiers_get_spans_with_kernel_names_and_both_chains(profile):
+    done = profile("--model", "gpt-oss-120b", "--tiers", "cublas,mma,gate", "--batch-sizes", "1,32", "--quick")
+    timings = timings_of(done)
+    for tier, stage in [("cublas", "logits"), ("mma", "logits"), ("mma", "route"), ("gate", "gate")]:
+        for method in ["span", "behind_producer", "back_to_back"]:
+            assert {(tier, stage, method, size) for size in (1, 32)} <= set(timings), done.stdout + done.stderr
+    logits, gate = timings["mma", "route", "span", 1]["kernels"]
+    assert "mma_logits" in logits["name"]
+    assert "gate" in gate["name"]
+    assert timings["mma", "logits", "behind_producer", 1]["baseline"] == "cublas"
+    assert done.results["environment"]["gpu"] in done.stdout
