@@ -36,6 +36,8 @@ set(CMAKE_CUDA_ARCHITECTURES 80) # for CMake's own trial builds, which in 3.25 d
 enable_language(CUDA)
 set(CMAKE_CUDA_ARCHITECTURES ${architectures})
 set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # which CMake learns only in 3.25.2
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake knows this flag only from 3.25.2
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)

@@ -50,6 +50,7 @@ Matrix Matrix::as_int32() const {
 }
 
 Matrix Matrix::first_rows(int64_t count) const {
+  if (!*this) return {};
   Matrix head(dtype_, std::min(count, rows_), columns_);
   std::copy_n(bytes_.begin(), head.bytes_.size(), head.bytes_.begin());
   return head;

@@ -41,6 +41,7 @@ struct Outputs {
   Matrix weights;  // as ids
   Declaration declaration;
 
+  bool operator==(const Outputs&) const = default;
   int64_t rows() const { return logits ? logits.rows() : ids ? ids.rows() : weights.rows(); }
   Outputs first(int64_t count) const {
     return {logits.first_rows(count), ids.first_rows(count), weights.first_rows(count), declaration};

@@ -13,6 +13,7 @@ std::string lower_case(std::string_view text);
 std::string_view trimmed(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+void add_once(std::vector<std::string>& list, const std::string& item);
 
 // The whole text must be the number.
 std::optional<int64_t> parse_integer(std::string_view text);

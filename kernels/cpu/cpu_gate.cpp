@@ -83,10 +83,13 @@ class TokenGate {
     const int64_t size = spec_.experts / rule.groups;
     std::vector<uint32_t> group_keys(rule.groups);
     for (int group = 0; group < rule.groups; ++group) {
-      std::array<uint32_t, 2> best{};
-      const auto first = keys_.begin() + group * size;
-      std::partial_sort_copy(first, first + size, best.begin(), best.end(), std::greater<>());
-      group_keys[group] = score::group_key(rule.group_score, best[0], best[1]);
+      uint32_t largest = score::no_key;
+      uint32_t second = score::no_key;
+      for (int64_t expert = group * size; expert < (group + 1) * size; ++expert) {
+        second = std::max(second, std::min(largest, keys_[expert]));
+        largest = std::max(largest, keys_[expert]);
+      }
+      group_keys[group] = score::group_key(rule.group_score, largest, second);
     }
     std::vector<int> ranked(rule.groups);
     largest_keys(group_keys.data(), rule.groups, rule.groups, ranked.data());

@@ -1,0 +1,107 @@
+#include "cli/main.h"
+#include "cli/source_options.h"
+#include "core/files.h"
+#include "core/names.h"
+#include "core/presets.h"
+#include "reports/fixture_report.h"
+#include "runtime/process.h"
+
+namespace routerlab::cli {
+namespace {
+
+void print(const Document& document) { fmt::print("{}", to_terminal(document, stdout_takes_colour())); }
+
+std::string describe_recording(const Outputs& outputs) {
+  const Precision precision = Precision::of(outputs, outputs.declaration);
+  std::vector<std::string> parts;
+  if (outputs.logits) parts.push_back(name_of(precision.logits) + " logits");
+  if (outputs.ids) parts.push_back("ids from " + name_of(precision.scores) + " scores");
+  if (outputs.weights) parts.push_back(name_of(precision.weights) + " weights");
+  return join(parts, ", ");
+}
+
+void describe(const Fixture& fixture) {
+  Document document;
+  add_fixture_summary(document, summarize(fixture));
+  Table attributes{{{"attribute"}, {"value", Content::prose}}, {}};
+  for (const auto& [name, value] : fixture.provenance) attributes.rows.push_back({{name}, {value}});
+  document.table(std::move(attributes));
+  Table recordings{{{"recording"}, {"holds", Content::prose}}, {}};
+  for (const Recording& recording : fixture.recordings) {
+    recordings.rows.push_back({{"recorded:" + recording.name}, {describe_recording(recording.outputs)}});
+  }
+  document.table(std::move(recordings));
+  document.list(fixture.notes);
+  print(document);
+}
+
+void list_presets() {
+  Table table{{{"preset"}, {"shape"}, {"rule", Content::prose}}, {}};
+  for (const Preset& preset : presets())
+    table.rows.push_back({{preset.name}, {describe_shape(preset.spec)}, {describe_rule(preset.spec)}});
+  Document document;
+  document.table(std::move(table));
+  print(document);
+}
+
+void synthesize_file(const SourceOptions& source, const std::string& path) {
+  if (!source.has_shape())
+    throw bad_input("give --model NAME (synth --list shows them), or --hidden, --experts and --top-k");
+  const auto fixtures = source.fixtures(4096);
+  if (fixtures.size() > 1) throw bad_input("a file holds one shape: give one value each");
+  if (path.empty()) throw bad_input("give the file to write: -o FILE");
+  require_writable(path);
+  Fixture fixture = fixtures.front()();
+  // The path is left out, so that the same seed gives the same file.
+  fixture.provenance["software"] = "router-fixture synth, routerlab " ROUTERLAB_VERSION;
+  write_fixture(fixture, path);
+  fixture.name = path;
+  describe(fixture);
+}
+
+// The recorder reads its own flags.
+ExitCode record(const std::vector<std::string>& flags) {
+  Program program = python_module("routerlab.record");
+  program.arguments.insert(program.arguments.end(), flags.begin(), flags.end());
+  const std::string cause = replace_this_process(program);
+  throw machine_unable(
+      "recording needs Python, and {} cannot be started: {}. Install Python 3.10 or newer, or set "
+      "ROUTERLAB_PYTHON; then run: python3 -m pip install torch transformers h5py",
+      program.arguments.front(), cause);
+}
+
+}  // namespace
+}  // namespace routerlab::cli
+
+int main(int argc, char** argv) {
+  using namespace routerlab;
+  using namespace routerlab::cli;
+  CLI::App app("Makes and describes fixtures: a router, and the hidden states that it was given.", "router-fixture");
+  app.require_subcommand(1);
+
+  CLI::App* recorder = app.add_subcommand("record", "Record a Hugging Face model's router (see record --help)");
+  recorder->prefix_command()->set_help_flag();
+
+  CLI::App* synth = app.add_subcommand("synth", "Make a seeded synthetic stand-in");
+  SourceOptions source;
+  std::string path;
+  bool list = false;
+  source.add_shape_flags(*synth);
+  synth->add_option("-o,--output", path, "The fixture to write")->type_name("FILE");
+  synth->add_flag("--list", list, "Show the presets");
+
+  CLI::App* info = app.add_subcommand("info", "Describe a fixture");
+  info->add_option("file,--fixture", path, "The fixture (default: the shipped recording)")->type_name("FILE");
+
+  return run_command(app, argc, argv, [&](const std::string& /*command*/) {
+    if (recorder->parsed()) return record({argv + 2, argv + argc});
+    if (info->parsed()) {
+      describe(read_fixture(path.empty() ? shipped_fixture_path() : std::filesystem::path(path)));
+    } else if (list) {
+      list_presets();
+    } else {
+      synthesize_file(source, path);
+    }
+    return ExitCode::ok;
+  });
+}

@@ -1,0 +1,81 @@
+#include "cli/main.h"
+#include "cli/run_options.h"
+#include "core/names.h"
+#include "profile/profiler.h"
+#include "reports/profile_report.h"
+#include "reports/results_json.h"
+#include "verify/reference_logits.h"
+
+namespace routerlab::cli {
+namespace {
+
+struct ProfileOptions : RunOptions {
+  std::string baseline;
+  std::string methods = "behind_producer,back_to_back,span";
+};
+
+std::vector<Method> chosen_methods(const std::string& list) {
+  std::vector<Method> methods;
+  for (const std::string& name : split(list, ','))
+    methods.push_back(parse_name<Method>(join(split(name, '-'), "_"), "--methods"));
+  return methods;
+}
+
+ExitCode profile(ProfileOptions options, const std::string& command) {
+  if (options.list_tiers) {
+    print_tier_list(options);
+    return ExitCode::ok;
+  }
+  ProfileSettings settings{
+      .stage = options.chosen_stage(), .methods = chosen_methods(options.methods), .quick = options.quick};
+  if (!options.baseline.empty()) {
+    const std::vector<ListedTier> baseline = list_tiers(options.baseline, {});
+    if (baseline.size() != 1) throw bad_input("--baseline is '{}': name one tier", options.baseline);
+    settings.baseline = baseline.front().name;
+    options.tiers = settings.baseline + "," + options.tiers;
+  }
+  options.require_outputs_writable();
+
+  ProfileResults results{command, {}, {}};
+  std::optional<WorkerClient> worker;
+  std::vector<TierOutcome> outcomes;
+  for (const auto& make_fixture : options.source.fixtures(options.quick ? 512 : 2048)) {
+    Fixture fixture = make_fixture();
+    const FixtureSummary summary = summarize(fixture);
+    settings.launch = options.launch_settings(summary.spec);
+    settings.batch_sizes =
+        options.chosen_batch_sizes(summary.spec, 1,
+                                   options.quick ? std::vector<int64_t>{1, 16, 128}
+                                                 : std::vector<int64_t>{1, 8, 16, 32, 64, 128, 256, 512, 2048, 8192});
+    fixture.keep_first_tokens(options.source.tokens().value_or(settings.batch_sizes.back()));
+    const std::vector<ListedTier> tiers = options.listed_tiers(fixture);
+
+    if (!worker) worker.emplace(options.worker_options(tiers));
+    worker->retire();  // chains need a process that has not been traced
+    worker->start();
+    const Matrix gate_logits = fixture.tokens.hidden ? reference_logits(fixture.router, fixture.tokens.hidden).as_fp32()
+                                                     : fixture.tokens.logits;
+    ProfileRun& run = results.runs.emplace_back(profile_fixture(fixture, gate_logits, tiers, settings, *worker));
+    run.fixture = summary;
+    results.environment = worker->environment();
+    outcomes.insert(outcomes.end(), run.tiers.begin(), run.tiers.end());
+  }
+  options.publish(profile_report(results), to_json_text(results));
+  return final_exit_code(outcomes);
+}
+
+}  // namespace
+}  // namespace routerlab::cli
+
+int main(int argc, char** argv) {
+  using namespace routerlab::cli;
+  CLI::App app("Times router kernels: CUPTI spans, and chains of calls in a CUDA graph.", "router-profile");
+  ProfileOptions options;
+  options.add_flags(app);
+  app.add_option("--baseline", options.baseline, "What speed-ups are over (default: cublas, else the first tier)")
+      ->type_name("TIER");
+  app.add_option("--methods", options.methods,
+                 "For GPU tiers: behind-producer, back-to-back, span (default: all three)")
+      ->type_name("LIST");
+  return run_command(app, argc, argv, [&](const std::string& command) { return profile(options, command); });
+}

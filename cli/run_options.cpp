@@ -1,0 +1,148 @@
+#include "cli/run_options.h"
+
+#include <fcntl.h>
+
+#include <CLI/CLI.hpp>
+#include <set>
+
+#include "core/files.h"
+#include "core/names.h"
+#include "runtime/tier_name.h"
+
+namespace routerlab::cli {
+namespace {
+
+constexpr int64_t max_row_stride = int64_t{2} * max_hidden;
+
+// routerlab.verify offers its own process as the worker, so that it can take closures.
+int caller_socket() {
+  const char* text = std::getenv("ROUTERLAB_WORKER_SOCKET");
+  if (text == nullptr) return -1;
+  const int socket = static_cast<int>(parse_integer(text).value_or(-1));
+  unsetenv("ROUTERLAB_WORKER_SOCKET");
+  if (fcntl(socket, F_SETFD, FD_CLOEXEC) != 0)
+    throw bad_input("ROUTERLAB_WORKER_SOCKET is not an open socket: unset it");
+  return socket;
+}
+
+}  // namespace
+
+void RunOptions::add_flags(CLI::App& app) {
+  source.add_flags(app);
+  app.add_option("--tiers", tiers, "Names, all, peers, recorded:NAME, FILE.so or FILE.py:FUNC (default: all)")
+      ->type_name("LIST");
+  app.add_option("--batch-sizes", batch_sizes, "Such as 1,8,16-32")->type_name("LIST");
+  app.add_option("--logits-dtype", logits_dtype, "bf16, fp16 or fp32, for the tiers that leave it open (default: fp32)")
+      ->type_name("TYPE");
+  app.add_option("--stage", stage, "Only this stage: logits, gate or route")->type_name("STAGE");
+  app.add_option("--row-stride", row_stride, "Elements from one hidden state to the next (default: H)")
+      ->check(CLI::Range(int64_t{1}, max_row_stride))
+      ->type_name("N");
+  app.add_flag("--no-pdl", no_pdl, "Without programmatic dependent launch");
+  app.add_flag("--quick", quick, "Fewer tokens and batch sizes: about five seconds");
+  app.add_flag("--list-tiers", list_tiers, "Show the tiers, and which can run here");
+  app.add_option("--timeout", timeout_seconds, "How long one case may take before it counts as hung (default: 600)")
+      ->check(CLI::Range(0.1, 1e6))
+      ->type_name("SECONDS");
+  app.add_option("--json", json_path, "Write the results as JSON")->type_name("FILE");
+  app.add_option("--markdown", markdown_path, "Write the report as markdown")->type_name("FILE");
+}
+
+void RunOptions::require_outputs_writable(const std::vector<std::string>& inputs,
+                                          const std::string& another_output) const {
+  const auto identity = [](const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  };
+  std::set<std::filesystem::path> taken = {identity(source.fixture_path()), identity(shipped_fixture_path())};
+  for (const std::string& input : inputs) taken.insert(identity(input));
+  for (const std::string& path : {json_path, markdown_path, another_output}) {
+    if (path.empty()) continue;
+    if (!path.starts_with("/dev/") && !taken.insert(identity(path)).second) {
+      throw bad_input("{} is already an input or an output of this run: choose another path", path);
+    }
+    require_writable(path);
+  }
+}
+
+std::optional<Stage> RunOptions::chosen_stage() const {
+  return stage.empty() ? std::nullopt : std::optional(parse_name<Stage>(stage, "--stage"));
+}
+
+LaunchSettings RunOptions::launch_settings(const RouterSpec& spec) const {
+  if (row_stride > 0 && row_stride < spec.hidden) {
+    throw bad_input("--row-stride is {}, less than the hidden size: give at least {}", row_stride, spec.hidden);
+  }
+  const DType usual = spec.hidden == 0 ? spec.input_dtype : DType::fp32;
+  return {logits_dtype.empty() ? usual : parse_float_dtype(logits_dtype, "--logits-dtype"), row_stride, !no_pdl};
+}
+
+std::vector<int64_t> RunOptions::chosen_batch_sizes(const RouterSpec& spec, int64_t lowest,
+                                                    std::vector<int64_t> usual) const {
+  const int64_t highest = std::min({int64_t{max_batch_size}, max_fixture_logits / spec.experts,
+                                    max_fixture_inputs / std::max<int64_t>({1, spec.hidden, row_stride})});
+  if (!batch_sizes.empty()) return parse_number_list(batch_sizes, lowest, highest, "--batch-sizes");
+  std::sort(usual.begin(), usual.end());
+  usual.erase(std::unique(usual.begin(), usual.end()), usual.end());
+  std::erase_if(usual, [&](int64_t size) { return size > highest; });
+  return usual;
+}
+
+std::vector<ListedTier> RunOptions::listed_tiers(const Fixture& fixture) const {
+  std::vector<std::string> recordings;
+  for (const Recording& recording : fixture.recordings) recordings.push_back(recording.name);
+  return routerlab::list_tiers(tiers, recordings);
+}
+
+WorkerOptions RunOptions::worker_options(const std::vector<ListedTier>& listed) const {
+  return {.python = needs_python(listed), .timeout_seconds = timeout_seconds, .caller_socket = caller_socket()};
+}
+
+void RunOptions::publish(const Document& report, const std::string& json) const {
+  // Files first, since a reader of stdout may go away. A file that fails must not cost the report either.
+  std::exception_ptr failure;
+  try {
+    if (!json_path.empty()) write_text_file(json_path, json);
+    if (!markdown_path.empty()) write_text_file(markdown_path, to_markdown(report));
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  fmt::print("{}", to_terminal(report, stdout_takes_colour()));
+  if (failure) std::rethrow_exception(failure);
+}
+
+void print_tier_list(const RunOptions& options) {
+  WorkerClient worker({.timeout_seconds = options.timeout_seconds});
+  Table table{{{"tier"}, {"stage"}, {"device"}, {"what it is", Content::prose}, {"here", Content::prose}}, {}};
+  for (const RegisteredTier& tier : registered_tiers()) {
+    if (tier.kind == TierKind::peer) {
+      table.rows.push_back({{tier.name}, {}, {}, {tier.description}, {"a peer: runs if its package is installed"}});
+      continue;
+    }
+    const TierInfo info = worker.open(tier.name);
+    table.rows.push_back({{tier.name},
+                          {info.stage ? name_of(*info.stage) : ""},
+                          {name_of(info.device)},
+                          {tier.description},
+                          {info.unavailable.empty() ? "runs" : info.unavailable}});
+  }
+  Document document;
+  document.table(std::move(table));
+  document.list({"FILE.so, FILE.py:FUNC: your own kernel", "recorded:NAME: outputs stored in the fixture",
+                 "A+B: logits from A, then the gate B", "A@1-16/B: A for 1 to 16 tokens, else B",
+                 "A?key=value: a parameter", "all: every built-in tier and recording. peers: every peer"});
+  fmt::print("{}", to_terminal(document, stdout_takes_colour()));
+}
+
+ExitCode final_exit_code(const std::vector<TierOutcome>& outcomes) {
+  const ExitCode code = exit_code_of(outcomes);
+  if (code != ExitCode::machine_unable) return code;
+  std::vector<std::string> causes;
+  for (const TierOutcome& outcome : outcomes) {
+    if (outcome.named && outcome.verdict != Verdict::pass)
+      add_once(causes, fmt::format("{} did not run: {}", outcome.name, outcome.reason));
+  }
+  throw machine_unable("{}", causes.empty() ? "no tier could run here" : join(causes, "\n"));
+}
+
+}  // namespace routerlab::cli

@@ -1,0 +1,46 @@
+// The flags that router-verify and router-profile share, and what follows from them.
+#pragma once
+
+#include "cli/source_options.h"
+#include "reports/document.h"
+#include "runtime/tier_list.h"
+
+namespace routerlab::cli {
+
+struct RunOptions {
+  SourceOptions source;
+  std::string tiers = "all";
+  std::string batch_sizes;
+  std::string logits_dtype;
+  std::string stage;
+  int64_t row_stride = 0;
+  bool no_pdl = false;
+  bool quick = false;
+  bool list_tiers = false;
+  double timeout_seconds = 600;
+  std::string json_path;
+  std::string markdown_path;
+
+  void add_flags(CLI::App& app);
+
+  // Before the run, so that none is lost to a bad path, and no input is overwritten.
+  void require_outputs_writable(const std::vector<std::string>& inputs = {},
+                                const std::string& another_output = {}) const;
+
+  std::optional<Stage> chosen_stage() const;
+  LaunchSettings launch_settings(const RouterSpec& spec) const;
+  std::vector<int64_t> chosen_batch_sizes(const RouterSpec& spec, int64_t lowest, std::vector<int64_t> usual) const;
+  std::vector<ListedTier> listed_tiers(const Fixture& fixture) const;
+  WorkerOptions worker_options(const std::vector<ListedTier>& listed) const;
+
+  // To stdout, and to the files that were asked for.
+  void publish(const Document& report, const std::string& json) const;
+};
+
+// For --list-tiers.
+void print_tier_list(const RunOptions& options);
+
+// Also says on stderr why, when it is 3.
+ExitCode final_exit_code(const std::vector<TierOutcome>& outcomes);
+
+}  // namespace routerlab::cli

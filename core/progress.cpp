@@ -1,0 +1,29 @@
+#include "core/progress.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+
+namespace routerlab {
+
+void show_progress(std::string_view doing) {
+  using Clock = std::chrono::steady_clock;
+  static Clock::time_point last_line = Clock::now();
+  std::string line(doing.substr(0, 76));
+  std::replace_if(
+      line.begin(), line.end(), [](unsigned char c) { return c < ' '; }, ' ');
+  if (isatty(STDERR_FILENO) != 0) {
+    fmt::print(stderr, "\r\033[K{}\r", line);
+  } else if (Clock::now() - last_line > std::chrono::seconds(10)) {
+    fmt::print(stderr, "{}\n", line);
+    last_line = Clock::now();
+  }
+}
+
+void clear_progress() {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K");
+}
+
+}  // namespace routerlab

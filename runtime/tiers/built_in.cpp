@@ -1,0 +1,87 @@
+#include "runtime/tiers/built_in.h"
+
+#include "core/error.h"
+#include "core/text.h"
+#include "runtime/worker/gpu.h"
+
+namespace routerlab {
+namespace {
+
+class UnavailableTier : public Tier {
+ public:
+  explicit UnavailableTier(TierInfo info) : info_(std::move(info)) {}
+  TierInfo info() const override { return info_; }
+  Contract contract(const RouterSpec& /*spec*/) const override { return {}; }
+  void launch(TierState* /*state*/, const RouterView& /*router*/, Batch& /*batch*/) override {
+    throw TierCrash(info_.unavailable);
+  }
+
+ private:
+  TierInfo info_;
+};
+
+using Factory = std::unique_ptr<Tier> (*)(TierParameters&);
+
+struct Entry {
+  const char* name;
+  Device device;
+  Factory factory;
+};
+
+constexpr Entry entries[] = {
+#define CPU_TIER(name, factory, description) {name, Device::cpu, factory},
+#ifdef ROUTERLAB_HAS_CUDA
+#define GPU_TIER(name, factory, description) {name, Device::gpu, factory},
+#else
+#define GPU_TIER(name, factory, description) {name, Device::gpu, nullptr},
+#endif
+#include "runtime/tiers/registry.def"
+};
+
+}  // namespace
+
+TierParameters::TierParameters(std::string tier, const std::string& text) : tier_(std::move(tier)) {
+  if (text.empty()) return;
+  for (const std::string& pair : split(text, '&')) {
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw bad_input("write the parameter '{}' of {} as key=value", pair, tier_);
+    values_[pair.substr(0, equals)] = pair.substr(equals + 1);
+  }
+}
+
+std::optional<int> TierParameters::take_integer(const std::string& key) {
+  known_.push_back(key);
+  const auto node = values_.extract(key);
+  if (!node) return std::nullopt;
+  const auto value = parse_integer(node.mapped());
+  if (!value || *value < 0 || *value > INT32_MAX) {
+    throw bad_input("the parameter {} of {} is '{}': it must be a whole number", key, tier_, node.mapped());
+  }
+  return static_cast<int>(*value);
+}
+
+void TierParameters::require_all_taken() const {
+  if (values_.empty()) return;
+  throw bad_input("the tier {} has no parameter '{}': it takes {}", tier_, values_.begin()->first,
+                  known_.empty() ? "none" : join(known_, ", "));
+}
+
+std::unique_ptr<Tier> make_unavailable(Device device, std::string reason) {
+  return std::make_unique<UnavailableTier>(TierInfo{.device = device, .unavailable = std::move(reason)});
+}
+
+std::unique_ptr<Tier> make_built_in(const std::string& name, const std::string& parameters) {
+  for (const Entry& entry : entries) {
+    if (entry.name != name) continue;
+    if (entry.device == Device::gpu && !gpu::unavailable_reason().empty()) {
+      return make_unavailable(Device::gpu, gpu::unavailable_reason());
+    }
+    TierParameters parsed(name, parameters);
+    std::unique_ptr<Tier> tier = entry.factory(parsed);
+    parsed.require_all_taken();
+    return tier;
+  }
+  throw bad_input("there is no built-in tier '{}'", name);
+}
+
+}  // namespace routerlab

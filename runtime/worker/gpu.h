@@ -1,0 +1,58 @@
+// All that the worker asks of the GPU, free of CUDA's headers. Work goes to one stream, in order.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/view.h"
+#include "runtime/requests.h"
+
+namespace routerlab::gpu {
+
+// Starts CUDA on the first call. Nothing else here may be used unless this is empty.
+const std::string& unavailable_reason();
+
+void describe(Environment& environment);
+int64_t l2_bytes();
+void* stream();
+
+void* allocate(size_t bytes);
+void release(void* memory) noexcept;
+void fill(void* memory, int byte, size_t bytes);
+// Either side may be on the host.
+void copy(const View& to, const View& from);
+void synchronize();
+// False once a fault has made the context useless.
+bool healthy();
+
+// Stands in for the norm ahead of a router: it reduces each row of `from`, then writes it to `to` unchanged.
+void produce(const View& to, const View& from, bool pdl);
+// Reads memory from first byte to last, which leaves only its end in the L2.
+void read_through(const void* memory, size_t bytes);
+
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch() = 0;
+  // By events, behind another launch that hides this one's submission.
+  virtual double time_microseconds() = 0;
+};
+
+// Throws NotMeasurable if `work` cannot be captured.
+std::unique_ptr<Graph> capture(const std::function<void()>& work);
+
+struct TracedCall {
+  std::vector<KernelLaunch> kernels;
+  double span_microseconds = 0;
+};
+
+// Within `trace`, sets one call apart from the next.
+void mark();
+
+// What ran after each mark, by CUPTI. Throws NotMeasurable if CUPTI is busy or its records cannot be trusted.
+std::vector<TracedCall> trace(const std::function<void()>& work);
+
+// How many modules the driver loaded during `work`.
+int count_module_loads(const std::function<void()>& work);
+
+}  // namespace routerlab::gpu

@@ -1,0 +1,133 @@
+#include "runtime/worker/runs.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "runtime/worker/gpu.h"
+
+namespace routerlab {
+namespace {
+
+// Gathers one output of every launch on the device, so that the host waits only once.
+class Gathered {
+ public:
+  Gathered(Device device, int64_t launches) : device_(device), launches_(launches) {}
+
+  void add(const View& output, int64_t launch) {
+    if (launch == 0 && output) all_ = Buffer(device_, output.dtype, launches_ * output.rows, output.columns);
+    if (static_cast<bool>(output) != static_cast<bool>(all_.view()) || (output && output.dtype != all_.view().dtype)) {
+      throw TierCrash("what it returns, or the types, changed between two launches of one batch size");
+    }
+    if (output) copy(device_, all_.view().slice(launch * output.rows, output.rows), output);
+  }
+
+  Matrix matrix() const { return download(device_, all_.view()); }
+
+ private:
+  Device device_;
+  int64_t launches_;
+  Buffer all_;
+};
+
+// Of one piece, launched alone.
+void warm_up_piece(DispatchPiece piece, ResidentFixture& fixture, Case which) {
+  OpenTier& tier = *piece.tier;
+  const int64_t smallest = std::max(which.batch_size, piece.choice.first);
+  piece.choice = {};
+  const Pipeline alone{.first = {piece}};
+  which.stage = tier->info().stage == Stage::gate ? Stage::gate : Stage::logits;
+  const auto plan_at = [&](int64_t size) {
+    which.batch_size = size;
+    return CallPlan(alone, fixture, which);
+  };
+  if (!plan_at(smallest).declined.empty()) return;
+
+  std::vector<int64_t> sizes = tier->warm_up(tier.state(fixture, 0), fixture.router(), stream_of(fixture.device()));
+  std::replace(sizes.begin(), sizes.end(), Tier::smallest_batch, smallest);
+  std::erase_if(sizes, [&](int64_t size) { return !plan_at(size).declined.empty(); });
+  if (sizes.empty()) return;
+  // A list can be thousands long, so its sizes share the buffers of the one that needs most.
+  const auto workspace = [&](int64_t size) { return tier->workspace_bytes(fixture.router(), size); };
+  const int64_t largest = *std::max_element(sizes.begin(), sizes.end());
+  Call shared(plan_at(largest), fixture);
+  for (const int64_t size : sizes) {
+    if (workspace(size) <= workspace(largest)) {
+      shared.launch(0, false, size);
+    } else {
+      Call own(plan_at(size), fixture);
+      own.launch();
+      synchronize(fixture.device());
+    }
+  }
+  synchronize(fixture.device());
+}
+
+}  // namespace
+
+RunReply run_case(const CallPlan& plan, ResidentFixture& fixture, int64_t launches) {
+  Call call(plan, fixture);
+  Gathered logits(fixture.device(), launches);
+  Gathered ids(fixture.device(), launches);
+  Gathered weights(fixture.device(), launches);
+  RunReply reply{.logits_dtype = plan.first.shapes.logits.dtype};
+  for (int64_t launch = 0; launch < launches; ++launch) {
+    call.load_tokens(launch * plan.first.shapes.tokens);
+    call.prefill_outputs();
+    const Launched launched = call.launch(0, true);
+    logits.add(launched.logits, launch);
+    ids.add(launched.ids, launch);
+    weights.add(launched.weights, launch);
+    reply.stage = launched.stage;
+    reply.outputs.declaration = launched.declaration;
+    reply.used_own_memory |= launched.used_own_memory;
+  }
+  synchronize(fixture.device());
+  reply.outputs.logits = logits.matrix();
+  reply.outputs.ids = ids.matrix().as_int32();
+  reply.outputs.weights = weights.matrix();
+  reply.overruns = call.overruns();
+  return reply;
+}
+
+std::vector<KernelLaunch> list_kernels(const CallPlan& plan, ResidentFixture& fixture) {
+  Call call(plan, fixture);
+  call.launch();  // so that compiling and tuning stay out of the list
+  const auto calls = gpu::trace([&] {
+    gpu::mark();
+    call.launch();
+  });
+  return calls.front().kernels;
+}
+
+void warm_up(const Pipeline& pipeline, ResidentFixture& fixture, const Case& smallest) {
+  // Loads are watched from the start, so that one made here is not announced late.
+  if (fixture.device() == Device::gpu) gpu::count_module_loads([] {});
+  for (const DispatchPiece& piece : pipeline.first) warm_up_piece(piece, fixture, smallest);
+  const CallPlan plan(pipeline, fixture, smallest);
+  if (plan.gate.tier == nullptr) return;
+  Case gate_case = smallest;
+  gate_case.settings.logits_dtype = plan.gate.shapes.logits.dtype;
+  for (const DispatchPiece& piece : pipeline.gate) warm_up_piece(piece, fixture, gate_case);
+}
+
+FirstCallReply watch_first_call(const CallPlan& plan, ResidentFixture& fixture) {
+  Call call(plan, fixture);
+  const auto timed_call = [&] {
+    synchronize(fixture.device());
+    const auto start = std::chrono::steady_clock::now();
+    call.launch();
+    synchronize(fixture.device());
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  };
+  FirstCallReply reply;
+  const auto first_call = [&] { reply.cost_ms = timed_call(); };
+  if (fixture.device() == Device::gpu) {
+    reply.modules_loaded = gpu::count_module_loads(first_call);
+  } else {
+    first_call();
+  }
+  reply.cost_ms = std::max(0.0, reply.cost_ms - timed_call());
+  return reply;
+}
+
+}  // namespace routerlab

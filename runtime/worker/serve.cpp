@@ -1,0 +1,133 @@
+// The worker's loop: one request in, one reply out.
+#include <fcntl.h>
+#include <omp.h>
+
+#include "core/profile_results.h"
+#include "runtime/channel.h"
+#include "runtime/host_environment.h"
+#include "runtime/requests_json.h"
+#include "runtime/worker/runs.h"
+#include "runtime/worker/timers.h"
+
+namespace routerlab {
+namespace {
+
+class Server {
+ public:
+  explicit Server(rl_tier_opener opener) : tiers_(opener) {}
+
+  Message answer(Message request) {
+    const std::string verb = request.fields.at("verb");
+    const Json& with = request.fields["with"];
+    if (verb == "environment") return {environment(), {}};
+    if (verb == "open") {
+      const TierInfo info = tiers_.pipeline(with).info;
+      return {{{"info", info}, {"versions", tiers_.versions()}}, {}};
+    }
+    if (verb == "rotation") return {resident(Device::gpu).rotation(), {}};
+    if (verb == "replay_chain") return {chains_.at(with.get<size_t>())->replay(), {}};
+    if (verb == "load") {
+      load(with, request.matrices);
+    } else if (verb == "drop_chains") {
+      chains_.clear();
+    } else {
+      return answer_for_case(verb, with.contains("case") ? with.at("case") : with, with);
+    }
+    return {};
+  }
+
+ private:
+  Message answer_for_case(const std::string& verb, const Case& which, const Json& with) {
+    Pipeline& pipeline = tiers_.pipeline(which.tier);
+    if (!pipeline.info.unavailable.empty())
+      throw TierCrash("the new worker cannot run it: " + pipeline.info.unavailable);
+    ResidentFixture& fixture = resident(pipeline.info.device);
+    if (verb == "warm_up") {
+      warm_up(pipeline, fixture, which);
+      return {};
+    }
+    const CallPlan plan(pipeline, fixture, which);
+    if (verb == "declines") return {plan.declined, {}};
+    if (verb == "kernels") return {list_kernels(plan, fixture), {}};
+    if (verb == "first_call") return {watch_first_call(plan, fixture), {}};
+    if (verb == "spans") return {measure_spans(pipeline, plan, fixture), {}};
+    if (verb == "host_times") return {measure_host_times(plan, fixture, with.at("budget_seconds")), {}};
+    if (verb == "build_chain") {
+      const bool behind_producer = with.at("method").get<Method>() == Method::behind_producer;
+      chains_.push_back(std::make_unique<Chain>(pipeline, plan, fixture, behind_producer));
+      return {chains_.size() - 1, {}};
+    }
+    if (verb != "run") throw machine_unable("the worker does not know '{}': it is from another build", verb);
+    RunReply reply = run_case(plan, fixture, with.at("launches"));
+    Message message{reply, {}};
+    message.fields["declaration"] = reply.outputs.declaration;
+    for (Matrix* output : {&reply.outputs.logits, &reply.outputs.ids, &reply.outputs.weights}) {
+      message.matrices.push_back(std::move(*output));
+    }
+    return message;
+  }
+
+  static Environment environment() {
+    Environment result = host_environment();
+    result.threads = omp_get_max_threads();
+    gpu::describe(result);
+    return result;
+  }
+
+  void load(const RoutingRule& rule, std::vector<Matrix>& matrices) {
+    chains_.clear();
+    tiers_.forget_states();
+    residents_.clear();
+    const auto take = [&](size_t index) { return std::move(matrices.at(index)); };
+    router_ = {rule, take(0), take(1), take(2), take(3), take(4)};
+    tokens_ = {take(5), take(6), take(7), take(8)};
+  }
+
+  ResidentFixture& resident(Device device) {
+    return residents_.try_emplace(device, device, router_, tokens_).first->second;
+  }
+
+  // Each member uses only those above it.
+  Router router_;
+  Tokens tokens_;
+  std::map<Device, ResidentFixture> residents_;
+  OpenTiers tiers_;
+  std::vector<std::unique_ptr<Chain>> chains_;
+};
+
+void answer_one(Server& server, int socket) {
+  Message request = receive_message(socket);
+  Message reply;
+  Json fields;
+  try {
+    reply = server.answer(std::move(request));
+    fields = {{"result", reply.fields}};
+  } catch (const Error& error) {
+    fields = {{"error", error.what()}, {"exit_code", static_cast<int>(error.code())}};
+  } catch (const NotMeasurable& error) {
+    fields = {{"error", error.what()}, {"not_measurable", true}};
+  } catch (const std::exception& error) {
+    fields = {{"error", error.what()}};
+  }
+  if (fields.contains("error") && !gpu::healthy()) fields = {{"error", fields["error"]}, {"spoilt", true}};
+  std::vector<const Matrix*> matrices;
+  for (const Matrix& matrix : reply.matrices) matrices.push_back(&matrix);
+  send_message(socket, fields, matrices);
+}
+
+}  // namespace
+}  // namespace routerlab
+
+int rl_worker_serve(int socket, rl_tier_opener opener) {
+  // A compiler that a tier starts must not keep the socket open after a crash.
+  fcntl(socket, F_SETFD, FD_CLOEXEC);
+  try {
+    routerlab::Server server(opener);
+    for (;;) routerlab::answer_one(server, socket);
+  } catch (const routerlab::ChannelClosed&) {
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "routerlab's worker stopped: {}\n", error.what());
+    return 1;
+  }
+}

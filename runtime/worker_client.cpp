@@ -1,0 +1,159 @@
+#include "runtime/worker_client.h"
+
+#include <unistd.h>
+
+#include "core/files.h"
+#include "runtime/channel.h"
+#include "runtime/host_environment.h"
+#include "runtime/requests_json.h"
+#include "runtime/tier_name.h"
+
+namespace routerlab {
+
+WorkerClient::WorkerClient(WorkerOptions options) : options_(std::move(options)) {}
+
+WorkerClient::~WorkerClient() { stop(5); }
+
+void WorkerClient::start() {
+  if (socket_ >= 0) return;
+  ever_started_ = true;
+  socket_ = std::exchange(options_.caller_socket, -1);
+  if (socket_ >= 0) return;
+  Program program = options_.python && python_failure_.empty()
+                        ? python_module("routerlab.worker")
+                        : Program{{(installation_root() / "lib/routerlab/routerlab-worker").string()}, {}};
+  program.variables.insert(options_.variables.begin(), options_.variables.end());
+  process_ = std::make_unique<ChildProcess>(std::move(program));
+  socket_ = process_->socket();
+}
+
+void WorkerClient::retire() {
+  if (process_) stop(5);
+}
+
+std::string WorkerClient::stop(double patience_seconds) {
+  std::string end = "closed the connection";
+  if (process_) {
+    end = process_->finish(patience_seconds);
+  } else if (socket_ >= 0) {
+    close(socket_);
+  }
+  process_.reset();
+  socket_ = -1;
+  greeted_ = loaded_ = false;
+  return end;
+}
+
+Message WorkerClient::exchange(const Message& message, const std::vector<const Matrix*>& matrices) {
+  Message reply;
+  try {
+    send_message(socket_, message.fields, matrices);
+    // Starting Python and CUDA, and uploading a fixture, are not a tier's time to lose.
+    const bool runs_tier = message.fields["verb"] != "environment" && message.fields["verb"] != "load";
+    const double limit = runs_tier ? options_.timeout_seconds : std::max(options_.timeout_seconds, 600.0);
+    reply = receive_message(socket_, std::chrono::duration<double>(limit));
+  } catch (const ChannelClosed&) {
+    throw TierCrash("the worker " + stop(5));
+  } catch (const ChannelTimeout&) {
+    stop(0);
+    throw TierCrash(
+        fmt::format("no answer in {:g} s: it hangs, or needs a longer --timeout", options_.timeout_seconds));
+  }
+  if (!reply.fields.contains("error")) return {reply.fields["result"], std::move(reply.matrices)};
+  if (reply.fields.value("spoilt", false)) stop(0);
+  const std::string error = reply.fields["error"];
+  if (reply.fields.contains("exit_code"))
+    throw Error(static_cast<ExitCode>(reply.fields["exit_code"].get<int>()), error);
+  if (reply.fields.contains("not_measurable")) throw NotMeasurable(error);
+  throw TierCrash(error);
+}
+
+void WorkerClient::greet() {
+  while (!greeted_) {
+    start();
+    try {
+      exchange({{{"verb", "environment"}}, {}});
+      greeted_ = true;
+    } catch (const TierCrash& crash) {
+      if (!options_.python || !python_failure_.empty()) {
+        throw machine_unable("{} before it ran any tier. Any message above says why", crash.what());
+      }
+      // The other tiers can still run.
+      python_failure_ = fmt::format(
+          "it needs Python, and under {} {}. Install Python 3.10 or newer with torch, or set "
+          "ROUTERLAB_PYTHON",
+          python_module("").arguments[0], crash.what());
+    }
+  }
+}
+
+template <class Fields>
+Message WorkerClient::request(const char* verb, const Fields& fields) {
+  greet();
+  if (!loaded_ && router_ != nullptr) {
+    exchange({{{"verb", "load"}, {"with", router_->rule}}, {}},
+             {&router_->weight, &router_->bias, &router_->selection_bias, &router_->expert_scale, &router_->hash_table,
+              &tokens_->hidden, gate_logits_, &tokens_->token_ids, &tokens_->is_padding});
+    loaded_ = true;
+  }
+  return exchange({{{"verb", verb}, {"with", fields}}, {}});
+}
+
+void WorkerClient::load(const Router& router, const Tokens& tokens, const Matrix* gate_logits) {
+  router_ = &router;
+  tokens_ = &tokens;
+  gate_logits_ = gate_logits;
+  loaded_ = false;
+}
+
+std::unique_ptr<WorkerClient> WorkerClient::sibling(const Variables& variables) const {
+  auto other = std::make_unique<WorkerClient>(
+      WorkerOptions{options_.python && python_failure_.empty(), options_.timeout_seconds, variables});
+  other->load(*router_, *tokens_, gate_logits_);
+  return other;
+}
+
+TierInfo WorkerClient::open(const std::string& tier) {
+  greet();
+  if (!python_failure_.empty() && parse_tier_name(tier).needs_python()) return {.unavailable = python_failure_};
+  const Json reply = exchange({{{"verb", "open"}, {"with", tier}}, {}}).fields;
+  versions_.merge(reply.at("versions").get<Variables>());
+  return reply.at("info").get<TierInfo>();
+}
+
+Environment WorkerClient::environment() {
+  if (!ever_started_) return host_environment();
+  greet();
+  auto environment = exchange({{{"verb", "environment"}}, {}}).fields.get<Environment>();
+  environment.versions.insert(versions_.begin(), versions_.end());
+  return environment;
+}
+
+std::string WorkerClient::declines(const Case& which) { return request("declines", which).fields; }
+
+RunReply WorkerClient::run(const Case& which, int64_t launches) {
+  Message message = request("run", Json{{"case", which}, {"launches", launches}});
+  auto reply = message.fields.get<RunReply>();
+  reply.outputs = {std::move(message.matrices.at(0)), std::move(message.matrices.at(1)),
+                   std::move(message.matrices.at(2)), message.fields.at("declaration").get<Declaration>()};
+  return reply;
+}
+
+std::vector<KernelLaunch> WorkerClient::kernels(const Case& which) { return request("kernels", which).fields; }
+void WorkerClient::warm_up(const Case& which) { request("warm_up", which); }
+FirstCallReply WorkerClient::first_call(const Case& which) { return request("first_call", which).fields; }
+Rotation WorkerClient::rotation() { return request("rotation", nullptr).fields; }
+
+int WorkerClient::build_chain(const Case& which, Method method) {
+  return request("build_chain", Json{{"case", which}, {"method", method}}).fields;
+}
+
+double WorkerClient::replay_chain(int chain) { return request("replay_chain", chain).fields; }
+void WorkerClient::drop_chains() { request("drop_chains", nullptr); }
+SpanReply WorkerClient::spans(const Case& which) { return request("spans", which).fields; }
+
+std::vector<double> WorkerClient::host_times(const Case& which, double budget_seconds) {
+  return request("host_times", Json{{"case", which}, {"budget_seconds", budget_seconds}}).fields;
+}
+
+}  // namespace routerlab

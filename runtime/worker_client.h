@@ -1,0 +1,81 @@
+// A command's handle on the worker: the one process that holds every tier and the GPU. A tier that crashes or hangs
+// takes only the worker down, and the next request starts another.
+#pragma once
+
+#include <memory>
+
+#include "core/profile_results.h"
+#include "core/router.h"
+#include "runtime/process.h"
+#include "runtime/requests.h"
+
+namespace routerlab {
+
+struct Message;
+
+struct WorkerOptions {
+  bool python = false;
+  double timeout_seconds = 600;  // for one request
+  Variables variables;
+  int caller_socket = -1;  // of a Python process that offers itself as the first worker
+};
+
+class WorkerClient {
+ public:
+  explicit WorkerClient(WorkerOptions options);
+  ~WorkerClient();
+  WorkerClient(const WorkerClient&) = delete;
+  WorkerClient& operator=(const WorkerClient&) = delete;
+
+  // Without waiting for it, so that it can set up CUDA while the command does something else.
+  void start();
+  // The next request gets a new process, unless the caller is the worker.
+  void retire();
+
+  // All must outlive the requests that follow.
+  void load(const Router& router, const Tokens& tokens, const Matrix* gate_logits);
+
+  // Another worker with the same fixture and options, and these variables besides.
+  std::unique_ptr<WorkerClient> sibling(const Variables& variables) const;
+
+  TierInfo open(const std::string& tier);
+  Environment environment();
+
+  // Why the tier does not take this case, or nothing.
+  std::string declines(const Case& which);
+  // Launch i takes the tokens from i x M on, wrapping round at the end.
+  RunReply run(const Case& which, int64_t launches);
+  // The kernels of one call, by CUPTI.
+  std::vector<KernelLaunch> kernels(const Case& which);
+
+  void warm_up(const Case& which);
+  FirstCallReply first_call(const Case& which);
+
+  Rotation rotation();
+  int build_chain(const Case& which, Method method);
+  double replay_chain(int chain);
+  void drop_chains();
+  SpanReply spans(const Case& which);
+  std::vector<double> host_times(const Case& which, double budget_seconds);
+
+ private:
+  template <class Fields>
+  Message request(const char* verb, const Fields& fields);
+  Message exchange(const Message& message, const std::vector<const Matrix*>& matrices = {});
+  void greet();
+  std::string stop(double patience_seconds);
+
+  WorkerOptions options_;
+  std::unique_ptr<ChildProcess> process_;
+  int socket_ = -1;
+  bool ever_started_ = false;
+  bool greeted_ = false;
+  bool loaded_ = false;
+  std::string python_failure_;
+  const Router* router_ = nullptr;
+  const Tokens* tokens_ = nullptr;
+  const Matrix* gate_logits_ = nullptr;
+  Variables versions_;  // gathered over every process
+};
+
+}  // namespace routerlab

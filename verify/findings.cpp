@@ -1,0 +1,38 @@
+#include "verify/findings.h"
+
+#include <algorithm>
+
+namespace routerlab {
+
+void keep_failure(std::vector<Failure>& failures, const Failure& failure) {
+  size_t alike = 0;
+  for (const Failure& kept : failures) {
+    if (kept.check != failure.check) continue;
+    if (kept.message == failure.message) return;
+    ++alike;
+  }
+  if (alike < Findings::failures_kept) failures.push_back(failure);
+}
+
+void Findings::merge(const Findings& later) {
+  const auto raise = [](auto& value, auto other) { value = std::max(value, other); };
+  logits.count += later.logits.count;
+  logit_squares += later.logit_squares;
+  logits.rms = logits.count > 0 ? std::sqrt(logit_squares / static_cast<double>(logits.count)) : 0;
+  raise(logits.max_absolute, later.logits.max_absolute);
+  raise(logits.max_ut, later.logits.max_ut);
+  raise(logits.max_ulp, later.logits.max_ulp);
+  raise(logits.max_share_of_tolerance, later.logits.max_share_of_tolerance);
+  routing.tokens += later.routing.tokens;
+  routing.same += later.routing.same;
+  routing.near_ties += later.routing.near_ties;
+  routing.faults += later.routing.faults;
+  raise(routing.max_near_tie_margin, later.routing.max_near_tie_margin);
+  weights.count += later.weights.count;
+  raise(weights.max_absolute, later.weights.max_absolute);
+  raise(weights.max_relative, later.weights.max_relative);
+  for (const auto& [check, count] : later.faults) faults[check] += count;
+  for (const Failure& failure : later.failures) keep_failure(failures, failure);
+}
+
+}  // namespace routerlab

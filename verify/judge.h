@@ -1,0 +1,20 @@
+// The checks of logits, routing and weights against FP64.
+#pragma once
+
+#include "verify/findings.h"
+#include "verify/reference_logits.h"
+
+namespace routerlab {
+
+// What outputs are judged against. Row r of them is token r modulo the number of tokens.
+struct Truth {
+  const Router& router;
+  const Tokens& tokens;
+  const ReferenceLogits& logits;
+};
+
+// `declared` stands in for the outputs' own declaration, so that others can be tried.
+Findings judge(const Truth& truth, const Outputs& outputs, const Declaration& declared);
+inline Findings judge(const Truth& truth, const Outputs& outputs) { return judge(truth, outputs, outputs.declaration); }
+
+}  // namespace routerlab

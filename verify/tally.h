@@ -1,0 +1,31 @@
+// Adds up one tier's findings over its cases, and turns them into a verdict for each check and for the tier.
+#pragma once
+
+#include <set>
+
+#include "verify/findings.h"
+
+namespace routerlab {
+
+class Tally {
+ public:
+  Tally(TierResult& result, const std::set<Check>& wanted) : result_(result), wanted_(wanted) {}
+
+  // Returns whether a wanted check failed.
+  bool add(const Findings& findings, const Outputs& outputs, int64_t batch_size);
+
+  void ran(Check check, std::string detail = {});
+  // Counts only for a check that never ran.
+  void skip(Check check, std::string reason);
+  void fail(const Failure& failure, int64_t faults = 1);
+
+  // Keeps checks that the result already has, and a verdict of crashed.
+  void finish();
+
+ private:
+  TierResult& result_;
+  const std::set<Check>& wanted_;
+  std::map<Check, CheckResult> checks_;
+};
+
+}  // namespace routerlab
