@@ -76,6 +76,12 @@ def test_a_missing_kernel_fails_and_names_its_stand_in(audit):
     assert [case["verdict"] for case in done.tier["cases"]] == ["pass", "fail"]
 
 
+def test_without_an_expectation_the_kernels_are_listed_and_nothing_passes(audit):
+    done = audit(two_sizes())
+    assert (done.returncode, done.tier["verdict"]) == (0, "skipped")
+    assert SLOW in done.stdout
+
+
 def test_sizes_that_the_trace_lacks_are_no_pass(audit):
     done = audit(two_sizes(), "tinygemm:16-128")
     assert (done.returncode, done.tier["verdict"]) == (3, "skipped")
