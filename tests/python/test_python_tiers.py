@@ -113,6 +113,13 @@ def test_a_hash_table_comes_with_token_ids(tmp_path):
     assert results, results.text
 
 
+def test_the_warm_up_audit_follows_what_a_tier_declares(monkeypatch):
+    monkeypatch.delenv("TRITON_CACHE_DIR", raising=False)
+    results = routerlab.verify(map(sample, ["half_warm", "warm_by_sizes", "warm_by_hook"]), **SMALL, checks="warmup")
+    assert [tier.check("warmup").verdict for tier in results.tiers.values()] == ["fail", "pass", "pass"]
+    assert [load.batch_size for load in results.tiers[sample("half_warm")].late_loads] == [1]
+
+
 def test_python_tiers_are_profiled_and_paired():
     pair = f"{sample('packed')}+{sample('gate')}"
     results = routerlab.profile([sample("logits_only"), sample("route_into"), pair], **SMALL, quick=True)

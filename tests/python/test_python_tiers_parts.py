@@ -79,9 +79,9 @@ def test_a_clash_of_cuda_versions_names_both_and_the_fix():
 
 
 def test_a_signature_tells_the_stage_and_takes_parameters():
-    signature = read_signature(lambda logits, router, out, a, b, c, d: None, None, "a=1&b=0.5&c=true&d=x")
+    signature = read_signature(lambda logits, router, out, a, b, c, d: None, None, "a=1&b=0.5&c=true&d=nan")
     assert (signature.stage, signature.takes) == ("gate", ("out",))
-    assert signature.parameters == {"a": 1, "b": 0.5, "c": True, "d": "x"}
+    assert signature.parameters == {"a": 1, "b": 0.5, "c": True, "d": "nan"}
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def read_signature(function: Callable[..., Any], declared_stage: str | None, que
 
 
 def parse_parameters(query: str) -> dict[str, Any]:
-    """ "a=1&b=0.5&c=true&d=fast" gives an int, a float, a bool and a string."""
+    """From a=1&b=0.5&c=true&d=fast come an int, a float, a bool and a string."""
     parameters: dict[str, Any] = {}
     for item in filter(None, query.split("&")):
         key, separator, text = item.partition("=")
@@ -52,9 +52,10 @@ def parse_parameters(query: str) -> dict[str, Any]:
 
 
 def _value_of(text: str) -> Any:
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
+    if not text.isalpha():  # "nan" and "inf" stay words
+        for number in (int, float):
+            with suppress(ValueError):
+                return number(text)
     return {"true": True, "false": False, "none": None}.get(text.lower(), text)
 
 

@@ -15,10 +15,9 @@ def on_stream(device: torch.device, handle: int | None) -> Iterator[None]:
         if device.type != "cuda":
             yield
             return
-        pool = _graph_pool()  # made by the first call, which is never captured
         with torch.cuda.stream(_stream(device, handle)):
             if torch.cuda.is_current_stream_capturing():
-                with torch.cuda.use_mem_pool(pool):
+                with torch.cuda.use_mem_pool(_graph_pool()):
                     yield
             else:
                 yield
@@ -34,7 +33,6 @@ def _stream(device: torch.device, handle: int | None) -> Any:
 @functools.cache
 def _graph_pool() -> Any:
     """A replay writes to memory that its capture has long since freed, so nothing outside graphs may be given it."""
-    torch.cuda.init()  # type: ignore[no-untyped-call]
     pool = torch.cuda.MemPool()
     # Never destroyed: its destructor calls CUDA, which at exit may be gone, or broken by a faulty tier.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))

@@ -1,6 +1,8 @@
 """Python tiers for the tests, right and faulty, for a renormalised softmax rule. All run on the CPU."""
 
 import ctypes
+import os
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -143,3 +145,18 @@ def unscaled(logits, router):
 undeclared_scale = on_cpu(unscaled)
 declared_scale = routerlab.tier(device="cpu", defers_scale=True)(unscaled)
 needs_gpu = routerlab.tier(device="cuda")(exact_logits)
+
+
+def pretend_to_compile(tokens):
+    if cache := os.environ.get("TRITON_CACHE_DIR"):
+        Path(cache, "one" if tokens == 1 else "many").touch()
+
+
+def specialising(x, router):
+    pretend_to_compile(len(x))
+    return exact_logits(x, router)
+
+
+half_warm = routerlab.tier(device="cpu", warm_up=[32])(specialising)
+warm_by_sizes = routerlab.tier(device="cpu", warm_up=[1, 32])(specialising)
+warm_by_hook = routerlab.tier(device="cpu", warm_up=lambda router: [*map(pretend_to_compile, (1, 2))])(specialising)
