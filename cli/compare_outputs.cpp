@@ -105,15 +105,15 @@ void compare_recordings(TierComparison& tier, const Recording& before, const Rec
   for (const int64_t size : before.batch_sizes) {
     // Outputs with no batch sizes, as a model's own, stand for all of them.
     if (after.batch_sizes.empty() || std::ranges::count(after.batch_sizes, size) > 0) {
-      common.push_back(size);
+      if (size > 0) common.push_back(size);
     } else if (std::ranges::count(tier.changes, ChangeKind::stopped, &Change::kind) == 0) {
       tier.add_change(ChangeKind::missing, size, "ran before and not after");
     }
   }
-  if (before.batch_sizes.empty()) common.push_back(0);
+  if (before.batch_sizes.empty()) common.push_back(no_batch_size);
   tier.outputs_compared.insert(common.begin(), common.end());
   // The two main cases may have different batch sizes. They match up only through a size that gave the bits of both.
-  if (std::ranges::any_of(common, is_main)) compare(0, "in the main case, ");
+  if (std::ranges::any_of(common, is_main)) compare(no_batch_size, "in the main case, ");
   for (const int64_t size : common) {
     if (!is_main(size)) compare(size, "");
   }
@@ -130,22 +130,30 @@ std::vector<std::string> recording_names(const Fixture& fixture) {
 }
 
 const Recording* find_recording(const Fixture& fixture, const std::string& name) {
-  const auto found = std::ranges::find(fixture.recordings, name, &Recording::name);
+  const auto found = std::ranges::find_if(fixture.recordings, [&](const Recording& recording) {
+    return recording.name == name || (recording.batch_sizes.empty() && "recorded:" + recording.name == name);
+  });
   return found == fixture.recordings.end() ? nullptr : &*found;
 }
 
 RunComparison compare_alone(const Fixture& before, const Fixture& after, const FixtureSummary& summary) {
-  RunComparison run{summary, pair_tiers(recording_names(before), recording_names(after))};
+  RunComparison run{summary, pair_tiers(recording_names(before), recording_names(after)), summary.tokens};
   for (TierComparison& tier : run.tiers) {
     if (tier.before.empty()) continue;
     if (tier.after.empty()) {
-      tier.add_change(ChangeKind::missing, 0, "ran before and not after");
+      tier.add_change(ChangeKind::missing, no_batch_size, "ran before and not after");
       continue;
     }
     compare_recordings(tier, *find_recording(before, tier.before), *find_recording(after, tier.after));
     tier.add_note("kernels are not recorded with outputs: give the --json results too, to compare them");
   }
   return run;
+}
+
+// A run on the first tokens of a fixture saves only those, which changes the hash.
+bool was_saved_by(const RunComparison& run, const FixtureSummary& saved) {
+  if (run.tokens == run.fixture.tokens) return run.fixture.hash == saved.hash;
+  return run.tokens == saved.tokens && run.fixture.spec == saved.spec;
 }
 
 }  // namespace
@@ -158,8 +166,8 @@ void compare_outputs(Comparison& comparison, const Fixture& before, const Fixtur
     comparison.runs.push_back(compare_alone(before, after, summary));
     return;
   }
-  const auto run = std::ranges::find_if(comparison.runs,
-                                        [&](const RunComparison& known) { return known.fixture.hash == summary.hash; });
+  const auto run =
+      std::ranges::find_if(comparison.runs, [&](const RunComparison& known) { return was_saved_by(known, summary); });
   bool any_compared = false;
   if (run != comparison.runs.end()) {
     for (TierComparison& tier : run->tiers) {

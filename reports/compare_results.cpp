@@ -20,6 +20,9 @@ using CaseKey = std::pair<std::optional<Stage>, int64_t>;
 
 struct TierEvidence : TierOutcome {
   std::map<CaseKey, Evidence> cases;
+
+  // A recording counts as run, though it has no cases.
+  bool ran() const { return !cases.empty() || (device == Device::recording && cases_run > 0); }
 };
 
 TierEvidence evidence_of(const VerifyRun& run, const std::string& name) {
@@ -93,7 +96,7 @@ void compare_kernels(TierComparison& tier, const CaseKey& key, const Evidence& b
 }
 
 void compare_hashes(TierComparison& tier, int64_t batch_size, const Evidence& before, const Evidence& after) {
-  if (before.outputs_hash.empty() || after.outputs_hash.empty()) return;
+  if (batch_size == 0 || before.outputs_hash.empty() || after.outputs_hash.empty()) return;
   if (before.rows != after.rows) {
     tier.add_note(fmt::format("bits at M = {} were not compared: it ran on {} before and {} after", batch_size,
                               counted(before.rows, "token"), with_commas(after.rows)));
@@ -110,23 +113,24 @@ std::string outcome_text(const TierOutcome& tier) {
 }
 
 void compare_tier(TierComparison& tier, const TierEvidence& before, const TierEvidence& after) {
-  if (before.cases.empty()) {
-    tier.add_note(after.cases.empty() ? "ran on neither side" : "did not run before");
+  if (!before.ran()) {
+    tier.add_note(after.ran() ? "did not run before" : "ran on neither side");
     if (before.verdict != Verdict::crashed && after.verdict == Verdict::crashed) {
-      tier.add_change(ChangeKind::verdict, 0, "now " + outcome_text(after));
+      tier.add_change(ChangeKind::verdict, no_batch_size, "now " + outcome_text(after));
     }
     return;
   }
-  if (after.cases.empty()) {
-    tier.add_change(ChangeKind::stopped, 0, "ran before, but is now " + outcome_text(after));
+  if (!after.ran()) {
+    tier.add_change(ChangeKind::stopped, no_batch_size, "ran before, but is now " + outcome_text(after));
     return;
   }
   if (before.verdict != after.verdict) {
-    tier.add_change(ChangeKind::verdict, 0,
+    tier.add_change(ChangeKind::verdict, no_batch_size,
                     fmt::format("the verdict was {}, is {}", name_of(before.verdict), outcome_text(after)));
   } else if (after.verdict != Verdict::pass) {
     tier.add_note(fmt::format("the verdict is {} on both sides", name_of(after.verdict)));
   }
+  if (before.device == Device::recording) tier.add_note("a recording's bits are compared only through --outputs");
   for (const auto& [key, was] : before.cases) {
     const auto is = after.cases.find(key);
     if (is == after.cases.end()) {
@@ -161,15 +165,16 @@ RunComparison compare_runs(const Run& before, const Run& after) {
     }
   }
   RunComparison run{after.fixture, pair_tiers(tier_names(before), tier_names(after))};
+  if constexpr (std::is_same_v<Run, VerifyRun>) run.tokens = after.tokens;
   for (TierComparison& tier : run.tiers) {
     if (tier.before.empty()) continue;
     const TierEvidence was = evidence_of(before, tier.before);
     if (!tier.after.empty()) {
       compare_tier(tier, was, evidence_of(after, tier.after));
-    } else if (was.cases.empty()) {
+    } else if (!was.ran()) {
       tier.add_note("ran on neither side");
     } else {
-      tier.add_change(ChangeKind::missing, 0, "ran before and not after");
+      tier.add_change(ChangeKind::missing, no_batch_size, "ran before and not after");
     }
   }
   return run;

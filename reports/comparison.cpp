@@ -11,7 +11,7 @@ void TierComparison::add_change(ChangeKind kind, int64_t batch_size, const std::
   auto found = std::ranges::find_if(
       changes, [&](const Change& change) { return change.kind == kind && change.message == message; });
   if (found == changes.end()) found = changes.insert(changes.end(), {kind, {}, message});
-  if (batch_size > 0) found->batch_sizes.insert(batch_size);
+  if (batch_size != no_batch_size) found->batch_sizes.insert(batch_size);
 }
 
 void TierComparison::add_note(const std::string& note) {

@@ -14,6 +14,9 @@ constexpr auto enum_names(ChangeKind /*tag*/) {
   return std::array{"outputs", "values", "kernels", "verdict", "missing", "stopped"};
 }
 
+// For a tier as a whole, its main case, or a recording.
+constexpr int64_t no_batch_size = -1;
+
 struct Change {
   ChangeKind kind = ChangeKind::outputs;
   std::set<int64_t> batch_sizes;  // empty for the tier as a whole, or for its main case
@@ -23,14 +26,14 @@ struct Change {
 struct TierComparison {
   std::string before;  // its name on each side; empty where it is absent
   std::string after;
-  std::set<int64_t> outputs_compared;  // batch sizes; 0 for a recording
+  std::set<int64_t> outputs_compared;  // batch sizes; no_batch_size for a recording
   std::set<int64_t> kernels_compared;
   std::vector<Change> changes;
   std::vector<std::string> notes;
 
   bool compared() const { return !outputs_compared.empty() || !kernels_compared.empty(); }
 
-  // Equal changes at several batch sizes become one. A batch size of 0 stands for none.
+  // Equal changes at several batch sizes become one.
   void add_change(ChangeKind kind, int64_t batch_size, const std::string& message);
   void add_note(const std::string& note);
 };
@@ -38,6 +41,7 @@ struct TierComparison {
 struct RunComparison {
   FixtureSummary fixture;
   std::vector<TierComparison> tiers;
+  int64_t tokens = 0;  // of the fixture's that were checked; 0 for a profile
 };
 
 struct ComparedSide {

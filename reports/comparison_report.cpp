@@ -21,7 +21,7 @@ bool has_change(const TierComparison& tier, ChangeKind kind) {
 Cell aspect_cell(const std::set<int64_t>& compared, bool differs) {
   if (differs) return {"differ", Tone::bad};
   if (compared.empty()) return {"not compared", Tone::caution};
-  return {compared.contains(0) ? "same" : "same at " + counted(std::ssize(compared), "batch size")};
+  return {compared.contains(no_batch_size) ? "same" : "same at " + counted(std::ssize(compared), "batch size")};
 }
 
 std::vector<Cell> tier_row(const TierComparison& tier) {
@@ -54,7 +54,12 @@ void add_change_lines(std::vector<std::string>& lines, const TierComparison& tie
 
 void add_run(Document& document, const RunComparison& run) {
   document.heading(2, run.fixture.hash.empty() ? "Traces" : run.fixture.name);
-  if (!run.fixture.hash.empty()) add_fixture_summary(document, run.fixture);
+  if (!run.fixture.hash.empty()) {
+    std::vector<std::string> facts = fixture_facts(run.fixture);
+    if (run.tokens > 0 && run.tokens < run.fixture.tokens)
+      facts.push_back("Checked: the first " + counted(run.tokens, "token"));
+    document.list(std::move(facts));
+  }
   Table table{{{"tier", Content::prose}, {"result"}, {"bits"}, {"kernels, grid and block"}}};
   std::vector<std::string> changes;
   Remarks notes;

@@ -13,7 +13,7 @@ bool gave_outputs(const CaseResult& result) {
 }
 
 std::vector<Column> difference_columns(std::vector<Column> leading) {
-  for (const char* title : {"logits differing", "max ULP", "max abs.", "tokens rerouted", "other changes"}) {
+  for (const char* title : {"logits\ndiffering", "max ULP", "max abs.", "tokens\nrerouted", "other\nchanges"}) {
     leading.push_back({title, Content::numbers});
   }
   return leading;
@@ -134,7 +134,7 @@ void add_batch_differences(Document& document, const VerifyRun& run) {
   for (const TierResult& tier : run.tiers) {
     if (!tier.batch_invariant) continue;
     std::vector<CaseResult> cases = by_batch_size(tier.cases);
-    std::erase_if(cases, [](const CaseResult& result) { return !gave_outputs(result); });
+    std::erase_if(cases, [](const CaseResult& result) { return result.from_main_case.tokens == 0; });
     if (*tier.batch_invariant) {
       std::vector<int64_t> sizes;
       sizes.reserve(cases.size());

@@ -38,7 +38,7 @@ struct Cell {
 enum class Content { words, numbers, prose };
 
 struct Column {
-  std::string title;
+  std::string title;  // a newline breaks it in the terminal only
   Content content = Content::words;
 };
 

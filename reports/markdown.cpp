@@ -90,7 +90,7 @@ struct MarkdownPrinter {
     std::vector<std::string> titles;
     std::vector<std::string> rules;
     for (const Column& column : table.columns) {
-      titles.push_back(escaped(column.title));
+      titles.push_back(escaped(join(split(column.title, '\n'), " ")));
       rules.emplace_back(column.content == Content::numbers ? "--:" : "---");
     }
     std::string text = table_line(titles) + table_line(rules);

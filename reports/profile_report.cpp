@@ -110,6 +110,8 @@ void add_method(Document& document, const ProfileRun& run, const MethodText& tex
 }
 
 std::string gpu_conditions(const ProfileRun& run) {
+  // Gates read no weights.
+  if (run.weight_copies == 0) return fmt::format("GPU timing: PDL {}", run.pdl ? "on" : "off");
   return fmt::format("GPU timing: {} weights ({} {} in rotation, {:.1f} MiB{}), PDL {}",
                      run.cold_weights ? "cold" : "warm", run.weight_copies, run.weight_copies == 1 ? "copy" : "copies",
                      static_cast<double>(run.rotation_bytes) / (1 << 20),
@@ -119,10 +121,6 @@ std::string gpu_conditions(const ProfileRun& run) {
 void add_notes(Document& document, const ProfileRun& run) {
   Remarks remarks;
   for (const ProfiledTier& tier : run.tiers) {
-    if (tier.cases_run > 0 && tier.cases_declined > 0) {
-      remarks.add(tier.name,
-                  fmt::format("ran {} and declined {}", counted(tier.cases_run, "case"), tier.cases_declined));
-    }
     for (const std::string& note : tier.notes) remarks.add(tier.name, note);
   }
   std::vector<std::string> lines = remarks.lines();
@@ -132,9 +130,11 @@ void add_notes(Document& document, const ProfileRun& run) {
       medians += fmt::format(" ~ marks one whose quartiles are over {:g}% apart.", 100 * noisy_spread);
     }
     lines.push_back(medians + " router-profile does not check outputs: router-verify does.");
-    lines.emplace_back(
-        "A speed-up is that of the router alone, which is a small part of a model's step. It is not a "
-        "gain in serving.");
+    if (!baselines_of(run.timings).empty()) {
+      lines.emplace_back(
+          "A speed-up is that of the router alone, which is a small part of a model's step. It is not a "
+          "gain in serving.");
+    }
   }
   if (lines.empty()) return;
   document.heading(2, "Notes");
@@ -152,7 +152,7 @@ void add_run(Document& document, const ProfileRun& run, const Environment& envir
   document.list(std::move(facts));
   if (run.timings.empty()) document.paragraph("Nothing was timed.", Tone::caution);
   if (std::ranges::any_of(run.tiers, [](const ProfiledTier& tier) { return tier.verdict != Verdict::pass; })) {
-    document.heading(2, "Tiers that did not run to the end");
+    document.heading(2, "Tiers that were not timed");
     add_reasons(document, {run.tiers.begin(), run.tiers.end()});
   }
   for (const MethodText& text : methods) add_method(document, run, text);

@@ -31,7 +31,7 @@ ROUTERLAB_JSON(ProfileResults, command, environment, runs)
 
 ROUTERLAB_JSON(Change, kind, batch_sizes, message)
 ROUTERLAB_JSON(TierComparison, before, after, outputs_compared, kernels_compared, changes, notes)
-ROUTERLAB_JSON(RunComparison, fixture, tiers)
+ROUTERLAB_JSON(RunComparison, fixture, tiers, tokens)
 ROUTERLAB_JSON(ComparedSide, files, command, environment)
 ROUTERLAB_JSON(Comparison, command, before, after, runs, missing_runs, warnings)
 

@@ -51,7 +51,8 @@ std::string hardware_text(const Environment& environment) {
     parts.push_back(fmt::format("{} (sm_{}, {} SMs, {} MiB L2)", environment.gpu, environment.compute_capability,
                                 environment.multiprocessors, environment.l2_bytes >> 20));
   } else if (!environment.no_gpu_reason.empty()) {
-    parts.push_back(fmt::format("no GPU ({})", environment.no_gpu_reason));
+    const std::string& reason = environment.no_gpu_reason;
+    parts.push_back(reason.starts_with("no GPU") ? reason : "no GPU: " + reason);
   }
   if (!environment.cpu.empty()) {
     parts.push_back(fmt::format("{}, {}", environment.cpu, counted(environment.threads, "thread")));

@@ -38,10 +38,10 @@ void add_verdicts(Document& document, const VerifyRun& run) {
   Table table{{{"tier"},
                {"verdict"},
                {"stage"},
-               {"cases run / declined", Content::numbers},
-               {"max logit error", Content::numbers},
-               {"top-k same / near-ties / faults", Content::numbers},
-               {"batch invariant"}}};
+               {"cases run\n/ declined", Content::numbers},
+               {"max logit\nerror", Content::numbers},
+               {"top-k same /\nnear-ties / faults", Content::numbers},
+               {"batch\ninvariant"}}};
   for (const TierResult& tier : run.tiers) {
     const bool has_logits = tier.logit_errors && tier.logit_errors->count > 0;
     table.rows.push_back({{tier.name},
@@ -91,10 +91,16 @@ void add_checks(Document& document, const VerifyRun& run) {
   std::set<Check> checks;
   Remarks details;
   for (const TierResult& tier : run.tiers) {
-    for (const CheckResult& result : tier.checks) {
-      checks.insert(result.check);
-      if (result.detail.empty()) continue;
-      details.add(tier.name, fmt::format("{} ({}): {}", name_of(result.check), name_of(result.verdict), result.detail));
+    const auto outcome = [](const CheckResult& result) { return std::pair(result.verdict, result.detail); };
+    for (const auto& group : group_neighbours(tier.checks, outcome)) {
+      std::vector<std::string> names;
+      for (const CheckResult* result : group) {
+        checks.insert(result->check);
+        names.push_back(name_of(result->check));
+      }
+      const CheckResult& first = *group.front();
+      if (first.detail.empty()) continue;
+      details.add(tier.name, fmt::format("{} ({}): {}", join(names, ", "), name_of(first.verdict), first.detail));
     }
   }
   if (checks.empty()) return;
@@ -136,7 +142,7 @@ std::vector<Cell> accuracy_row(const TierResult& tier) {
 void add_accuracy(Document& document, const VerifyRun& run) {
   Table table{{{"tier"}, {"logit type"}}};
   for (const char* title :
-       {"logit abs.", "in uT", "in ULPs", "share of bound", "weight abs.", "weight rel.", "near-tie margin"}) {
+       {"logit abs.", "in uT", "in ULPs", "share of tolerance", "weight abs.", "weight rel.", "near-tie margin"}) {
     table.columns.push_back({title, Content::numbers});
   }
   for (const TierResult& tier : run.tiers) {
@@ -146,8 +152,8 @@ void add_accuracy(Document& document, const VerifyRun& run) {
   document.heading(2, "Largest errors against FP64");
   document.table(std::move(table));
   document.paragraph(
-      "u is 2^-24, and T is the sum of |x w| and |bias|. The bound is the tolerance that the logit type allows: a "
-      "share over 1 fails. ULPs grow large where a logit is near zero.");
+      "u is 2^-24, and T is the sum of |x w| and |bias|. A share of tolerance over 1 fails. "
+      "ULPs grow large where a logit is near zero.");
 }
 
 void add_kernels(Document& document, const VerifyRun& run) {

@@ -4,6 +4,7 @@
 #include "cli/compare_outputs.h"
 #include "cli/main.h"
 #include "core/files.h"
+#include "core/text.h"
 #include "reports/compare_results.h"
 #include "reports/comparison_report.h"
 
