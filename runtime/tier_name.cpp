@@ -138,7 +138,7 @@ bool any_choice(const TierName& name, Predicate predicate) {
 
 const std::vector<RegisteredTier>& registered_tiers() {
   static const std::vector<RegisteredTier> tiers = {
-#define CPU_TIER(name, factory, description) {name, TierKind::built_in, description, ""},
+#define CPU_TIER(name, stage, factory, description) {name, TierKind::built_in, description, ""},
 #define GPU_TIER CPU_TIER
 #define ALIAS(name, dispatch, description) {name, TierKind::built_in, description, dispatch},
 #define PEER(name, description) {name, TierKind::peer, description, ""},

@@ -24,16 +24,17 @@ using Factory = std::unique_ptr<Tier> (*)(TierParameters&);
 
 struct Entry {
   const char* name;
+  Stage stage;
   Device device;
   Factory factory;
 };
 
 constexpr Entry entries[] = {
-#define CPU_TIER(name, factory, description) {name, Device::cpu, factory},
+#define CPU_TIER(name, stage, factory, description) {name, Stage::stage, Device::cpu, factory},
 #ifdef ROUTERLAB_HAS_CUDA
-#define GPU_TIER(name, factory, description) {name, Device::gpu, factory},
+#define GPU_TIER(name, stage, factory, description) {name, Stage::stage, Device::gpu, factory},
 #else
-#define GPU_TIER(name, factory, description) {name, Device::gpu, nullptr},
+#define GPU_TIER(name, stage, factory, description) {name, Stage::stage, Device::gpu, nullptr},
 #endif
 #include "runtime/tiers/registry.def"
 };
@@ -66,15 +67,15 @@ void TierParameters::require_all_taken() const {
                   known_.empty() ? "none" : join(known_, ", "));
 }
 
-std::unique_ptr<Tier> make_unavailable(Device device, std::string reason) {
-  return std::make_unique<UnavailableTier>(TierInfo{.device = device, .unavailable = std::move(reason)});
+std::unique_ptr<Tier> make_unavailable(Device device, std::string reason, std::optional<Stage> stage) {
+  return std::make_unique<UnavailableTier>(TierInfo{.stage = stage, .device = device, .unavailable = std::move(reason)});
 }
 
 std::unique_ptr<Tier> make_built_in(const std::string& name, const std::string& parameters) {
   for (const Entry& entry : entries) {
     if (entry.name != name) continue;
     if (entry.device == Device::gpu && !gpu::unavailable_reason().empty()) {
-      return make_unavailable(Device::gpu, gpu::unavailable_reason());
+      return make_unavailable(Device::gpu, gpu::unavailable_reason(), entry.stage);
     }
     TierParameters parsed(name, parameters);
     std::unique_ptr<Tier> tier = entry.factory(parsed);

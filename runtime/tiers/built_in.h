@@ -18,7 +18,7 @@ class TierParameters {
   std::vector<std::string> known_;
 };
 
-#define CPU_TIER(name, factory, description) std::unique_ptr<Tier> factory(TierParameters& parameters);
+#define CPU_TIER(name, stage, factory, description) std::unique_ptr<Tier> factory(TierParameters& parameters);
 #define GPU_TIER CPU_TIER
 #define ALIAS(name, dispatch, description)
 #define PEER(name, description)
@@ -29,7 +29,7 @@ class TierParameters {
 std::unique_ptr<Tier> make_built_in(const std::string& name, const std::string& parameters);
 
 // Stands in for a tier that this machine cannot run.
-std::unique_ptr<Tier> make_unavailable(Device device, std::string reason);
+std::unique_ptr<Tier> make_unavailable(Device device, std::string reason, std::optional<Stage> stage = std::nullopt);
 
 // Of our two gates.
 constexpr Contract gate_contract{

@@ -201,10 +201,12 @@ std::unique_ptr<Tier> describe(const std::function<const char*(rl_tier*)>& descr
                     target, tier.version, RL_INTERFACE_VERSION);
   }
   const Device device = tier.device == RL_DEVICE_CPU ? Device::cpu : Device::gpu;
-  if (tier.unavailable != nullptr) return make_unavailable(device, tier.unavailable);
+  const bool has_stage = tier.stage >= RL_STAGE_LOGITS && tier.stage <= RL_STAGE_ROUTE;
+  const auto stage = has_stage ? std::optional(static_cast<Stage>(tier.stage)) : std::nullopt;
+  if (tier.unavailable != nullptr) return make_unavailable(device, tier.unavailable, stage);
   require_sound(tier, target);
   if (device == Device::gpu && !gpu::unavailable_reason().empty())
-    return make_unavailable(device, gpu::unavailable_reason());
+    return make_unavailable(device, gpu::unavailable_reason(), stage);
   return std::make_unique<PluginTier>(tier, std::move(kept_parameters));
 }
 

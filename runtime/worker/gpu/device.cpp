@@ -26,7 +26,7 @@ cudaDeviceProp properties() {
 
 std::string start_cuda() {
   int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "no GPU: no NVIDIA driver was found";
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "this machine has no NVIDIA driver";
   int devices = 0;
   cudaError_t status = cudaGetDeviceCount(&devices);
   if (status == cudaErrorInsufficientDriver) {
@@ -36,7 +36,7 @@ std::string start_cuda() {
         cuda_version_text(driver), cuda_version_text(CUDART_VERSION));
   }
   if (status == cudaSuccess) status = cudaFree(nullptr);
-  if (status != cudaSuccess) return fmt::format("no GPU: {}", cudaGetErrorString(status));
+  if (status != cudaSuccess) return fmt::format("CUDA found no GPU to use: {}", cudaGetErrorString(status));
   const cudaDeviceProp device = properties();
   if (device.major < 8) return fmt::format("{} is older than Ampere, the first with bf16", device.name);
   if (kernels::device_traits().status != cudaSuccess) {
