@@ -1,4 +1,4 @@
-routerlab_library(cli PUBLIC routerlab_fixtures routerlab_runtime routerlab_reports CLI11::CLI11)
+routerlab_library(cli PUBLIC routerlab_verify routerlab_profile routerlab_reports CLI11::CLI11)
 
 # commands/router_verify.cpp becomes router-verify.
 file(GLOB mains CONFIGURE_DEPENDS commands/*.cpp)
@@ -6,7 +6,7 @@ foreach(main ${mains})
   get_filename_component(command ${main} NAME_WE)
   string(REPLACE _ - command ${command})
   add_executable(${command} ${main})
-  target_link_libraries(${command} PRIVATE routerlab_cli routerlab_verify routerlab_profile)
+  target_link_libraries(${command} PRIVATE routerlab_cli)
   list(APPEND commands ${command})
 endforeach()
 set(ROUTERLAB_COMMANDS ${commands} PARENT_SCOPE)
