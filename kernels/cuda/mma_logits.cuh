@@ -22,7 +22,7 @@ struct MmaTile {
   static constexpr int tokens = token_rows * row_step;
   static constexpr int logits = experts * tokens;
   // Each row costs 16 registers.
-  static constexpr int max_warps = Fold >= 4                       ? 16
+  static constexpr int max_warps = Fold >= 2                       ? 16
                                    : weight_rows + token_rows <= 3 ? 24
                                    : weight_rows + token_rows <= 5 ? 16
                                                                    : 12;
