@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -71,12 +72,14 @@ def test_cmake_install_brings_its_python_package(prefix, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory, repository):
+def wheel(tmp_path_factory, repository, build_folder):
     """Without CUDA, so that this also tests that build."""
     folder = tmp_path_factory.mktemp("wheel")
     offline = ["--no-build-isolation", "--no-index"] if importlib.util.find_spec("scikit_build_core") else []
-    options = os.environ.get("CMAKE_ARGS", "") + " -DROUTERLAB_CUDA=OFF"
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", *offline, repository, cwd=folder, CMAKE_ARGS=options)
+    # pip would call the compiler by Python's name for it, under which ccache finds nothing of the main build.
+    compiler = re.search(r"^CMAKE_CXX_COMPILER:\w+=(.*)", (build_folder / "CMakeCache.txt").read_text(), re.M)[1]
+    variables = {"CXX": compiler, "CMAKE_ARGS": os.environ.get("CMAKE_ARGS", "") + " -DROUTERLAB_CUDA=OFF"}
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", *offline, repository, cwd=folder, **variables)
     [built] = folder.glob("routerlab-*.whl")
     return built
 
