@@ -15,8 +15,8 @@ MEANT_TO_FAIL = ("examples/frozen_branch.py:frozen", "examples/late_compile.py:l
 OPENING = """# The peers, the examples and routerlab's tiers
 
 Written by `scripts/report-peers`. [docs/peers.md](../../docs/peers.md) says how each peer is called and what it
-declares. Each section names its GPU, versions and command. The last two audit examples that are faulty on purpose,
-beside their cures.
+declares. Each section names its GPU, versions and command. The last two sections audit examples that are faulty on
+purpose, beside their cures.
 """
 
 
