@@ -68,7 +68,8 @@ void TierParameters::require_all_taken() const {
 }
 
 std::unique_ptr<Tier> make_unavailable(Device device, std::string reason, std::optional<Stage> stage) {
-  return std::make_unique<UnavailableTier>(TierInfo{.stage = stage, .device = device, .unavailable = std::move(reason)});
+  return std::make_unique<UnavailableTier>(
+      TierInfo{.stage = stage, .device = device, .unavailable = std::move(reason)});
 }
 
 std::unique_ptr<Tier> make_built_in(const std::string& name, const std::string& parameters) {
