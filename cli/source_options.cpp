@@ -50,7 +50,7 @@ std::vector<std::function<Fixture()>> SourceOptions::fixtures(int64_t synthetic_
     fmt::print(stderr, "note: no --fixture or --model was given, so the shipped real fixture is used\n");
     return {[] { return read_with_notes(shipped_fixture_path()); }};
   }
-  const Preset base = model_.empty() ? Preset{"synthetic", {.hidden = 2880, .experts = 128, .rule = {.top_k = 4}}}
+  const Preset base = model_.empty() ? Preset{"custom-shape", {.hidden = 2880, .experts = 128, .rule = {.top_k = 4}}}
                                      : find_preset(model_);
   std::vector<std::function<Fixture()>> makers;
   for (const int64_t hidden : values_of(hidden_, base.spec.hidden, max_hidden, "--hidden")) {

@@ -123,6 +123,11 @@ void TierVerifier::verify_case(WorkerClient& worker, CaseResult& which) {
   show_progress(fmt::format("verifying {} at M = {}", result_.name, size));
   RunReply reply = run(worker, size, launches_at(size));
   Outputs& outputs = reply.outputs;
+  if (is_gate_ && reply.logits_dtype != DType::fp32) {
+    // Saved outputs are judged against the hidden states, and must own to the rounding of the gate's input.
+    std::optional<DType>& precision = outputs.declaration.logits_precision;
+    precision = coarser(reply.logits_dtype, precision.value_or(DType::fp32));
+  }
   which.rows = outputs.rows();
   which.outputs_hash = ContentHash().add(outputs.logits).add(outputs.ids).add(outputs.weights).hex();
   if (is_main) result_.stage = reply.stage;

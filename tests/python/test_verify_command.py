@@ -223,3 +223,11 @@ def test_our_tiers_load_nothing_after_their_warm_up(verify):
     for tier in done.tiers.values():
         assert [check["verdict"] for check in tier["checks"] if check["check"] == "warmup"] == ["pass"]
         assert tier["late_loads"] == []
+
+
+def test_saved_outputs_of_a_gate_on_bf16_logits_pass_as_a_recording(run, tmp_path):
+    saved = tmp_path / "saved.h5"
+    first = run("router-verify", "--tiers", "cpu-gate", "--logits-dtype", "bf16", "--quick", "--save-outputs", saved)
+    assert first.returncode == 0, first.stdout + first.stderr
+    again = run("router-verify", "--fixture", saved, "--tiers", "recorded:cpu-gate")
+    assert again.returncode == 0, again.stdout + again.stderr
