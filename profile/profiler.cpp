@@ -133,7 +133,7 @@ class Profiler {
 
     std::vector<size_t> order(chains.size());
     std::iota(order.begin(), order.end(), 0);
-    const int rounds = settings_.quick ? 3 : size < 2048 ? 11 : 5;
+    const int rounds = settings_.quick ? 3 : size < 2048 && run_.weight_copies <= long_chain_calls ? 11 : 5;
     for (int round = 0; round < rounds; ++round) {
       for (int64_t i = std::ssize(order) - 1; i > 0; --i) std::swap(order[i], order[shuffler_.below(i + 1)]);
       for (size_t i = 0; i < order.size() && crashes() == crashes_before; ++i) {

@@ -59,6 +59,9 @@ struct FirstCallReply {
   double cost_ms = 0;
 };
 
+// A small router needs so many copies that its chains exceed this. They then need fewer replays, and no priming.
+constexpr int long_chain_calls = 512;
+
 struct Rotation {
   int copies = 0;
   int64_t bytes = 0;

@@ -34,8 +34,8 @@ class Graph {
  public:
   virtual ~Graph() = default;
   virtual void launch() = 0;
-  // By events, behind another launch that hides this one's submission.
-  virtual double time_microseconds() = 0;
+  // By events. An untimed launch ahead of it hides its submission, which a short graph needs.
+  virtual double time_microseconds(bool behind_another) = 0;
 };
 
 // Throws NotMeasurable if `work` cannot be captured.

@@ -1,5 +1,6 @@
 #include "runtime/worker/timers.h"
 
+#include <algorithm>
 #include <chrono>
 
 namespace routerlab {
@@ -27,7 +28,7 @@ Chain::Chain(Pipeline& pipeline, const CallPlan& plan, ResidentFixture& fixture,
   const View& input = call_.input();
   const int copies = ready_copies(pipeline, call_, fixture);
   // Whole rotations only, or the last copies of one replay would be the first of the next.
-  const int least_calls = input.rows < 2048 ? 192 : 48;
+  const int least_calls = input.rows < 2048 ? 128 : 48;
   calls_ = (least_calls + copies - 1) / copies * copies;
 
   const auto produce = [&] { gpu::produce(input, source_.view(), plan.first.shapes.pdl); };
@@ -37,7 +38,7 @@ Chain::Chain(Pipeline& pipeline, const CallPlan& plan, ResidentFixture& fixture,
     produce();
     gpu::capture([&] { call_.launch(); });  // refuses a tier that works on another stream, which producers would hide
     producers_alone_ = gpu::capture([&] {
-      for (int i = 0; i < calls_; ++i) produce();
+      for (int i = 0; i < std::min(calls_, long_chain_calls); ++i) produce();
     });
   }
   graph_ = gpu::capture([&] {
@@ -46,11 +47,14 @@ Chain::Chain(Pipeline& pipeline, const CallPlan& plan, ResidentFixture& fixture,
       call_.launch(i % copies);
     }
   });
+  graph_->launch();  // the first launch uploads it
+  gpu::synchronize();
 }
 
 double Chain::replay() {
-  const double producers = producers_alone_ ? producers_alone_->time_microseconds() : 0.0;
-  return (graph_->time_microseconds() - producers) / calls_;
+  const double producers = producers_alone_ ? producers_alone_->time_microseconds(true) : 0.0;
+  return graph_->time_microseconds(calls_ <= long_chain_calls) / calls_ -
+         producers / std::min(calls_, long_chain_calls);
 }
 
 SpanReply measure_spans(Pipeline& pipeline, const CallPlan& plan, ResidentFixture& fixture) {

@@ -24,8 +24,8 @@ class CudaGraph : public Graph {
 
   void launch() override { check(cudaGraphLaunch(executable_.get(), queue()), "launching a graph"); }
 
-  double time_microseconds() override {
-    launch();
+  double time_microseconds(bool behind_another) override {
+    if (behind_another) launch();
     check(cudaEventRecord(start_.get(), queue()), "recording an event");
     launch();
     check(cudaEventRecord(end_.get(), queue()), "recording an event");
