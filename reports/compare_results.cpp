@@ -27,7 +27,8 @@ struct TierEvidence : TierOutcome {
 
 TierEvidence evidence_of(const VerifyRun& run, const std::string& name) {
   const TierResult& tier = *std::ranges::find(run.tiers, name, &TierResult::name);
-  TierEvidence evidence{{tier}};
+  const TierOutcome& outcome = tier;
+  TierEvidence evidence{outcome};
   for (const CaseResult& result : tier.cases) {
     if (result.verdict != Verdict::pass && result.verdict != Verdict::fail) continue;
     evidence.cases[{std::nullopt, result.batch_size}] = {result.rows, result.outputs_hash, result.kernels};
@@ -36,7 +37,8 @@ TierEvidence evidence_of(const VerifyRun& run, const std::string& name) {
 }
 
 TierEvidence evidence_of(const ProfileRun& run, const std::string& name) {
-  TierEvidence evidence{{*std::ranges::find(run.tiers, name, &ProfiledTier::name)}};
+  const TierOutcome& outcome = *std::ranges::find(run.tiers, name, &ProfiledTier::name);
+  TierEvidence evidence{outcome};
   for (const Timing& timing : run.timings) {
     if (timing.tier != name) continue;
     Evidence& timed = evidence.cases[{timing.stage, timing.batch_size}];

@@ -112,8 +112,8 @@ TEST_CASE("CPU kernels give a token the same bits in any batch", "[kernels]") {
   const RouterView router = host_view(fixture.router, fixture.spec());
   const kernels::CpuLogits kernel(router);
   const auto run_in_batches = [&](int64_t size) {
-    const std::array outputs = {Matrix(DType::fp32, count, 256), Matrix(DType::int32, count, 8),
-                                Matrix(DType::fp32, count, 8)};
+    std::array outputs = {Matrix(DType::fp32, count, 256), Matrix(DType::int32, count, 8),
+                          Matrix(DType::fp32, count, 8)};
     for (int64_t first = 0; first < count; first += size) {
       const auto rows = [&](const Matrix& all) { return all.view().slice(first, std::min(size, count - first)); };
       kernel.run(rows(fixture.tokens.hidden), rows(outputs[0]));

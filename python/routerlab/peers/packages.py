@@ -28,7 +28,7 @@ def import_kernels(module: str, distribution: str, least_capability: tuple[int, 
     except Exception as error:  # a package that does not match its torch can raise anything
         raise Unavailable(
             f"{module} of {distribution} {version_of(distribution)} does not import ({type(error).__name__}: {error}); "
-            "docs/peers.md names the versions that are known to work"
+            "docs/peers.md names the versions that the adapters are written for"
         ) from error
 
 
