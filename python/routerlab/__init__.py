@@ -3,6 +3,7 @@
 from .api import profile, verify
 from .errors import BadInput, RouterlabError, Unavailable
 from .profile_results import ProfileResults, Timing
+from .record.live import record_routers
 from .router import Case, GateOut, Out, Router
 from .tier import tier
 from .verify_results import TierResult, VerifyResults
@@ -20,6 +21,7 @@ __all__ = [
     "Unavailable",
     "VerifyResults",
     "profile",
+    "record_routers",
     "tier",
     "verify",
 ]

@@ -13,6 +13,7 @@ pytest.importorskip("h5py")
 import huggingface_hub
 
 import tiny_models
+from record_testing import built_commands  # noqa: F401
 from routerlab.record import cli, writer
 
 
@@ -60,6 +61,10 @@ def refusal(record, tmp_path, capsys):
         (["--layers", "1,3"], "has no layer 3; give --layers some of its MoE layers: 1-2"),
         (["--layers", "0"], "layer 0 of tiny is dense; give --layers some of its MoE layers: 1-2"),
         (["--tokens", "0"], "positive whole number"),
+        (["--scale", "nan"], "--scale must be a positive number"),
+        (["--top-groups", "5"], "cannot keep 5 of 4 groups"),
+        (["--router-module", "mlp.router"], "give --router-module a path in a layer, such as mlp.gate"),
+        (["--selection-bias", "mlp.bias"], "has no tensor 'mlp.bias'"),
         (["--dtype", "int8"], "invalid choice"),
         (["--revision", "main"], "applies to hub models"),
         (["--model", "routerlab/no-such-model"], "could not be fetched from the hub"),
@@ -82,6 +87,7 @@ def test_bad_request(refusal, options, message):
         ({"model_type": "gpt2"}, "'gpt2' model: it has no router"),
         ({"topk_method": "noaux_tc"}, "topk_method 'noaux_tc' is not supported"),
         ({"first_k_dense_replace": 3, "mlp_layer_types": ["dense"] * 3}, "only dense layers"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantised with 'awq'"),
         ({"vocab_size": 16}, "does not fit the model"),
     ],
 )

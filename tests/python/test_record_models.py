@@ -10,30 +10,12 @@ transformers = pytest.importorskip("transformers")
 h5py = pytest.importorskip("h5py")
 
 import tiny_models
-from routerlab.record import cli, families, layers, prompts, writer
+from record_testing import TEXT, assert_verifies, attributes, built_commands, read, record  # noqa: F401
+from routerlab.record import cli, families, layers, writer
 
 SHIPPED = Path(__file__).resolve().parents[2] / "fixtures/data/granite_layer3.h5"
-TEXT = prompts.read_prompts(None)[0][:200]
 # transformers 5.17 mixes types in DeepSeek-V4's attention, so that it runs in fp32 only.
 V4_RUNS_IN_BF16 = tuple(map(int, transformers.__version__.split(".")[:2])) >= (5, 27)
-
-
-def record(folder, *options, layer=1):
-    text, output = folder.parent / "prompts.txt", folder.parent / f"layer{layer}.h5"
-    text.write_text(TEXT)
-    arguments = ["--model", folder, "--layers", layer, "--prompts", text, "--device", "cpu", "-o", output, *options]
-    assert cli.main([str(argument) for argument in arguments]) == 0
-    return output
-
-
-def read(path, name):
-    with h5py.File(path) as file:
-        return torch.from_numpy(file[name][...])
-
-
-def attributes(path, name):
-    with h5py.File(path) as file:
-        return dict(file[name].attrs)
 
 
 def precisions(path):
@@ -41,21 +23,19 @@ def precisions(path):
     return tuple(declared[f"{part}_precision"] for part in ("logits", "scores", "weights"))
 
 
-def assert_verifies(run, path):
-    result = run("router-verify", "--fixture", path, "--tiers", "recorded:model")
-    assert result.returncode == 0, result.stdout + result.stderr
-
-
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    """Gives a family's model folder and the recording of its layer 1, made once."""
+    """Gives a family's model folder and the recording of its layer 1, made once, without the later shards."""
     made = {}
 
     def get(model_type):
         if model_type not in made:
-            folder = tiny_models.save_model(model_type, tmp_path_factory.mktemp(model_type) / "tiny")
+            folder = tiny_models.save_model(model_type, tmp_path_factory.mktemp(model_type) / "whole")
+            partial = shutil.copytree(folder, folder.with_name("tiny"))
+            tiny_models.shard(partial)
+            tiny_models.delete_shards_after_router(partial, 1)
             dtype = "fp32" if model_type == "deepseek_v4" and not V4_RUNS_IN_BF16 else "auto"
-            made[model_type] = folder, record(folder, "--dtype", dtype)
+            made[model_type] = folder, record(partial, "--dtype", dtype)
         return made[model_type]
 
     return get
@@ -67,6 +47,8 @@ def test_command_records_gpt_oss_and_it_verifies(run, recorded, tmp_path):
     result = run("router-fixture", "record", "--model", folder, "--layers", 2, "--tokens", 700, "-o", output)
     assert result.returncode == 0, result.stderr
     assert result.stdout == ""
+    assert "recorded 700 of 700 tokens" in result.stderr
+    assert "the reference reproduces the model's routing" in result.stderr
     assert read(output, "hidden_states").shape == (700, tiny_models.HIDDEN)
     assert read(output, "router/bias").abs().min() > 0
     assert_verifies(run, output)
@@ -85,7 +67,7 @@ def test_family_verifies(run, recorded, model_type):
 def test_recording_equals_a_run_of_the_whole_model(recorded, model_type):
     folder, path = recorded(model_type)
     dtype = torch.float32 if attributes(path, "/")["software"].endswith("fp32") else "auto"
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    model = tiny_models.load_whole(folder, dtype=dtype)
     family = families.FAMILIES[model_type]
     returned = []
     router = layers.lookup(layers.moe_layers(model, family)[1], family.router)
@@ -96,6 +78,11 @@ def test_recording_equals_a_run_of_the_whole_model(recorded, model_type):
     ids, weights = read(path, "outputs/model/expert_ids").long(), read(path, "outputs/model/expert_weights")
     if family.dense_weights:
         assert torch.equal(torch.zeros(returned[0].shape).scatter(1, ids, weights), returned[0].float())
+    elif family.capacity_limited:
+        dispatched = next(tensor for tensor in returned if not tensor.is_floating_point()).reshape(len(ids), -1)
+        assert torch.equal(dispatched.gather(1, ids).flatten(), dispatched.sum(1))
+        assert dispatched.any() and ids.min() >= 0
+        assert torch.equal(weights, next(t for t in returned if t.is_floating_point()).reshape(-1, 1).float())
     else:
         assert torch.equal(ids, next(tensor for tensor in returned if not tensor.is_floating_point()))
         assert torch.equal(weights, returned[1].float())
@@ -109,6 +96,8 @@ def test_recording_equals_a_run_of_the_whole_model(recorded, model_type):
         ("deepseek_v2", {"renormalize": 0, "scale": 2.5, "groups": 4, "top_groups": 2, "group_score": "max"}),
         ("deepseek_v3", {"scoring": "sigmoid", "epsilon": 1e-20, "groups": 4, "group_score": "top2sum"}),
         ("deepseek_v4", {"scoring": "sqrtsoftplus", "renormalize": 1, "scale": 2.5}),
+        ("kimi_k2", {"scoring": "sigmoid", "renormalize": 1, "scale": 2.827, "groups": 1}),
+        ("switch_transformers", {"scoring": "softmax", "renormalize": 0, "top_k": 1}),
         ("minimax_m2", {"scoring": "sigmoid", "renormalize": 1, "epsilon": 0}),
         ("llama4_text", {"scoring": "sigmoid", "renormalize": 0, "top_k": 1}),
     ],
@@ -152,26 +141,21 @@ def test_hash_layer_verifies(run, tmp_path):
     assert_verifies(run, path)
 
 
-def test_gpt_oss_in_mxfp4_verifies(run, tmp_path):
-    folder = tiny_models.save_model("gpt_oss", tmp_path / "tiny")
-    tiny_models.use_mxfp4_experts(folder)
-    path = record(folder)
-    assert precisions(path) == ("bf16", "fp32", "bf16")
-    assert_verifies(run, path)
-
-
 def test_later_layers_are_not_needed_and_the_file_repeats(recorded, tmp_path):
-    folder, whole = recorded("gpt_oss")
+    folder, from_shards = recorded("gpt_oss")
     partial = shutil.copytree(folder, tmp_path / "tiny")
     tiny_models.drop_weights(partial, containing="layers.2.")
-    assert record(partial).read_bytes() == whole.read_bytes()
+    assert record(partial).read_bytes() == from_shards.read_bytes()
 
 
-@pytest.mark.parametrize(("output", "names"), [("f.h5", "f_layer{}.h5"), ("l{layer}.h5", "l{}.h5")])
-def test_several_layers_give_a_file_each(recorded, tmp_path, output, names):
-    folder, alone = recorded("gpt_oss")
+@pytest.mark.parametrize(
+    ("wanted", "output", "names"),
+    [("2,1", "f.h5", "f_layer{}.h5"), ("2,1", "l{layer}.h5", "l{}.h5"), ("all", "f.h5", "f_layer{}.h5")],
+)
+def test_several_layers_give_a_file_each(recorded, tmp_path, wanted, output, names):
+    folder, alone = recorded("deepseek_v3")  # Its layer 0 is dense.
     text = folder.parent / "prompts.txt"
-    arguments = ["--model", folder, "--layers", "2,1", "--prompts", text, "--device", "cpu", "-o", tmp_path / output]
+    arguments = ["--model", folder, "--layers", wanted, "--prompts", text, "--device", "cpu", "-o", tmp_path / output]
     assert cli.main([str(argument) for argument in arguments]) == 0
     paths = sorted(tmp_path.iterdir())
     assert [path.name for path in paths] == [names.format(1), names.format(2)]

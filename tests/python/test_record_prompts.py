@@ -2,6 +2,7 @@
 
 import pytest
 
+from routerlab.record.json_prompts import Chat
 from routerlab.record.messages import InputError
 from routerlab.record.prompts import read_prompts, tokenize
 
@@ -42,3 +43,46 @@ def test_long_prompts_are_cut_and_the_count_is_exact():
 def test_built_in_prompts_do_not_repeat():
     prompts = read_prompts(None)
     assert len(set(prompts)) == len(prompts) > 40
+
+
+JSON_LINES = """\
+{"text": "Grüße\u2028世界\\r\\n", "id": 7}
+
+"a string"
+{"prompt": "a prompt"}
+{"messages": [{"role": "user", "content": "hello"}]}
+{"input_ids": [0, 0, 5, 6], "attention_mask": [0, 0, 1, 1]}
+{"text": ""}
+"""
+
+
+@pytest.mark.parametrize("name", ["prompts.jsonl", "prompts"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_lines(tmp_path, name, newline, encoding):
+    (tmp_path / name).write_bytes(JSON_LINES.replace("\n", newline).encode(encoding))
+    chat = Chat([{"role": "user", "content": "hello"}])
+    assert read_prompts(tmp_path / name) == ["Grüße\u2028世界\r\n", "a string", "a prompt", chat, [5, 6]]
+
+
+def test_other_json_in_a_text_file_is_text(tmp_path):
+    (tmp_path / "prompts.txt").write_text('{"colour": "red"}')
+    assert read_prompts(tmp_path / "prompts.txt") == ['{"colour": "red"}']
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"text": "cut', "not JSON at column"),
+        ('{"body": "x"}', "one of input_ids, messages, text, prompt"),
+        ('{"text": 3}', "not a string"),
+        ('{"text": "\\ud83d"}', "surrogates"),
+        ('{"input_ids": [1, -100]}', "whole numbers from 0"),
+        ('{"input_ids": [1, 2], "attention_mask": [1]}', "a 0 or 1 for each"),
+        ('{"messages": ["hello"]}', "not a list of objects"),
+    ],
+)
+def test_bad_json_line_is_named(tmp_path, line, message):
+    (tmp_path / "prompts.jsonl").write_text(f'"fine"\n{line}\n')
+    with pytest.raises(InputError, match=f"line 2 of .*{message}"):
+        read_prompts(tmp_path / "prompts.jsonl")

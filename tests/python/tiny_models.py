@@ -1,6 +1,8 @@
 """Small randomly initialised models of real architectures, saved as a user's model folder would be."""
 
+import itertools
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +67,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "glm4_moe": {**_ROUTED, "first_k_dense_replace": 1},
     "glm4_moe_lite": _DEEPSEEK,
     "glm_moe_dsa": {**_DEEPSEEK, **_INDEXER},
+    "kimi_k2": {**_DEEPSEEK, "n_group": 1, "topk_group": 1, "routed_scaling_factor": 2.827},
     "llama4": _LLAMA4,
     "llama4_text": _LLAMA4,
     "mimo_v2_flash": {**_ROUTED, "num_key_value_heads": 1, "head_dim": 48, "v_head_dim": 16},
@@ -87,6 +90,24 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "linear_num_key_heads": 2,
         "linear_num_value_heads": 2,
     },
+    # A capacity of 4 tokens drops most choices, which a fixture must still hold.
+    "switch_transformers": {
+        "num_experts": EXPERTS,
+        "d_kv": 32,
+        "d_ff": 32,
+        "num_layers": LAYERS,
+        "num_decoder_layers": LAYERS,
+        "num_sparse_encoder_layers": LAYERS,
+        "num_sparse_decoder_layers": LAYERS,
+        "router_bias": True,
+        "expert_capacity": 4,
+    },
+}
+
+# Families that transformers has and the recorder does not know.
+UNKNOWN: dict[str, dict[str, Any]] = {
+    "dots1": {**_GROUPED, "first_k_dense_replace": 1, "n_shared_experts": 1, "norm_topk_prob": True},
+    "jamba": {"num_experts": EXPERTS, "attn_layer_period": 1, "attn_layer_offset": 0, "use_mamba_kernels": False},
 }
 
 _VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -100,17 +121,18 @@ def _build(model_type: str, settings: dict[str, Any]) -> Any:
         return auto_class.from_config(config, dtype=torch.bfloat16)
     if model_type == "nemotron_h":
         del settings["num_hidden_layers"]  # It follows from layers_block_type.
-    config = transformers.AutoConfig.for_model(model_type, **settings)
-    auto_class = transformers.AutoModelForCausalLM
+    config = transformers.AutoConfig.for_model("deepseek_v3" if model_type == "kimi_k2" else model_type, **settings)
+    is_switch = model_type == "switch_transformers"
+    auto_class = transformers.AutoModelForSeq2SeqLM if is_switch else transformers.AutoModelForCausalLM
     return auto_class.from_config(config, dtype=torch.bfloat16)
 
 
 def _randomize_routers(model: Any) -> None:
     """Fresh routers hold zeros and ones, which would hide a bias or a scale that the recorder forgot."""
     for name, tensor in model.state_dict().items():
-        if name.endswith((".gate.weight", "router.weight", "router.proj.weight")):
+        if name.endswith((".gate.weight", "router.weight", "router.proj.weight", "classifier.weight")):
             tensor.normal_(std=0.2)
-        elif name.endswith("router.bias"):
+        elif name.endswith(("router.bias", "classifier.bias")):
             tensor.normal_()
         elif name.endswith("e_score_correction_bias"):
             tensor.uniform_(2.0, 2.5)
@@ -132,11 +154,20 @@ def _save_byte_tokenizer(folder: Path) -> None:
 def save_model(model_type: str, folder: Path, **overrides: Any) -> Path:
     """Saves a bf16 model, with a tokenizer that gives one token per byte."""
     torch.manual_seed(0)
-    model = _build(model_type, {**_COMMON, **SETTINGS[model_type], **overrides})
+    model = _build(model_type, {**_COMMON, **(SETTINGS | UNKNOWN)[model_type], **overrides})
     _randomize_routers(model)
     model.save_pretrained(folder)
     _save_byte_tokenizer(folder)
+    if model_type == "kimi_k2":  # It is published as DeepSeek-V3 under another name, with code of its own.
+        edit_config(folder, model_type=model_type, auto_map={"AutoConfig": "configuration_deepseek.DeepseekV3Config"})
     return folder
+
+
+def load_whole(folder: Path, **arguments: Any) -> Any:
+    """Every layer, loaded by transformers alone."""
+    special = {"kimi_k2": "DeepseekV3ForCausalLM", "switch_transformers": "SwitchTransformersEncoderModel"}
+    model_type = json.loads((folder / "config.json").read_text())["model_type"]
+    return getattr(transformers, special.get(model_type, "AutoModelForCausalLM")).from_pretrained(folder, **arguments)
 
 
 def edit_config(folder: Path, **changes: Any) -> None:
@@ -156,7 +187,55 @@ def use_mxfp4_experts(folder: Path) -> None:
     for name in [name for name in tensors if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
         experts, inputs, outputs = tensors.pop(name).shape
         tensors[f"{name}_blocks"] = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
-        tensors[f"{name}_scales"] = torch.full((experts, outputs, inputs // 32), 120, dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(119, 124, (experts, outputs, inputs // 32), dtype=torch.uint8)
     save_file(tensors, path)
     kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
     edit_config(folder, quantization_config={"quant_method": "mxfp4", "modules_to_not_convert": kept}, dtype=None)
+
+
+def use_fp8_blocks(folder: Path, block: int = 128) -> dict[str, torch.Tensor]:
+    """Quantises projections as DeepSeek-V3 is published. Returns the weights that the new checkpoint stands for."""
+    path = folder / "model.safetensors"
+    tensors = load_file(path)
+    meant = dict(tensors)
+    for name in [name for name in tensors if re.search(r"_proj(_with_mqa)?\.weight$", name)]:
+        weight = tensors[name].float()
+        stored = torch.empty_like(weight, dtype=torch.float8_e4m3fn)
+        scales = torch.empty([-(-size // block) for size in weight.shape])
+        for row, column in itertools.product(*map(range, scales.shape)):
+            part = slice(row * block, (row + 1) * block), slice(column * block, (column + 1) * block)
+            scales[row, column] = weight[part].abs().max() / 448 * (1 + row + 2 * column)  # Unlike its neighbours.
+            stored[part] = (weight[part] / scales[row, column]).to(stored.dtype)
+            weight[part] = stored[part].float() * scales[row, column]
+        tensors[name], tensors[f"{name}_scale_inv"], meant[name] = stored, scales, weight.bfloat16()
+    save_file(tensors, path)
+    layout = {"activation_scheme": "dynamic", "fmt": "e4m3", "weight_block_size": [block, block]}
+    edit_config(folder, quantization_config={"quant_method": "fp8", **layout})
+    return meant
+
+
+def shard(folder: Path) -> None:
+    """Splits a checkpoint into embeddings, layerN, layerN-experts, layerN-scales and rest (.safetensors)."""
+
+    def shard_of(name: str) -> str:
+        layer = re.search(r"^(?!decoder)(?!.*vision).*(?:layers|block)\.(\d+)\.", name)
+        if layer is None:
+            is_input = re.search(r"embed_tokens|embeddings?\.|^embed\.|^shared\.|per_layer", name)
+            return "embeddings" if is_input and not re.search("vision|decoder", name) else "rest"
+        if re.search(r"\.experts\.|moe\.(in|out)put_linear", name):
+            return f"layer{layer[1]}-experts"
+        return f"layer{layer[1]}-scales" if name.endswith("_scale_inv") else f"layer{layer[1]}"
+
+    tensors = load_file(folder / "model.safetensors")
+    files = {name: f"{shard_of(name)}.safetensors" for name in tensors}
+    for file in set(files.values()):
+        save_file({name: tensors[name] for name in files if files[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+    (folder / "model.safetensors").unlink()
+
+
+def delete_shards_after_router(folder: Path, layer: int) -> None:
+    for path in folder.glob("*.safetensors"):
+        later = (number := re.match(r"layer(\d+)", path.stem)) and int(number[1]) > layer
+        if later or path.stem in ("rest", f"layer{layer}-experts"):
+            path.unlink()

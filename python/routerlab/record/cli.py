@@ -11,6 +11,7 @@ from .options import parse_options
 from .outputs import plan_outputs
 from .prompts import read_prompts
 
+_NOT_REPRODUCED = 1
 _INTERRUPTED = 130
 
 
@@ -32,12 +33,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         options = parse_options(arguments)
+        plan_outputs(options.output, options.layers or (), options.layers is None, options.prompts)
         prompts = read_prompts(options.prompts)
-        outputs = plan_outputs(options)
         _require_packages()
         from .recorder import record  # Imports torch, which takes seconds and may be absent.
 
-        record(options, prompts, outputs)
+        return _NOT_REPRODUCED if False in record(options, prompts).values() else 0
     except RecordError as error:
         say(f"error: {error}")
         return error.exit_code
@@ -46,4 +47,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
-    return 0

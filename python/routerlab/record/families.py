@@ -1,10 +1,11 @@
 """Where each model family keeps its router, and how to read its routing rule. A new family is one row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from .messages import InputError
+from .overrides import Overrides
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,14 @@ class Family:
     scores_in_logits_type: bool = False
     # The router returns a weight for every expert, zero for those not chosen, and no ids.
     dense_weights: bool = False
+    # The router takes the largest of its rounded scores, then hides the choices beyond an expert's capacity.
+    capacity_limited: bool = False
+    # The class that runs an encoder alone, where the model is no causal language model.
+    encoder_class: str | None = None
+    # What follows comes from the user.
+    known: bool = True
+    required_tensors: tuple[str, ...] = ()
+    top_k: int | None = None
 
 
 def _softmax(_router: Any) -> Rule:
@@ -49,6 +58,10 @@ def _minimax(_router: Any) -> Rule:
 
 def _llama4(_router: Any) -> Rule:
     return Rule("sigmoid", renormalize=False)
+
+
+def _switch(_router: Any) -> Rule:
+    return Rule(renormalize=False)
 
 
 def _deepseek_v2(router: Any) -> Rule:
@@ -99,6 +112,7 @@ FAMILIES = {
     "gpt_oss": Family("mlp.router", _softmax),
     "granitemoe": _GRANITE,
     "granitemoeshared": _GRANITE,
+    "kimi_k2": _DEEPSEEK_V3,
     "llama4": _LLAMA4,
     "llama4_text": _LLAMA4,
     "mimo_v2_flash": _DEEPSEEK_V3,
@@ -109,19 +123,54 @@ FAMILIES = {
     "qwen2_moe": _QWEN,
     "qwen3_moe": _QWEN,
     "qwen3_next": _QWEN,
+    "switch_transformers": Family(
+        "layer.1.mlp.router", _switch, capacity_limited=True, encoder_class="SwitchTransformersEncoderModel"
+    ),
 }
+
+# Types that transformers does not list, and the architecture that they share.
+SAME_ARCHITECTURE = {"kimi_k2": "deepseek_v3"}
 
 # A fixture cannot state these rules, and an approximation would blame correct kernels.
 _OUTSIDE_THE_FORMULA = {
     "longcat_flash": "it routes to zero-computation experts",
-    "nllb_moe": "it drops tokens beyond an expert's capacity",
+    "nllb_moe": "its weights depend on which choices fit an expert's capacity",
     "phimoe": "it routes with SparseMixer",
-    "switch_transformers": "it drops tokens beyond an expert's capacity",
 }
 
 
-def find_family(model_type: str) -> Family:
-    if model_type in FAMILIES:
-        return FAMILIES[model_type]
-    reason = _OUTSIDE_THE_FORMULA.get(model_type, "it has no router that the recorder knows")
-    raise InputError(f"cannot record a '{model_type}' model: {reason}; supported types are {', '.join(FAMILIES)}")
+def find_family(model_type: str, given: Overrides) -> Family:
+    """The family of a model type, with whatever the user has stated in place of what we know."""
+    if reason := _OUTSIDE_THE_FORMULA.get(model_type):
+        raise InputError(f"cannot record a '{model_type}' model: {reason}, which a fixture's rule cannot state")
+    family = FAMILIES.get(model_type)
+    if family is None:
+        if given.router_module is None or given.scoring is None or given.renormalize is None:
+            raise InputError(
+                f"cannot record a '{model_type}' model: it has no router that the recorder knows; give "
+                f"--router-module, --scoring and --renormalize or --no-renormalize, "
+                f"or use one of {', '.join(FAMILIES)}"
+            )
+        family = Family(given.router_module, _softmax, known=False)
+    detect = family.rule
+    stated = {field.name: value for field in fields(Rule) if (value := getattr(given, field.name)) is not None}
+    return replace(
+        family,
+        router=given.router_module or family.router,
+        rule=lambda router: _stated_rule(detect, router, stated),
+        selection_bias=given.selection_bias or family.selection_bias,
+        expert_scale=given.expert_scale or family.expert_scale,
+        required_tensors=tuple(path for path in (given.selection_bias, given.expert_scale) if path),
+        known=family.known and given.router_module in (None, family.router),
+        top_k=given.top_k,
+    )
+
+
+def _stated_rule(detect: Callable[[Any], Rule], router: Any, stated: dict[str, Any]) -> Rule:
+    try:
+        rule = replace(detect(router), **stated)
+    except AttributeError as error:
+        raise InputError(f"cannot read the rule from {type(router).__name__}: it has no '{error.name}'") from error
+    if rule.top_groups > rule.groups:
+        raise InputError(f"cannot keep {rule.top_groups} of {rule.groups} groups; check --groups and --top-groups")
+    return rule

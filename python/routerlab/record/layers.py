@@ -1,14 +1,15 @@
-"""Finds a model's decoder layers, and keeps the later ones from being loaded."""
+"""Finds a model's layers and their routers, and checks a choice among them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from .families import Family
 from .messages import InputError
+
+LAYER_LISTS = ("layers", "block", "blocks", "h")
 
 
 def lookup(layer: torch.nn.Module, path: str | None) -> Any:
@@ -19,13 +20,20 @@ def lookup(layer: torch.nn.Module, path: str | None) -> Any:
     return found
 
 
+def moe_layer_paths(model: torch.nn.Module, family: Family) -> dict[int, str]:
+    """The layers that have a router, by number. Of two stacks, such as an encoder and a decoder, the first."""
+    paths: dict[int, str] = {}
+    stack = None
+    for path, module in model.named_modules():
+        match = re.fullmatch(rf"((?:.*\.)?(?:{'|'.join(LAYER_LISTS)}))\.(\d+)", path)
+        if match and stack in (None, match[1]) and isinstance(lookup(module, family.router), torch.nn.Module):
+            stack = match[1]
+            paths[int(match[2])] = path
+    return paths
+
+
 def moe_layers(model: torch.nn.Module, family: Family) -> dict[int, torch.nn.Module]:
-    """The decoder layers that have a router, by number."""
-    return {
-        int(match[1]): module
-        for name, module in model.named_modules()
-        if (match := re.search(r"(?:^|\.)layers\.(\d+)$", name)) and lookup(module, family.router) is not None
-    }
+    return {number: model.get_submodule(path) for number, path in moe_layer_paths(model, family).items()}
 
 
 def _ranges(numbers: Sequence[int]) -> str:
@@ -34,28 +42,30 @@ def _ranges(numbers: Sequence[int]) -> str:
     return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
 
 
-def check_layers(wanted: Sequence[int], moe: Sequence[int], count: int, model: str) -> None:
-    if not moe:
-        raise InputError(f"{model} has only dense layers; give --model a mixture-of-experts model")
-    for layer in wanted:
-        if layer not in moe:
-            cause = f"layer {layer} of {model} is dense" if layer < count else f"{model} has no layer {layer}"
-            raise InputError(f"{cause}; give --layers some of its MoE layers: {_ranges(moe)}")
+def _no_router(model: torch.nn.Module, family: Family, name: str) -> InputError:
+    if family.known:
+        return InputError(f"{name} has only dense layers; give --model a mixture-of-experts model")
+    pattern = re.compile(r".*?\.\d+\.(.*(?:gate|router))")
+    likely = sorted({match[1] for path, _ in model.named_modules() if (match := pattern.fullmatch(path))})
+    hint = f", such as {' or '.join(likely)}" if likely else ""
+    return InputError(
+        f"no layer of {name} has a module '{family.router}'; give --router-module a path in a layer{hint}"
+    )
 
 
-@contextmanager
-def only_first_layers(keep: int, count: int) -> Iterator[None]:
-    """Models built inside get the first `keep` of their `count` layers, so the others' weights are never read.
-
-    Lowering num_hidden_layers would not do: some families derive a layer's type or a table's width from it.
-    """
-
-    def shorten(_parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> torch.nn.Module | None:
-        if name == "layers" and isinstance(child, torch.nn.ModuleList) and len(child) == count:
-            return child[:keep]
-        return None
-
-    # torch documents that a hook may return a replacement, but annotates it as returning None.
-    register: Any = torch.nn.modules.module.register_module_module_registration_hook
-    with register(shorten):
-        yield
+def choose_layers(model: Any, family: Family, wanted: Sequence[int] | None, name: str) -> list[int]:
+    """The wanted layers, or all MoE layers for None, once each is known to have a router that can be recorded."""
+    layers = moe_layers(model, family)
+    if not layers:
+        raise _no_router(model, family, name)
+    chosen = sorted(layers if wanted is None else set(wanted))
+    for number in chosen:
+        if number not in layers:
+            exists = 0 <= number < model.config.get_text_config().num_hidden_layers
+            cause = f"layer {number} of {name} is dense" if exists else f"{name} has no layer {number}"
+            raise InputError(f"{cause}; give --layers some of its MoE layers: {_ranges(sorted(layers))}")
+        family.rule(lookup(layers[number], family.router))  # Refuses an unsupported rule.
+        for path in family.required_tensors:
+            if not isinstance(lookup(layers[number], path), torch.Tensor):
+                raise InputError(f"layer {number} of {name} has no tensor '{path}'; give its path within the layer")
+    return chosen

@@ -2,14 +2,16 @@
 
 import sys
 
+from ..errors import BadInput, RouterlabError
 
-class RecordError(Exception):
+
+class RecordError(RouterlabError):
     """A failure whose message names the cause and the fix."""
 
     exit_code: int
 
 
-class InputError(RecordError):
+class InputError(RecordError, BadInput):
     """Bad usage or bad input."""
 
     exit_code = 2

@@ -4,11 +4,12 @@ import argparse
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import NoReturn
 
 from .messages import InputError
+from .overrides import GROUP_SCORES, SCORINGS, Overrides
 
 DEFAULT_TOKENS = 4096
 
@@ -16,13 +17,14 @@ DEFAULT_TOKENS = 4096
 @dataclass(frozen=True)
 class Options:
     model: str
-    layers: tuple[int, ...]
+    layers: tuple[int, ...] | None  # None is every MoE layer.
     prompts: Path | None
     tokens: int
     revision: str | None
     device: str
     dtype: str
     output: str
+    overrides: Overrides
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,9 +32,13 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help")
 
 
-def _layers(text: str) -> tuple[int, ...]:
+def _layers(text: str) -> tuple[int, ...] | None:
+    if text.strip().lower() == "all":
+        return None
     if not re.fullmatch(r"\s*\d+\s*(,\s*\d+\s*)*", text):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list of layer numbers from 0, such as 3 or 0,3,11")
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not 'all' or a list of layer numbers from 0, such as 3 or 0,3,11"
+        )
     return tuple(sorted({int(part) for part in text.split(",")}))
 
 
@@ -42,17 +48,35 @@ def _tokens(text: str) -> int:
     return int(text)
 
 
+def _add_override_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the router, for a family that is not known (paths are within a layer)")
+    group.add_argument("--router-module", metavar="PATH", help="the module with the router's linear layer: mlp.gate")
+    group.add_argument("--scoring", choices=SCORINGS)
+    group.add_argument("--renormalize", action=argparse.BooleanOptionalAction, help="divide the weights by their sum")
+    group.add_argument("--epsilon", type=float, help="added to that sum (0)")
+    group.add_argument("--scale", type=float, help="multiplies the weights (1)")
+    group.add_argument("--groups", type=int, help="groups of experts (1)")
+    group.add_argument("--top-groups", type=int, help="groups kept (1)")
+    group.add_argument("--group-score", choices=GROUP_SCORES, help="(top2sum)")
+    group.add_argument("--selection-bias", metavar="PATH", help="the tensor added to the scores to choose experts")
+    group.add_argument("--expert-scale", metavar="PATH", help="the tensor that scales each expert's weight")
+    group.add_argument("--top-k", type=int, help="needed only if the model's own choice cannot be seen")
+
+
 def parse_options(arguments: Sequence[str] | None) -> Options:
     parser = _Parser(prog="router-fixture record", description="Record a Hugging Face model's router as a fixture.")
     parser.add_argument("--model", required=True, help="a hub id or a folder")
-    parser.add_argument("--layers", required=True, type=_layers, help="layer numbers from 0, separated by commas")
-    parser.add_argument("--prompts", type=Path, help="a text file, with a line of %%%%%% between prompts")
+    parser.add_argument("--layers", required=True, type=_layers, help="layer numbers from 0 with commas, or all")
+    parser.add_argument("--prompts", type=Path, help="JSON lines, or text with a line of %%%%%% between prompts")
     parser.add_argument("--tokens", type=_tokens, default=DEFAULT_TOKENS, help="tokens to record (%(default)s)")
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--dtype", choices=["auto", "bf16", "fp16", "fp32"], default="auto")
     parser.add_argument("-o", "--output", required=True, help="the fixture; {layer} stands for the layer's number")
-    return Options(**vars(parser.parse_args(arguments)))
+    _add_override_flags(parser)
+    values = vars(parser.parse_args(arguments))
+    overrides = Overrides(**{field.name: values.pop(field.name) for field in fields(Overrides)})
+    return Options(**values, overrides=overrides)
 
 
 def portable_command(options: Options, model: str, commit: str | None) -> str:
@@ -60,11 +84,11 @@ def portable_command(options: Options, model: str, commit: str | None) -> str:
     words = ["router-fixture", "record", "--model", model]
     if commit:
         words += ["--revision", commit]
-    words += ["--layers", ",".join(map(str, options.layers))]
+    words += ["--layers", "all" if options.layers is None else ",".join(map(str, options.layers))]
     if options.prompts:
         words += ["--prompts", options.prompts.name]
     words += ["--tokens", str(options.tokens)]
     for flag, value in (("--device", options.device), ("--dtype", options.dtype)):
         if value != "auto":
             words += [flag, value]
-    return shlex.join([*words, "-o", Path(options.output).name])
+    return shlex.join([*words, *options.overrides.flags(), "-o", Path(options.output).name])

@@ -1,25 +1,26 @@
 """One recording, from the model's name to the finished files."""
 
+import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from .families import Family, find_family
-from .layers import check_layers, lookup, moe_layers
+from .json_prompts import Chat, Prompt
+from .layers import choose_layers, moe_layers
 from .loading import choose_device, load_model, load_skeleton, load_tokenizer
 from .messages import InputError, MachineError, say, summarize
 from .options import Options, portable_command
-from .outputs import replacing
+from .outputs import plan_outputs
 from .prompts import tokenize
-from .recording import DTYPE_NAMES, Recording
+from .recording import Recording
+from .saving import describe_software, save_recordings
 from .source import Source, find_source
 from .tap import StopForward, Tap
-from .writer import write_fixture
 
 # Bounds the attention matrix, which some families build whole.
 _LONGEST_SEQUENCE = 2048
@@ -35,24 +36,32 @@ def _configure_libraries() -> None:
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
 
 
-def _check_request(skeleton: Any, family: Family, options: Options, source: Source) -> None:
-    layers = moe_layers(skeleton, family)
-    check_layers(options.layers, sorted(layers), skeleton.config.get_text_config().num_hidden_layers, source.name)
-    for number in options.layers:
-        family.rule(lookup(layers[number], family.router))  # Refuses an unsupported rule before the download.
+def _token_sequences(prompts: Sequence[Prompt], tokens: int, source: Source, config: Any) -> list[list[int]]:
+    get_tokenizer = functools.cache(lambda: load_tokenizer(source))  # Prompts that are ids need none.
+    unfit = f"the tokenizer of {source.name} is missing or does not fit the model; restore its files"
 
+    def encode(prompt: str | Chat) -> list[int]:
+        tokenizer = get_tokenizer()
+        ids: list[int] = tokenizer.encode(prompt) if isinstance(prompt, str) else _encode_chat(tokenizer, prompt)
+        # Without its files, transformers may build a tokenizer of special tokens alone instead of failing.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1 or not ids or max(ids) >= config.vocab_size:
+            raise InputError(unfit)
+        return ids
 
-def _token_sequences(prompts: Sequence[str], tokens: int, source: Source, config: Any) -> list[list[int]]:
     window = min(_LONGEST_SEQUENCE, getattr(config, "max_position_embeddings", _LONGEST_SEQUENCE))
-    tokenizer = load_tokenizer(source)
-    sequences = tokenize(prompts, tokenizer.encode, tokens, window)
-    ids = [token for sequence in sequences for token in sequence]
-    # Without its files, transformers may build a tokenizer of special tokens alone instead of failing.
-    if set(ids) <= set(tokenizer.all_special_ids) or max(ids) >= config.vocab_size:
-        raise InputError(f"the tokenizer of {source.name} is missing or does not fit the model; restore its files")
-    if len(ids) < tokens:
-        say(f"warning: the prompts hold only {len(ids)} of the {tokens} tokens asked for; give --prompts more text")
+    sequences = tokenize(prompts, encode, tokens, window)
+    if (largest := max(map(max, sequences))) >= config.vocab_size:
+        raise InputError(f"the prompts hold the id {largest}, but {source.name} has {config.vocab_size} tokens")
+    if (count := sum(map(len, sequences))) < tokens:
+        say(f"warning: the prompts hold only {count} of the {tokens} tokens asked for; give --prompts more text")
     return sequences
+
+
+def _encode_chat(tokenizer: Any, chat: Chat) -> list[int]:
+    try:
+        return list(tokenizer.apply_chat_template(chat.messages, tokenize=True, return_dict=False))
+    except Exception as error:  # A template can raise anything.
+        raise InputError(f'cannot apply the chat template ({summarize(error)}); give "text" for "messages"') from error
 
 
 def _forward(model: Any, sequence: list[int]) -> None:
@@ -78,6 +87,8 @@ def _run(model: Any, family: Family, wanted: Sequence[int], sequences: Sequence[
             stack.enter_context(tap.attached(stop_after=number == max(wanted)))
         for sequence in sequences:
             _forward(model, sequence)
+            for tap in taps.values():
+                tap.commit(torch.ones(len(sequence), dtype=torch.bool))
             done += len(sequence)
             if done == len(token_ids) or time.monotonic() - reported_at >= _PROGRESS_SECONDS:
                 say(f"recorded {done} of {len(token_ids)} tokens")
@@ -85,41 +96,31 @@ def _run(model: Any, family: Family, wanted: Sequence[int], sequences: Sequence[
     return {number: tap.recording(token_ids) for number, tap in taps.items()}
 
 
-def _provenance(options: Options, source: Source, device: str, dtype: torch.dtype) -> dict[str, str]:
-    hardware = torch.cuda.get_device_name() if device == "cuda" else device
-    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
-    return {
+def record(options: Options, prompts: Sequence[Prompt]) -> dict[int, bool | None]:
+    """Returns, for each layer, whether the reference reproduces its routing, or None if that is not known."""
+    _configure_libraries()
+    device = choose_device(options.device)
+    source = find_source(options.model, options.revision)
+    family = find_family(source.model_type, options.overrides)
+    skeleton = load_skeleton(source, family)
+    layers = choose_layers(skeleton, family, options.layers, source.name)
+    outputs = plan_outputs(options.output, layers, options.layers is None, options.prompts)
+    sequences = _token_sequences(prompts, options.tokens, source, skeleton.config.get_text_config())
+
+    last = layers[-1]
+    say(f"loading {source.name} up to the router of layer {last} on {device}")
+    try:
+        model = load_model(source, skeleton, family, last, options.dtype).to(device)
+        recordings = _run(model, family, layers, sequences)
+    except torch.OutOfMemoryError as error:
+        raise MachineError(f"layers 0 to {last} of {source.name} do not fit on the GPU; use --device cpu") from error
+
+    provenance = {
         "model": source.name,
         "revision": source.commit or "unknown",
         "license": source.license,
         "credit": source.credit,
         "command": portable_command(options, source.name, source.commit),
-        "software": f"{versions}, {hardware}, {DTYPE_NAMES[dtype]}",
+        "software": describe_software(model),
     }
-
-
-def record(options: Options, prompts: Sequence[str], outputs: Mapping[int, Path]) -> None:
-    _configure_libraries()
-    device = choose_device(options.device)
-    source = find_source(options.model, options.revision)
-    family = find_family(source.model_type)
-    skeleton = load_skeleton(source)
-    _check_request(skeleton, family, options, source)
-    sequences = _token_sequences(prompts, options.tokens, source, skeleton.config.get_text_config())
-
-    last = max(options.layers)
-    say(f"loading {source.name} up to layer {last} on {device}")
-    try:
-        model = load_model(source, last + 1, options.dtype, device)
-        recordings = _run(model, family, options.layers, sequences)
-    except torch.OutOfMemoryError as error:
-        raise MachineError(f"layers 0 to {last} of {source.name} do not fit on the GPU; use --device cpu") from error
-
-    for layer, recording in recordings.items():
-        if not recording.logits.isfinite().all():
-            raise InputError(f"layer {layer} of {source.name} gave NaN or infinite logits; try --dtype bf16 or fp32")
-    provenance = _provenance(options, source, device, model.dtype)
-    for layer, recording in recordings.items():
-        with replacing(outputs[layer]) as temporary:
-            write_fixture(temporary, recording, {**provenance, "layer": layer})
-        say(f"wrote {outputs[layer]} ({outputs[layer].stat().st_size / 1e6:.1f} MB)")
+    return save_recordings(recordings, outputs, provenance)

@@ -25,9 +25,10 @@ class Recording:
     """Tensors are on the CPU. Logits and expert weights have the types that the model computed them in."""
 
     router: Router
-    token_ids: torch.Tensor
+    top_k: int
+    token_ids: torch.Tensor | None  # None if the model was given embeddings.
     hidden_states: torch.Tensor
     logits: torch.Tensor
-    expert_ids: torch.Tensor
-    expert_weights: torch.Tensor
+    expert_ids: torch.Tensor | None  # None, with the weights, if the model's choice could not be seen.
+    expert_weights: torch.Tensor | None
     scores_dtype: torch.dtype

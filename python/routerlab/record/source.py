@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 
@@ -15,14 +16,40 @@ class Source:
     location: str  # What from_pretrained takes.
     name: str  # What the fixture says: never a path of this machine.
     commit: str | None
-    model_type: str
+    config: dict[str, Any]
     license: str
     credit: str
 
+    @property
+    def model_type(self) -> str:
+        return str(self.config["model_type"])
 
-def _model_type(config: Path) -> str:
+    def fetch(self, file: str) -> Path | None:
+        """One of the model's files, downloaded if need be, or None if it has no such file."""
+        if self.commit is None:
+            path = Path(self.location, file)
+            return path if path.is_file() else None
+        try:
+            return Path(huggingface_hub.hf_hub_download(self.location, file, revision=self.commit))
+        except Exception as error:  # The client's errors share no base class, and change between releases.
+            errors = huggingface_hub.errors
+            unreachable = isinstance(error, errors.LocalEntryNotFoundError) and not huggingface_hub.is_offline_mode()
+            if isinstance(error, errors.EntryNotFoundError) and not unreachable:
+                return None
+            raise InputError(
+                f"cannot download {file} of {self.name} ({summarize(error)}); check the network and the free space"
+            ) from error
+
+
+def _special_float(value: dict[str, Any]) -> Any:
+    """transformers writes infinity as {"__float__": "Infinity"}."""
+    return float(value["__float__"]) if set(value) == {"__float__"} else value
+
+
+def _read_config(config: Path) -> dict[str, Any]:
     try:
-        return str(json.loads(config.read_bytes())["model_type"])
+        settings = json.loads(config.read_bytes(), object_hook=_special_float)
+        return {**settings, "model_type": str(settings["model_type"])}
     except OSError as error:
         raise InputError(f"cannot read {config}: {error.strerror}; give --model a Hugging Face model folder") from error
     except (ValueError, KeyError, TypeError) as error:
@@ -41,9 +68,9 @@ def _from_folder(folder: Path, revision: str | None) -> Source:
     if revision:
         raise InputError(f"--revision applies to hub models, and {folder} is a folder; leave it out")
     name = folder.resolve().name
-    model_type = _model_type(folder / "config.json")
+    config = _read_config(folder / "config.json")
     credit = f"router weights and activations of the model {name}"
-    return Source(str(folder), name, None, model_type, _license(folder / "README.md"), credit)
+    return Source(str(folder), name, None, config, _license(folder / "README.md"), credit)
 
 
 def _from_hub(name: str, revision: str | None) -> Source:
@@ -61,7 +88,7 @@ def _from_hub(name: str, revision: str | None) -> Source:
     except (OSError, huggingface_hub.errors.EntryNotFoundError):  # A model need not have a card.
         license_name = "unknown"
     credit = f"router weights and activations of {name}, published by {name.split('/')[0]}"
-    return Source(name, name, commit, _model_type(config), license_name, credit)
+    return Source(name, name, commit, _read_config(config), license_name, credit)
 
 
 def find_source(model: str, revision: str | None) -> Source:

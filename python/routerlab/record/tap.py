@@ -1,7 +1,7 @@
 """Observes one layer's router while the model runs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from .families import Family
 from .layers import lookup
-from .messages import MachineError
+from .messages import InputError, MachineError, RecordError
 from .recording import Recording, Router
 
 
@@ -28,6 +28,7 @@ class _Operations(TorchFunctionMode):
         super().__init__()
         self.linears: list[tuple[tuple[torch.Tensor, ...], torch.Tensor]] = []
         self.choices: list[torch.Tensor] = []
+        self.ranked_dtype: torch.dtype | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -37,6 +38,11 @@ class _Operations(TorchFunctionMode):
             self.linears.append(((*args, *(kwargs or {}).values()), result))
         elif func in (torch.topk, torch.Tensor.topk):
             self.choices.append(result.indices)
+            self.ranked_dtype = result.values.dtype
+        elif func is torch.argmax:
+            self.choices.append(result)
+        elif func is torch.max and isinstance(result, tuple):
+            self.choices.append(result[1])
         return result
 
 
@@ -51,70 +57,144 @@ def _narrow_if_exact(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return narrow if dtype.itemsize < tensor.dtype.itemsize and torch.equal(narrow.to(tensor.dtype), tensor) else tensor
 
 
+def _find_choice(values: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """Expert ids and their weights, among what a router returns or its experts are given."""
+    tensors = [value for value in values if isinstance(value, torch.Tensor)] if isinstance(values, tuple) else []
+    for place, ids in enumerate(tensors):
+        if not ids.is_floating_point() and ids.dtype != torch.bool:
+            # Releases disagree on the order, but the weights are always beside the ids.
+            for weights in (*tensors[place + 1 : place + 2], *tensors[:place][-1:]):
+                if weights.is_floating_point() and weights.shape == ids.shape:
+                    return ids, weights
+    return None
+
+
+@contextmanager
+def _replacing_forward(module: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    own = vars(module).get("forward")  # accelerate gives modules a forward of their own.
+    module.forward = forward
+    try:
+        yield
+    finally:
+        del module.forward
+        if own is not None:
+            module.forward = own
+
+
 class Tap:
+    """Collects what a router sees and does. After each forward pass, `commit` says which tokens to keep."""
+
     def __init__(self, layer: torch.nn.Module, family: Family) -> None:
         self._layer = layer
         self._family = family
         self._module = lookup(layer, family.router)
+        # Where a router gives only logits, the choice shows in what its block hands to the experts.
+        self._experts = lookup(layer, ".".join([*family.router.split(".")[:-1], "experts"]))
         self._router: Router | None = None
-        self._calls: list[tuple[torch.Tensor, ...]] = []
+        self._ranked_dtype: torch.dtype | None = None
+        self._pending: list[list[torch.Tensor]] = []  # For each call: states, logits, and perhaps ids and weights.
+        self._kept: list[list[torch.Tensor]] = []
 
     @contextmanager
-    def attached(self, stop_after: bool) -> Iterator[None]:
+    def attached(self, stop_after: bool, active: Callable[[], bool] = lambda: True) -> Iterator[None]:
         forward = self._module.forward
+        has_experts = isinstance(self._experts, torch.nn.Module)
 
-        def observed(states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            if not active():
+                return forward(*args, **kwargs)
             with _Operations() as operations:
-                result = forward(states, *args, **kwargs)
-            self._keep(states.dtype, operations, result)
-            if stop_after:
+                result = forward(*args, **kwargs)
+            self._observe((*args, *kwargs.values())[0].dtype, operations, result)
+            if stop_after and (len(self._pending[-1]) > 2 or not has_experts):
                 raise StopForward
             return result
 
-        self._module.forward = observed
-        try:
+        def before_experts(_module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            if self._pending and len(self._pending[-1]) == 2:
+                self._pending[-1] += map(_rows, _find_choice((*args, *kwargs.values())[1:]) or ())
+                if stop_after:
+                    raise StopForward
+
+        with ExitStack() as stack:
+            stack.enter_context(_replacing_forward(self._module, observed))
+            if has_experts:
+                stack.enter_context(self._experts.register_forward_pre_hook(before_experts, with_kwargs=True))
             yield
-        finally:
-            self._module.forward = forward
 
-    def recording(self, token_ids: torch.Tensor) -> Recording:
-        if self._router is None or sum(len(call[0]) for call in self._calls) != len(token_ids):
+    def discard(self) -> None:
+        self._pending = []
+
+    def commit(self, keep: torch.Tensor) -> None:
+        """`keep` holds a truth value for each token of the pass."""
+        calls, self._pending = self._pending, []
+        if not calls:
+            raise self._unfamiliar("was never called, as when a fused or quantised block bypasses it")
+        parts = [torch.cat(part) for part in zip(*calls, strict=True)]
+        if any(len(part) != len(keep) for part in parts):
             raise self._unfamiliar("did not see each token once")
-        states, logits, ids, weights = (torch.cat(parts) for parts in zip(*self._calls, strict=True))
-        scores_dtype = logits.dtype if self._family.scores_in_logits_type else torch.float32
-        return Recording(self._router, token_ids, states, logits, ids, weights, scores_dtype)
+        self._kept.append([part[keep] for part in parts])
 
-    def _keep(self, dtype: torch.dtype, operations: _Operations, result: tuple[torch.Tensor, ...]) -> None:
+    def recording(self, token_ids: torch.Tensor | None) -> Recording:
+        assert self._router is not None
+        states, logits, *choice = (torch.cat(parts) for parts in zip(*self._kept, strict=True))
+        self._kept = []
+        ids, weights = choice or (None, None)
+        top_k = self._family.top_k if ids is None else ids.shape[1]
+        if top_k is None:
+            raise InputError(f"{self._family.router} shows its logits but not the experts it chose; give --top-k")
+        if self._family.top_k not in (None, top_k):
+            raise InputError(f"--top-k is {self._family.top_k}, but the model chose {top_k} experts; leave it out")
+        scores_dtype = self._scores_dtype(logits, weights)
+        return Recording(self._router, top_k, token_ids, states, logits, ids, weights, scores_dtype)
+
+    def _scores_dtype(self, logits: torch.Tensor, weights: torch.Tensor | None) -> torch.dtype:
+        if self._family.capacity_limited and weights is not None:
+            return weights.dtype
+        if self._family.scores_in_logits_type:
+            return logits.dtype
+        return torch.float32 if self._family.known else self._ranked_dtype or logits.dtype
+
+    def _observe(self, dtype: torch.dtype, operations: _Operations, result: Any) -> None:
         if len(operations.linears) != 1:
-            raise self._unfamiliar("is not built on one linear layer")
-        (states, *parameters), logits = operations.linears[0]
+            raise self._unfamiliar(f"runs {len(operations.linears)} linear layers, where a router has one")
+        (states, weight, *bias), logits = operations.linears[0]
+        choice: tuple[torch.Tensor, ...]
         if self._family.dense_weights:
-            ids = operations.choices[-1]
-            weights = result[0].gather(-1, ids)
+            choice = operations.choices[-1], result[0].gather(-1, operations.choices[-1])
+        elif self._family.capacity_limited:
+            choice = operations.choices[0].reshape(-1, 1), next(part for part in result if part.is_floating_point())
         else:
-            # Releases disagree on whether the ids come first or last; the weights are always between.
-            ids = result[2] if result[0].is_floating_point() else result[0]
-            weights = result[1]
-        if ids.is_floating_point() or ids.shape != weights.shape:
-            raise self._unfamiliar("does not return ids and weights")
-        self._calls.append((_narrow_if_exact(_rows(states), dtype), _rows(logits), _rows(ids), _rows(weights)))
+            choice = _find_choice(result) or ()
+        # Under autocast, the linear layer rounds its operands to the type of its result.
+        states = _narrow_if_exact(_rows(states).to(logits.dtype), dtype)
+        self._pending.append([states, _rows(logits), *map(_rows, choice)])
+        self._ranked_dtype = operations.ranked_dtype
         if self._router is None:
-            self._router = self._read_router(dtype, *parameters)
+            operands = [None if operand is None else operand.to(logits.dtype) for operand in bias]
+            self._router = self._read_router(dtype, weight.to(logits.dtype), *operands)
 
     def _read_router(self, dtype: torch.dtype, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Router:
         def read(tensor: torch.Tensor | None) -> torch.Tensor | None:
-            return None if tensor is None else tensor.detach().cpu()
+            return None if tensor is None else tensor.detach().to("cpu", copy=True)
+
+        def per_expert(path: str | None) -> torch.Tensor | None:
+            tensor = lookup(self._layer, path)
+            if tensor is not None and tensor.numel() != len(weight):
+                raise InputError(f"{path} holds {tensor.numel()} values for {len(weight)} experts; name another tensor")
+            return None if tensor is None else read(tensor.flatten())
 
         return Router(
             rule=self._family.rule(self._module),
             weight=_narrow_if_exact(_rows(weight), dtype),
             bias=read(bias),
-            selection_bias=read(lookup(self._layer, self._family.selection_bias)),
-            expert_scale=read(lookup(self._layer, self._family.expert_scale)),
+            selection_bias=per_expert(self._family.selection_bias),
+            expert_scale=per_expert(self._family.expert_scale),
             hash_table=read(lookup(self._layer, self._family.hash_table)),
         )
 
-    def _unfamiliar(self, how: str) -> MachineError:
-        return MachineError(
-            f"{type(self._module).__name__} {how} in this release of transformers; install one from 5.17 to 5.27"
-        )
+    def _unfamiliar(self, how: str) -> RecordError:
+        cause = f"{self._family.router} ({type(self._module).__name__}) {how}"
+        if self._family.known:
+            return MachineError(f"{cause}; load the model without fused kernels, in transformers 5.17 to 5.27")
+        return InputError(f"{cause}; give --router-module the module that computes the logits")

@@ -55,9 +55,11 @@ def _write_router(group: h5py.Group, router: Router, top_k: int) -> None:
 
 def _write_routing(group: h5py.Group, recording: Recording) -> None:
     write_tensor(group, "logits", recording.logits)
+    group.attrs["logits_precision"] = DTYPE_NAMES[recording.logits.dtype]
+    if recording.expert_ids is None or recording.expert_weights is None:
+        return
     write_tensor(group, "expert_ids", recording.expert_ids)
     write_tensor(group, "expert_weights", recording.expert_weights)
-    group.attrs["logits_precision"] = DTYPE_NAMES[recording.logits.dtype]
     group.attrs["scores_precision"] = DTYPE_NAMES[recording.scores_dtype]
     group.attrs["weights_precision"] = DTYPE_NAMES[recording.expert_weights.dtype]
 
@@ -66,6 +68,7 @@ def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str
     with h5py.File(path, "w") as file:
         file.attrs.update({"format_version": FORMAT_VERSION, "origin": "recorded", **provenance})
         write_tensor(file, "hidden_states", recording.hidden_states)
-        write_tensor(file, "token_ids", recording.token_ids)
-        _write_router(file.create_group("router"), recording.router, top_k=recording.expert_ids.shape[1])
+        if recording.token_ids is not None:
+            write_tensor(file, "token_ids", recording.token_ids)
+        _write_router(file.create_group("router"), recording.router, recording.top_k)
         _write_routing(file.create_group("outputs/model"), recording)

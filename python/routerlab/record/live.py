@@ -1,0 +1,83 @@
+"""Records from a model that is already running in this process. torch is imported only when that starts."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from .families import find_family
+from .messages import InputError
+from .outputs import plan_outputs
+from .overrides import Overrides
+
+
+@dataclass
+class Recorded:
+    """By layer. The files exist, and the rest is filled in, once the block has ended."""
+
+    paths: dict[int, Path]
+    tokens: int = 0
+    # Whether the reference reproduces the model's routing; None if that could not be checked.
+    reproduced: dict[int, bool | None] = field(default_factory=dict)
+
+
+def _layer_numbers(layers: int | Iterable[int] | str) -> list[int] | None:
+    if isinstance(layers, str) and layers == "all":
+        return None
+    numbers: list[Any] = list(layers) if isinstance(layers, Iterable) else [layers]
+    if not numbers or not all(hasattr(number, "__index__") for number in numbers):
+        raise InputError(f"layers must be a number, a list of numbers or 'all', not {layers!r}")
+    return [int(number) for number in numbers]
+
+
+def _provenance(config: Any) -> dict[str, str]:
+    location = config.name_or_path or config.model_type
+    name = Path(location).resolve().name if os.path.isabs(location) or os.path.exists(location) else location
+    return {
+        "model": name,
+        "revision": getattr(config, "_commit_hash", None) or "unknown",
+        "license": "unknown",
+        "credit": f"router weights and activations of the model {name}",
+        "command": "routerlab.record_routers",
+    }
+
+
+@contextmanager
+def record_routers(
+    model: Any,
+    output: str | os.PathLike[str],
+    layers: int | Iterable[int] | Literal["all"] = "all",
+    *,
+    tokens: int | None = None,
+    pad_token_id: int | None = None,
+    **router: Any,
+) -> Iterator[Recorded]:
+    """Records the routers of a transformers model while the block runs it, and then writes a fixture for each layer.
+
+    Padding is left out, and recording stops after `tokens` tokens. The other keywords are the flags that
+    `router-fixture record` takes for an unknown family, such as router_module="mlp.gate". If the block raises,
+    nothing is written.
+    """
+    from .layers import choose_layers
+    from .passes import Passes
+    from .saving import describe_software, save_recordings
+
+    if not hasattr(getattr(model, "config", None), "model_type"):
+        raise InputError(f"record_routers takes a transformers model, not a {type(model).__name__}")
+    if tokens is not None and tokens < 1:
+        raise InputError(f"tokens must be positive, not {tokens}")
+    provenance = _provenance(model.config)
+    family = find_family(model.config.model_type, Overrides(**router))
+    wanted = _layer_numbers(layers)
+    chosen = choose_layers(model, family, wanted, provenance["model"])
+    paths = plan_outputs(os.fspath(output), chosen, wanted is None, None)
+    recorded = Recorded({layer: path.absolute() for layer, path in paths.items()})  # The block may change folder.
+
+    passes = Passes(model, family, chosen, tokens, pad_token_id)
+    with passes.watched():
+        yield recorded
+    recorded.tokens = passes.tokens
+    provenance["software"] = describe_software(model)
+    recorded.reproduced = save_recordings(passes.recordings(), recorded.paths, provenance)

@@ -1,0 +1,166 @@
+"""Sharded and quantised checkpoints: only what leads up to the router is fetched, read and held."""
+
+import json
+import shutil
+
+import pytest
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+pytest.importorskip("h5py")
+
+import huggingface_hub
+from safetensors.torch import load_file, save_file
+
+import tiny_models
+from record_testing import assert_same_recording, assert_verifies, built_commands, read, record  # noqa: F401
+from routerlab.record import checkpoint, cli, loading, quantization
+from routerlab.record.families import FAMILIES
+from routerlab.record.source import find_source
+
+
+def without_later_shards(folder, layer):
+    partial = shutil.copytree(folder, folder.with_name("partial"))
+    tiny_models.shard(partial)
+    tiny_models.delete_shards_after_router(partial, layer)
+    return partial
+
+
+@pytest.fixture(scope="module")
+def pristine(tmp_path_factory):
+    return tiny_models.save_model("gpt_oss", tmp_path_factory.mktemp("gpt_oss"))
+
+
+@pytest.fixture
+def model(pristine, tmp_path):
+    return shutil.copytree(pristine, tmp_path / "tiny")
+
+
+def test_mxfp4_shards_give_what_transformers_expands(run, model):
+    tiny_models.use_mxfp4_experts(model)
+    path = record(without_later_shards(model, 1))
+    assert_verifies(run, path)
+
+    whole = tiny_models.load_whole(
+        model, dtype=torch.bfloat16, quantization_config=transformers.Mxfp4Config(dequantize=True)
+    )
+    seen = []
+    whole.model.layers[1].mlp.router.register_forward_pre_hook(lambda _module, inputs: seen.append(inputs[0]))
+    with torch.no_grad():
+        whole(input_ids=read(path, "token_ids").long()[None], use_cache=False)
+    assert torch.equal(read(path, "hidden_states"), seen[0].flatten(0, -2).float())
+
+
+def test_fp8_shards_with_ragged_blocks_give_the_weights_they_stand_for(run, tmp_path):
+    # Like the real model's 576 rows, none of these is a whole number of blocks.
+    sizes = {"hidden_size": 192, "moe_intermediate_size": 144, "kv_lora_rank": 257, "num_hidden_layers": 4}
+    folder = tiny_models.save_model("deepseek_v3", tmp_path / "fp8", **sizes)
+    plain = shutil.copytree(folder, tmp_path / "plain")
+    save_file(tiny_models.use_fp8_blocks(folder), plain / "model.safetensors")
+    path = record(without_later_shards(folder, 2), layer=2)
+    assert_same_recording(path, record(plain, layer=2))
+    assert_verifies(run, path)
+
+
+def test_fp4_experts_in_an_fp8_checkpoint():
+    stored = {
+        "w1.weight": torch.tensor([[0x71] * 16 + [0xA2] * 16], dtype=torch.uint8).view(torch.int8),
+        "w1.scale": torch.tensor([[128, 126]], dtype=torch.uint8).view(torch.float8_e8m0fnu),
+    }
+    readers = {name: tensor.clone for name, tensor in stored.items()}
+    expanded = quantization.expand(readers, {"quant_method": "fp8"}, torch.bfloat16)
+    assert list(expanded) == ["w1.weight"]
+    assert expanded["w1.weight"]().tolist() == [[1.0, 12.0] * 16 + [0.5, -0.5] * 16]
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [(None, "is quantised, but its scales"), ({"quant_method": "fp8"}, "check weight_block_size")],
+)
+def test_fp8_that_the_config_misdescribes_is_refused(tmp_path, capsys, layout, message):
+    folder = tiny_models.save_model("deepseek_v3", tmp_path / "fp8")
+    tiny_models.use_fp8_blocks(folder, block=32)
+    tiny_models.edit_config(folder, quantization_config=layout)
+    record(folder, code=2)
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("absent", [huggingface_hub.errors.EntryNotFoundError, ConnectionError])
+def test_only_the_shards_before_the_router_are_downloaded(model, tmp_path, monkeypatch, absent):
+    tiny_models.shard(model)
+    asked = []
+
+    def download(_name, file, revision):
+        if not (model / file).exists():
+            raise absent(file)
+        asked.append(file)
+        return model / file
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    (tmp_path / "ids.jsonl").write_text('{"input_ids": [5, 6, 7]}')
+    arguments = ["--model", "owner/tiny", "--layers", 1, "--prompts", tmp_path / "ids.jsonl", "-o", tmp_path / "f.h5"]
+    assert cli.main(list(map(str, arguments))) == 0
+    shards = [file.removesuffix(".safetensors") for file in asked if file.endswith(".safetensors")]
+    assert sorted(shards) == ["embeddings", "layer0", "layer0-experts", "layer1"]
+    assert read(tmp_path / "f.h5", "token_ids").tolist() == [5, 6, 7]
+
+
+def test_bytes_read_and_held_do_not_grow_with_later_layers(tmp_path, monkeypatch):
+    read_sizes = []
+
+    def counted(reader):
+        def read_and_count():
+            tensor = reader()
+            read_sizes.append(tensor.nbytes)
+            return tensor
+
+        return read_and_count
+
+    opener = checkpoint._open
+    monkeypatch.setattr(checkpoint, "_open", lambda path: {name: counted(r) for name, r in opener(path).items()})
+
+    def cost(layers):
+        folder = tiny_models.save_model("gpt_oss", tmp_path / str(layers), num_hidden_layers=layers)
+        source, family = find_source(str(folder), None), FAMILIES["gpt_oss"]
+        read_sizes.clear()
+        loaded = loading.load_model(source, loading.load_skeleton(source, family), family, 1, "auto")
+        assert not [name for name in loaded.state_dict() if "lm_head" in name or "1.mlp.experts" in name]
+        return sum(read_sizes), sum(tensor.nbytes for tensor in loaded.state_dict().values())
+
+    assert cost(2) == cost(12) > (0, 0)
+
+
+def test_missing_shard_is_named(model, capsys):
+    record(without_later_shards(model, 1), layer=2, code=2)
+    assert "lacks layer1-experts.safetensors" in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        ("{", "is not JSON with a weight_map"),
+        (json.dumps({"weight_map": {"a": "../other.safetensors"}}), "outside the model's folder"),
+        (json.dumps({"weight_map": {"a": "shard.safetensors"}}), "lacks a, which its index lists"),
+    ],
+)
+def test_bad_index_is_refused(model, capsys, index, message):
+    (model / "model.safetensors").rename(model / "shard.safetensors")
+    (model / "model.safetensors.index.json").write_text(index)
+    record(model, code=2)
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_pytorch_file_and_config_with_a_mark_give_the_same_recording(model):
+    other = shutil.copytree(model, model.with_name("other"))
+    torch.save(load_file(other / "model.safetensors"), other / "pytorch_model.bin")
+    (other / "model.safetensors").unlink()
+    (other / "config.json").write_text((model / "config.json").read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert_same_recording(record(other), record(model))
+
+
+def test_chat_prompts_use_the_template(model, tmp_path):
+    (model / "chat_template.jinja").write_text("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}")
+    (tmp_path / "chat.jsonl").write_text('{"messages": [{"role": "user", "content": "hi"}]}')
+    ids = read(record(model, "--prompts", tmp_path / "chat.jsonl"), "token_ids")
+    assert transformers.AutoTokenizer.from_pretrained(model).decode(ids) == "<user>hi"
