@@ -1,40 +1,19 @@
 #include "verify/reference_logits.h"
 
-#define EIGEN_DONT_PARALLELIZE  // the threads split the tokens
-#include <Eigen/Core>
 #include <algorithm>
+#include <array>
 #include <cfloat>
+
+#include "verify/simd/segment_sums.h"
 
 namespace routerlab {
 namespace {
-
-template <class T>
-using Rows = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-
-// The product is taken in segments of H, which shows how the running sum moves at no extra cost.
-constexpr int64_t segment_columns = 128;
-constexpr int64_t chunk_tokens = 64;
-
-Rows<float> widened(const View& view) {
-  Rows<float> rows(view.rows, view.columns);
-  for (int64_t row = 0; row < view.rows; ++row) read_row(view, row, rows.row(row).data());
-  return rows;
-}
 
 // One dot product, seen at the ends of its segments.
 struct RunningSum {
   double sum = 0, lowest = 0, highest = 0;
   double magnitude = 0, largest_segment = 0;
   double net_of_segments = 0;
-
-  void add(double segment_sum, double segment_magnitude) {
-    sum += segment_sum;
-    lowest = std::min(lowest, sum);
-    highest = std::max(highest, sum);
-    magnitude += segment_magnitude;
-    largest_segment = std::max(largest_segment, segment_magnitude);
-    net_of_segments += std::fabs(segment_sum);
-  }
 
   double tolerance(int64_t hidden, double bias) const {
     const auto columns = static_cast<double>(hidden);
@@ -56,6 +35,17 @@ struct RunningSum {
 
 }  // namespace
 
+std::vector<ReferenceBuild> reference_builds() {
+  std::vector<ReferenceBuild> builds = {{"baseline", sum_segments_baseline}};
+#ifdef ROUTERLAB_WIDE_REFERENCE
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return builds;
+  builds.push_back({"AVX2", sum_segments_avx2});
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+    builds.push_back({"AVX-512", sum_segments_avx512});
+#endif
+  return builds;
+}
+
 bool ReferenceLogits::finite(int64_t token) const {
   const auto first = magnitudes.begin() + token * experts;
   return std::all_of(first, first + experts, [](float magnitude) { return magnitude <= FLT_MAX; });
@@ -68,35 +58,39 @@ Matrix ReferenceLogits::as_fp32() const {
   return matrix;
 }
 
-ReferenceLogits reference_logits(const Router& router, const Matrix& hidden) {
+ReferenceLogits reference_logits(const Router& router, const Matrix& hidden, const ReferenceBuild& build) {
   const int64_t experts = router.weight.rows();
   const int64_t columns = hidden.columns();
-  const Rows<float> narrow_weight = widened(router.weight.view());
-  const Rows<double> weight = narrow_weight.cast<double>();
-  const Rows<float> weight_magnitude = narrow_weight.cwiseAbs();
+  std::vector<float> weight_magnitude = router.weight.floats();
+  const std::vector<double> weight(weight_magnitude.begin(), weight_magnitude.end());
+  for (float& magnitude : weight_magnitude) magnitude = std::fabs(magnitude);
   const std::vector<float> bias = router.bias ? router.bias.floats() : std::vector<float>(experts);
 
   const size_t count = hidden.rows() * experts;
   ReferenceLogits result{experts, std::vector<double>(count), std::vector<float>(count), std::vector<float>(count)};
 #pragma omp parallel for schedule(dynamic)
-  for (int64_t first = 0; first < hidden.rows(); first += chunk_tokens) {
-    const Rows<float> x = widened(hidden.view().slice(first, std::min(chunk_tokens, hidden.rows() - first)));
-    std::vector<RunningSum> sums(x.rows() * experts);
-    Rows<double> z;
-    Rows<float> magnitude;
-    for (int64_t column = 0; column < columns; column += segment_columns) {
-      const int64_t width = std::min(segment_columns, columns - column);
-      z.noalias() = x.middleCols(column, width).cast<double>() * weight.middleCols(column, width).transpose();
-      magnitude.noalias() =
-          x.middleCols(column, width).cwiseAbs() * weight_magnitude.middleCols(column, width).transpose();
-      for (size_t i = 0; i < sums.size(); ++i) sums[i].add(z.data()[i], magnitude.data()[i]);
-    }
-    for (size_t i = 0; i < sums.size(); ++i) {
-      const double own_bias = bias[i % experts];
-      const size_t at = first * experts + i;
-      result.values[at] = sums[i].sum + own_bias;
-      result.magnitudes[at] = static_cast<float>(sums[i].magnitude + std::fabs(own_bias));
-      result.tolerances[at] = static_cast<float>(sums[i].tolerance(columns, own_bias));
+  for (int64_t first = 0; first < hidden.rows(); first += block_tokens) {
+    const int64_t tokens = std::min(block_tokens, hidden.rows() - first);
+    std::vector<float> x(block_tokens * columns);
+    for (int64_t token = 0; token < tokens; ++token) read_row(hidden.view(), first + token, &x[token * columns]);
+    std::array<std::vector<double>, 6> planes;
+    for (std::vector<double>& plane : planes) plane.resize(experts * block_tokens);
+    const SegmentSums block{
+        experts,          columns,          x.data(),         weight.data(),    weight_magnitude.data(),
+        planes[0].data(), planes[1].data(), planes[2].data(), planes[3].data(), planes[4].data(),
+        planes[5].data()};
+    build.sum_segments(block);
+    for (int64_t token = 0; token < tokens; ++token) {
+      for (int64_t expert = 0; expert < experts; ++expert) {
+        const int64_t i = expert * block_tokens + token;
+        const RunningSum dot{block.sum[i],       block.lowest[i],          block.highest[i],
+                             block.magnitude[i], block.largest_segment[i], block.net_of_segments[i]};
+        const double own_bias = bias[expert];
+        const int64_t at = (first + token) * experts + expert;
+        result.values[at] = dot.sum + own_bias;
+        result.magnitudes[at] = static_cast<float>(dot.magnitude + std::fabs(own_bias));
+        result.tolerances[at] = static_cast<float>(dot.tolerance(columns, own_bias));
+      }
     }
   }
   return result;

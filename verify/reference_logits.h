@@ -24,7 +24,19 @@ struct ReferenceLogits {
   Matrix as_fp32() const;
 };
 
-ReferenceLogits reference_logits(const Router& router, const Matrix& hidden);
+struct SegmentSums;
+
+// The reference's matrix products, as compiled for one vector width.
+struct ReferenceBuild {
+  const char* name;
+  void (*sum_segments)(const SegmentSums&);
+};
+
+// Those that this CPU can run, with the widest last.
+std::vector<ReferenceBuild> reference_builds();
+
+ReferenceLogits reference_logits(const Router& router, const Matrix& hidden,
+                                 const ReferenceBuild& build = reference_builds().back());
 
 // For a gate, whose input is exact.
 ReferenceLogits exact_logits(const Matrix& logits);
