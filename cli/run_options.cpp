@@ -54,7 +54,8 @@ void RunOptions::require_outputs_writable(const std::vector<std::string>& inputs
     std::error_code ignored;
     return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
   };
-  std::set<std::filesystem::path> taken = {identity(source.fixture_path()), identity(shipped_fixture_path())};
+  std::set<std::filesystem::path> taken = {identity(shipped_fixture_path())};
+  for (const std::string& input : source.fixture_paths()) taken.insert(identity(input));
   for (const std::string& input : inputs) taken.insert(identity(input));
   for (const std::string& path : {json_path, markdown_path, another_output}) {
     if (path.empty()) continue;
@@ -88,10 +89,13 @@ std::vector<int64_t> RunOptions::chosen_batch_sizes(const RouterSpec& spec, int6
   return usual;
 }
 
-std::vector<ListedTier> RunOptions::listed_tiers(const Fixture& fixture) const {
-  std::vector<std::string> recordings;
-  for (const Recording& recording : fixture.recordings) recordings.push_back(recording.name);
-  return routerlab::list_tiers(tiers, recordings);
+std::vector<ListedTier> RunOptions::listed_tiers(const FixtureSource& fixture) const {
+  try {
+    return routerlab::list_tiers(tiers, fixture.recordings);
+  } catch (const Error& error) {
+    if (source.fixture_paths().size() < 2) throw;
+    throw Error(error.code(), fmt::format("{}: {}", fixture.outline.name, error.what()));
+  }
 }
 
 WorkerOptions RunOptions::worker_options(const std::vector<ListedTier>& listed) const {

@@ -30,7 +30,7 @@ struct RunOptions {
   std::optional<Stage> chosen_stage() const;
   LaunchSettings launch_settings(const RouterSpec& spec) const;
   std::vector<int64_t> chosen_batch_sizes(const RouterSpec& spec, int64_t lowest, std::vector<int64_t> usual) const;
-  std::vector<ListedTier> listed_tiers(const Fixture& fixture) const;
+  std::vector<ListedTier> listed_tiers(const FixtureSource& fixture) const;
   WorkerOptions worker_options(const std::vector<ListedTier>& listed) const;
 
   // To stdout, and to the files that were asked for.

@@ -1,8 +1,11 @@
 #include "cli/source_options.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 
+#include "cli/list_fixtures.h"
 #include "core/names.h"
+#include "core/router.h"
 #include "fixtures/synthesize.h"
 
 namespace routerlab::cli {
@@ -15,10 +18,55 @@ std::vector<int64_t> values_of(const std::string& list, int64_t preset_value, in
   return list.empty() ? std::vector{preset_value} : parse_number_list(list, 1, highest, flag);
 }
 
-Fixture read_with_notes(const std::filesystem::path& path) {
-  Fixture fixture = read_fixture(path);
-  for (const std::string& note : fixture.notes) fmt::print(stderr, "note: {}\n", note);
-  return fixture;
+FixtureSource file_source(const std::string& path, std::vector<std::string>& notes_shown) {
+  const FixtureFile file(path);
+  for (const std::string& note : file.notes()) {
+    if (std::ranges::count(notes_shown, note) == 0) fmt::print(stderr, "note: {}\n", note);
+    add_once(notes_shown, note);
+  }
+  const Fixture first = file.read(0, 1);
+  FixtureSource source{.outline = summarize(first)};
+  source.outline.tokens = file.tokens();
+  source.sample_hash = std::exchange(source.outline.hash, {}) + summarize(file.read(file.tokens() - 1, 1)).hash;
+  for (const Recording& recording : first.recordings) source.recordings.push_back(recording.name);
+  const auto reopen = [path, tokens = file.tokens()] {
+    FixtureFile again(path);
+    if (again.tokens() != tokens) throw bad_input("{} changed during the run: start again", path);
+    return again;
+  };
+  source.open = [reopen]() -> ReadTokens {
+    return [opened = reopen()](int64_t from, int64_t count) { return opened.read(from, count); };
+  };
+  source.summarize = [reopen] { return reopen().summary(); };
+  return source;
+}
+
+// The order does not depend on that of the paths, or on where the files lie, so that every shard finds the same one.
+std::vector<FixtureSource> file_sources(const std::vector<std::string>& paths) {
+  std::vector<FixtureSource> sources;
+  sources.reserve(paths.size());
+  std::vector<std::string> notes_shown;
+  for (const std::string& path : paths) sources.push_back(file_source(path, notes_shown));
+  std::ranges::stable_sort(sources, {}, [](const FixtureSource& source) {
+    const FixtureSummary& fixture = source.outline;
+    return std::array{fixture.model, numeric_sort_key(fixture.layer),
+                      numeric_sort_key(std::filesystem::path(fixture.name).filename().string()), source.sample_hash};
+  });
+  return sources;
+}
+
+FixtureSource synthetic_source(const Preset& shape, int64_t tokens, uint64_t seed) {
+  const ReadTokens read = [=](int64_t first, int64_t count) {
+    return synthesize(shape, first, std::min(count, tokens - first), seed);
+  };
+  return {.outline = {.name = shape.name,
+                      .origin = Origin::synthetic,
+                      .model = shape.name,
+                      .tokens = tokens,
+                      .spec = shape.spec},
+          .sample_hash = fmt::format("{}, {}, seed {}", shape.name, describe_shape(shape.spec), seed),
+          .open = [read] { return ReadTokens(read); },
+          .summarize = [=] { return summarize(tokens, read); }};
 }
 
 }  // namespace
@@ -30,7 +78,7 @@ void SourceOptions::add_shape_flags(CLI::App& app) {
       ->type_name("LIST");
   app.add_option("--top-k", top_k_, "Synthetic experts per token (default: the preset's, or 4)")->type_name("LIST");
   app.add_option("--tokens", tokens_, "How many tokens to synthesise, or to use of a fixture")
-      ->check(CLI::Range(int64_t{1}, max_fixture_logits))
+      ->check(CLI::Range(int64_t{1}, max_file_tokens))
       ->type_name("N");
   app.add_option("--seed", seed_, "Of synthetic data (default: 0)")
       ->check(CLI::Range(int64_t{0}, INT64_MAX))
@@ -38,21 +86,38 @@ void SourceOptions::add_shape_flags(CLI::App& app) {
 }
 
 void SourceOptions::add_flags(CLI::App& app) {
-  CLI::Option* fixture = app.add_option("--fixture", fixture_, "An HDF5 fixture (default: the shipped recording)");
+  CLI::Option* fixture =
+      app.add_option("--fixture", fixtures_, "HDF5 fixtures, or a folder of them (default: the shipped recording)");
   fixture->type_name("FILE")->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
   add_shape_flags(app);
   for (const char* flag : {"--model", "--hidden", "--experts", "--top-k"}) fixture->excludes(flag);
 }
 
-std::vector<std::function<Fixture()>> SourceOptions::fixtures(int64_t synthetic_tokens) const {
-  if (!fixture_.empty()) return {[path = fixture_] { return read_with_notes(path); }};
+std::vector<std::string> SourceOptions::fixture_paths() const { return list_fixture_files(fixtures_); }
+
+std::vector<FixtureSource> SourceOptions::sources(int64_t synthetic_tokens) const {
+  if (!fixtures_.empty()) return file_sources(fixture_paths());
   if (!has_shape()) {
     fmt::print(stderr, "note: no --fixture or --model was given, so the shipped real fixture is used\n");
-    return {[] { return read_with_notes(shipped_fixture_path()); }};
+    return file_sources({shipped_fixture_path().string()});
   }
+  std::vector<FixtureSource> all;
+  for (const Preset& shape : shapes())
+    all.push_back(synthetic_source(shape, tokens().value_or(synthetic_tokens), seed_));
+  return all;
+}
+
+std::vector<std::function<Fixture()>> SourceOptions::fixtures(int64_t synthetic_tokens) const {
+  std::vector<std::function<Fixture()>> makers;
+  for (const FixtureSource& source : sources(synthetic_tokens))
+    makers.emplace_back([source] { return source.open()(0, source.outline.tokens); });
+  return makers;
+}
+
+std::vector<Preset> SourceOptions::shapes() const {
   const Preset base = model_.empty() ? Preset{"synthetic", {.hidden = 2880, .experts = 128, .rule = {.top_k = 4}}}
                                      : find_preset(model_);
-  std::vector<std::function<Fixture()>> makers;
+  std::vector<Preset> all;
   for (const int64_t hidden : values_of(hidden_, base.spec.hidden, max_hidden, "--hidden")) {
     for (const int64_t experts : values_of(experts_, base.spec.experts, max_experts, "--experts")) {
       for (const int64_t top_k : values_of(top_k_, base.spec.rule.top_k, max_top_k, "--top-k")) {
@@ -61,15 +126,13 @@ std::vector<std::function<Fixture()>> SourceOptions::fixtures(int64_t synthetic_
         shape.spec.experts = static_cast<int>(experts);
         shape.spec.rule.top_k = static_cast<int>(top_k);
         if (!model_.empty() && shape.spec != base.spec) shape.name += " reshaped";
-        const int64_t count = tokens().value_or(synthetic_tokens);
         validate(shape.spec);
-        require_fixture_size(count, hidden, experts);
-        if (makers.size() == most_shapes) throw bad_input("that is over {} shapes: give shorter lists", most_shapes);
-        makers.emplace_back([shape, count, seed = seed_] { return synthesize(shape, count, seed); });
+        if (all.size() == most_shapes) throw bad_input("that is over {} shapes: give shorter lists", most_shapes);
+        all.push_back(std::move(shape));
       }
     }
   }
-  return makers;
+  return all;
 }
 
 }  // namespace routerlab::cli

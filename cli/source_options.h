@@ -3,13 +3,23 @@
 
 #include <functional>
 
-#include "fixtures/fixture.h"
+#include "core/presets.h"
+#include "fixtures/fixture_file.h"
 
 namespace CLI {
 class App;
 }
 
 namespace routerlab::cli {
+
+// A file or a synthetic shape, of any length. Nothing of it stays open or in memory until its turn comes.
+struct FixtureSource {
+  FixtureSummary outline;  // without its hash
+  std::vector<std::string> recordings;
+  std::string sample_hash;  // tells fixtures apart without reading them whole
+  std::function<ReadTokens()> open;
+  std::function<FixtureSummary()> summarize;  // reads every token
+};
 
 class SourceOptions {
  public:
@@ -18,14 +28,20 @@ class SourceOptions {
   void add_flags(CLI::App& app);
 
   bool has_shape() const { return !(model_ + hidden_ + experts_ + top_k_).empty(); }
-  const std::string& fixture_path() const { return fixture_; }
+  // With folders expanded.
+  std::vector<std::string> fixture_paths() const;
   std::optional<int64_t> tokens() const { return tokens_ > 0 ? std::optional(tokens_) : std::nullopt; }
 
-  // One for each shape. Bad flags are found at once, and a fixture is made only when its turn comes.
+  // One for each file, by model and layer, or for each shape. Bad flags and bad files are found at once.
+  std::vector<FixtureSource> sources(int64_t synthetic_tokens) const;
+  // The same, each made whole in memory.
   std::vector<std::function<Fixture()>> fixtures(int64_t synthetic_tokens) const;
 
  private:
-  std::string fixture_, model_, hidden_, experts_, top_k_;
+  std::vector<Preset> shapes() const;
+
+  std::vector<std::string> fixtures_;
+  std::string model_, hidden_, experts_, top_k_;
   int64_t tokens_ = 0;
   uint64_t seed_ = 0;
 };

@@ -7,11 +7,18 @@
 #include <chrono>
 
 namespace routerlab {
+namespace {
+
+std::string line_prefix;
+
+}  // namespace
+
+void set_progress_prefix(std::string_view prefix) { line_prefix = prefix; }
 
 void show_progress(std::string_view doing) {
   using Clock = std::chrono::steady_clock;
   static Clock::time_point last_line = Clock::now();
-  std::string line(doing.substr(0, 76));
+  std::string line = fmt::format("{}{}", line_prefix, doing).substr(0, 76);
   std::replace_if(
       line.begin(), line.end(), [](unsigned char c) { return c < ' '; }, ' ');
   if (isatty(STDERR_FILENO) != 0) {

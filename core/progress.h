@@ -9,4 +9,7 @@ namespace routerlab {
 void show_progress(std::string_view doing);
 void clear_progress();
 
+// Goes before every later line, to say how far the whole run is.
+void set_progress_prefix(std::string_view prefix);
+
 }  // namespace routerlab

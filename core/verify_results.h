@@ -114,12 +114,36 @@ struct VerifyRun {
   int64_t tokens = 0;  // of the fixture's that were used
   std::vector<TierResult> tiers;
   std::vector<PairResult> pairs;
+  int64_t chunk_tokens = 0;  // how many were verified at a time; 0 if all were
+};
+
+// Some of one fixture's tokens. Its failures have the fixture's token numbers.
+struct ChunkResult {
+  int64_t fixture = 0;  // an index into the runs
+  int64_t first_token = 0;
+  VerifyRun run;
+};
+
+// One part of a run that --shard split. docs/scale.md describes it.
+struct Shard {
+  int index = 1;  // from 1
+  int count = 1;
+  std::map<std::string, std::string> settings;  // that every shard of a run has in common
+  std::vector<int64_t> tokens;                  // that the whole run checks, of each fixture
+  std::vector<Check> required_audits;
+  std::vector<ChunkResult> chunks;
 };
 
 struct VerifyResults {
   std::string command;
   Environment environment;
-  std::vector<VerifyRun> runs;  // one for each shape
+  std::vector<VerifyRun> runs;  // one for each file or shape
+  bool by_layer = false;        // the runs are of several files
+  std::optional<Shard> shard;
+  std::vector<int64_t> missing_shards;  // of a merge
+  std::vector<std::string> warnings;
+
+  bool partial() const { return shard || !missing_shards.empty(); }
 };
 
 }  // namespace routerlab

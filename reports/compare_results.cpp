@@ -13,6 +13,7 @@ struct Evidence {
   int64_t rows = 0;
   std::string outputs_hash;
   std::optional<std::vector<KernelLaunch>> kernels;
+  int64_t chunk_tokens = 0;  // that the hash was taken over at a time, if there were several
 };
 
 // The stage is given only by a profile, which times one tier at several.
@@ -30,7 +31,8 @@ TierEvidence evidence_of(const VerifyRun& run, const std::string& name) {
   TierEvidence evidence{{tier}};
   for (const CaseResult& result : tier.cases) {
     if (result.verdict != Verdict::pass && result.verdict != Verdict::fail) continue;
-    evidence.cases[{std::nullopt, result.batch_size}] = {result.rows, result.outputs_hash, result.kernels};
+    evidence.cases[{std::nullopt, result.batch_size}] = {result.rows, result.outputs_hash, result.kernels,
+                                                         result.rows > run.chunk_tokens ? run.chunk_tokens : 0};
   }
   return evidence;
 }
@@ -100,6 +102,13 @@ void compare_hashes(TierComparison& tier, int64_t batch_size, const Evidence& be
   if (before.rows != after.rows) {
     tier.add_note(fmt::format("bits at M = {} were not compared: it ran on {} before and {} after", batch_size,
                               counted(before.rows, "token"), with_commas(after.rows)));
+    return;
+  }
+  if (before.chunk_tokens != after.chunk_tokens) {
+    tier.add_note(
+        fmt::format("bits at M = {} were not compared: the runs were cut into other chunks. Give both the same "
+                    "--batch-sizes, and --save-outputs to both or neither",
+                    batch_size));
     return;
   }
   tier.outputs_compared.insert(batch_size);
@@ -227,6 +236,8 @@ Comparison compare_results(const Results& before, const Results& after) {
     throw bad_input("one file is from router-verify and the other from router-profile: give two of a kind");
   }
   if (const auto* verified = std::get_if<VerifyResults>(&before)) {
+    if (verified->partial() || std::get<VerifyResults>(after).partial())
+      throw bad_input("one file holds only part of a run: merge all its shards first, with router-report merge");
     return compare_kind(*verified, std::get<VerifyResults>(after));
   }
   return compare_kind(std::get<ProfileResults>(before), std::get<ProfileResults>(after));

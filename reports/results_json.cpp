@@ -20,8 +20,10 @@ ROUTERLAB_JSON(TierResult, name, stage, device, named, verdict, reason, cases_ru
                declaration, declares_invariant, batch_invariant, main_batch_size, checks, logit_errors, routing,
                weight_errors, cases, late_loads, failures, notes)
 ROUTERLAB_JSON(PairResult, first, second, difference)
-ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs)
-ROUTERLAB_JSON(VerifyResults, command, environment, runs)
+ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs, chunk_tokens)
+ROUTERLAB_JSON(ChunkResult, fixture, first_token, run)
+ROUTERLAB_JSON(Shard, index, count, settings, tokens, required_audits, chunks)
+ROUTERLAB_JSON(VerifyResults, command, environment, runs, by_layer, shard, missing_shards, warnings)
 
 ROUTERLAB_JSON(Timing, tier, stage, method, batch_size, median_us, lower_quartile_us, upper_quartile_us, samples,
                baseline, speedup, kernels)

@@ -6,20 +6,16 @@
 #include "reports/difference_tables.h"
 #include "reports/fixture_report.h"
 #include "reports/kernel_table.h"
+#include "reports/layer_summary.h"
 #include "reports/sections.h"
 
 namespace routerlab {
 namespace {
 
 std::string tally(const std::vector<TierResult>& tiers) {
-  std::map<Verdict, int> counts;
-  for (const TierResult& tier : tiers) ++counts[tier.verdict];
-  constexpr std::array words = {"passed", "failed", "crashed", "unsupported", "skipped"};
-  std::vector<std::string> parts;
-  for (const auto& [verdict, count] : counts) {
-    parts.push_back(fmt::format("{} {}", count, words.at(static_cast<size_t>(verdict))));
-  }
-  return parts.empty() ? "no tiers" : join(parts, ", ");
+  std::vector<Verdict> verdicts(tiers.size());
+  std::ranges::transform(tiers, verdicts.begin(), &TierResult::verdict);
+  return tiers.empty() ? "no tiers" : verdict_counts(verdicts);
 }
 
 Cell agreement_cell(const std::optional<RoutingAgreement>& routing) {
@@ -189,13 +185,19 @@ void add_late_loads(Document& document, const VerifyRun& run) {
   document.table(std::move(table));
 }
 
-void add_run(Document& document, const VerifyRun& run, const Environment& environment) {
-  document.heading(1, "router-verify: " + tally(run.tiers));
+void add_run(Document& document, const VerifyRun& run, const VerifyResults& results) {
+  const std::string subject = results.by_layer ? run.fixture.name : results.partial() ? "This part" : "router-verify";
+  document.heading(1, fmt::format("{}: {}", subject, tally(run.tiers)));
   // A profiler's trace has no fixture, and was not made on this machine.
   if (!run.fixture.hash.empty()) {
     std::vector<std::string> facts = fixture_facts(run.fixture);
-    if (run.tokens < run.fixture.tokens) facts.push_back("Checked: the first " + counted(run.tokens, "token"));
-    facts.push_back("Hardware: " + hardware_text(environment));
+    if (run.tokens < run.fixture.tokens)
+      facts.push_back((results.partial() ? "Checked: only " : "Checked: the first ") + counted(run.tokens, "token"));
+    if (run.chunk_tokens > 0) {
+      facts.push_back(fmt::format("Chunks: tokens 0 to {} at every batch size, and later ones at each tier's largest",
+                                  with_commas(run.chunk_tokens - 1)));
+    }
+    facts.push_back("Hardware: " + hardware_text(results.environment));
     document.list(std::move(facts));
   }
   add_verdicts(document, run);
@@ -211,24 +213,72 @@ void add_run(Document& document, const VerifyRun& run, const Environment& enviro
 }
 
 // So that a failure in the last shape is still on the first screen.
-void add_overview(Document& document, const VerifyResults& results) {
-  document.heading(1, fmt::format("router-verify: {} runs", results.runs.size()));
+void add_overview(Document& document, const std::vector<const VerifyRun*>& runs) {
+  document.heading(1, fmt::format("router-verify: {} runs", runs.size()));
   Table table{{{"fixture", Content::prose}, {"tiers", Content::prose}}};
-  for (const VerifyRun& run : results.runs) {
-    const bool failed = std::ranges::any_of(
-        run.tiers, [](const TierResult& tier) { return verdict_cell(tier.verdict).tone == Tone::bad; });
-    table.rows.push_back({{run.fixture.hash.empty() ? "trace" : fixture_label(run.fixture)},
-                          {tally(run.tiers), failed ? Tone::bad : Tone::plain}});
+  for (const VerifyRun* run : runs) {
+    table.rows.push_back({{run->fixture.name.empty() ? "trace" : fixture_label(run->fixture)},
+                          {tally(run->tiers), has_failure(*run) ? Tone::bad : Tone::plain}});
   }
   document.table(std::move(table));
+}
+
+// Part of a run must never be read as the whole.
+void add_partial_heading(Document& document, const VerifyResults& results) {
+  if (const auto& shard = results.shard) {
+    document.heading(1, fmt::format("router-verify: shard {} of {}", shard->index, shard->count));
+    document.paragraph(
+        fmt::format("{} router-report merge gives the whole run's result, from every shard's --json file.",
+                    shard->chunks.empty() ? "There are fewer chunks than shards, and this one has none."
+                                          : "This is only part of a run."),
+        Tone::caution);
+  } else if (!results.missing_shards.empty()) {
+    document.heading(1, "router-verify: INCOMPLETE");
+    document.paragraph(fmt::format("Missing shards: {}. What follows covers only the others.",
+                                   format_number_list(results.missing_shards)),
+                       Tone::bad);
+  }
+}
+
+// A model has dozens of layers, and a faulty kernel fails on them all alike.
+void add_layers(Document& document, const std::vector<const VerifyRun*>& runs, const VerifyResults& results) {
+  constexpr int most_in_full = 3;
+  std::vector<Verdict> verdicts;
+  int64_t tokens = 0;
+  for (const VerifyRun* run : runs) {
+    verdicts.push_back(verdict_of(*run));
+    tokens += run->tokens;
+  }
+  document.heading(1,
+                   fmt::format("{}: {}, {}: {}", results.partial() ? "This part" : "router-verify",
+                               counted(std::ssize(runs), "file"), counted(tokens, "token"), verdict_counts(verdicts)));
+  add_layer_summary(document, runs, results.environment);
+  document.paragraph(fmt::format(
+      "Files that failed are shown in full, up to {}. For any other, verify it alone or read the --json results.",
+      most_in_full));
+  int shown = 0;
+  for (const VerifyRun* run : runs) {
+    if (has_failure(*run) && shown++ < most_in_full) add_run(document, *run, results);
+  }
 }
 
 }  // namespace
 
 Document verify_report(const VerifyResults& results) {
   Document document;
-  if (results.runs.size() > 1) add_overview(document, results);
-  for (const VerifyRun& run : results.runs) add_run(document, run, results.environment);
+  add_partial_heading(document, results);
+  std::vector<const VerifyRun*> runs;
+  for (const VerifyRun& run : results.runs) {
+    if (run.tokens > 0 || !results.shard) runs.push_back(&run);
+  }
+  if (results.by_layer && !runs.empty()) {
+    add_layers(document, runs, results);
+  } else {
+    if (runs.size() > 1) add_overview(document, runs);
+    for (const VerifyRun* run : runs) add_run(document, *run, results);
+  }
+  if (!results.warnings.empty()) document.heading(2, "Warnings");
+  document.list(results.warnings);
   add_provenance(document, results.environment, results.command);
   return document;
 }

@@ -9,6 +9,8 @@
 namespace routerlab {
 namespace {
 
+constexpr std::string_view hint_opening = "It would pass with";
+
 struct Habit {
   std::string declaration;
   std::function<void(Declaration&)> apply;
@@ -66,11 +68,13 @@ std::string missing_declaration(const Truth& truth, const Outputs& outputs, bool
     }
     if (judge(truth, sample, declared).faults.empty() && judge(truth, outputs, declared).faults.empty()) {
       return fmt::format(
-          "It would pass with {}. If that is meant, declare it {}.", join(names, ", "),
+          "{} {}. If that is meant, declare it {}.", hint_opening, join(names, ", "),
           is_recording ? "as attributes of the recording's group" : "in @routerlab.tier(...), or in rl_tier");
     }
   }
   return {};
 }
+
+bool is_declaration_hint(std::string_view note) { return note.starts_with(hint_opening); }
 
 }  // namespace routerlab

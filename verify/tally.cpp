@@ -84,23 +84,26 @@ void Tally::finish() {
   }
   std::sort(result_.checks.begin(), result_.checks.end(),
             [](const auto& a, const auto& b) { return a.check < b.check; });
-  if (result_.verdict == Verdict::crashed) return;
+  if (result_.verdict != Verdict::crashed) conclude_from_checks(result_);
+}
 
+void conclude_from_checks(TierResult& result) {
   std::vector<std::string> failed;
   std::vector<std::string> skipped;
-  for (const CheckResult& check : result_.checks) {
+  for (const CheckResult& check : result.checks) {
     if (check.verdict == Verdict::fail)
       failed.push_back(fmt::format("{} ({})", name_of(check.check), counted(check.faults, "fault")));
     if (check.verdict == Verdict::skipped) skipped.push_back(fmt::format("{}: {}", name_of(check.check), check.detail));
   }
   if (!failed.empty()) {
-    result_.verdict = Verdict::fail;
-    result_.reason = join(failed, ", ");
-  } else if (skipped.size() == result_.checks.size()) {
-    result_.verdict = Verdict::skipped;
-    result_.reason = "no check could be made. " + join(skipped, "; ");
+    result.verdict = Verdict::fail;
+    result.reason = join(failed, ", ");
+  } else if (skipped.size() == result.checks.size()) {
+    result.verdict = Verdict::skipped;
+    result.reason = "no check could be made. " + join(skipped, "; ");
   } else {
-    result_.verdict = Verdict::pass;
+    result.verdict = Verdict::pass;
+    result.reason.clear();
   }
 }
 

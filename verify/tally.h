@@ -28,4 +28,7 @@ class Tally {
   std::map<Check, CheckResult> checks_;
 };
 
+// Sets the tier's verdict and its reason.
+void conclude_from_checks(TierResult& result);
+
 }  // namespace routerlab

@@ -53,6 +53,8 @@ void TierVerifier::verify_tier(const ListedTier& tier, WorkerClient& worker) {
       result_.reason = result_.cases.front().reason;
       return;
     }
+    if (settings_.later_chunk)
+      std::erase_if(result_.cases, [&](const CaseResult& one) { return one.batch_size != result_.main_batch_size; });
     for (const bool main : {true, false}) {
       for (CaseResult& which : result_.cases) {
         if (which.verdict == Verdict::skipped && (which.batch_size == result_.main_batch_size) == main)
@@ -102,7 +104,7 @@ void TierVerifier::sort_out_cases(WorkerClient& worker) {
     result_.cases.push_back({size, declined.empty() ? Verdict::skipped : Verdict::unsupported, declined});
     if (!declined.empty()) {
       ++result_.cases_declined;
-    } else if (size <= references_.tokens() || result_.main_batch_size == 0) {
+    } else if (settings_.later_chunk || size <= references_.tokens() || result_.main_batch_size == 0) {
       result_.main_batch_size = size;
     }
   }
@@ -111,7 +113,7 @@ void TierVerifier::sort_out_cases(WorkerClient& worker) {
 RunReply TierVerifier::run(WorkerClient& worker, int64_t batch_size, int64_t launches) const {
   RunReply reply = worker.run(case_at(batch_size), launches);
   // The last launch wraps round only to fill its batch.
-  const int64_t wanted = std::max(batch_size, references_.tokens());
+  const int64_t wanted = std::max(settings_.later_chunk ? 0 : batch_size, references_.tokens());
   if (reply.outputs.rows() > wanted) reply.outputs = reply.outputs.first(wanted);
   if (settings_.stage == Stage::logits) reply.outputs.ids = reply.outputs.weights = {};
   return reply;
@@ -137,7 +139,7 @@ void TierVerifier::verify_case(WorkerClient& worker, CaseResult& which) {
   failed |= check_guards(reply, size);
   failed |= check_determinism(worker, outputs, size);
   failed |= check_invariance(comparison, size);
-  if (result_.device == Device::gpu) {
+  if (result_.device == Device::gpu && !settings_.later_chunk) {
     try {
       which.kernels = worker.kernels(case_at(size));
     } catch (const NotMeasurable& cause) {

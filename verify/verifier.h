@@ -18,6 +18,7 @@ struct VerifySettings {
   bool require_invariant = false;
   bool keep_outputs = false;  // of every batch size, for --save-outputs
   std::vector<KernelExpectation> expected_kernels;
+  bool later_chunk = false;  // of a fixture: only each tier's main case runs
 
   bool wants(Check check) const { return checks.contains(check); }
 };

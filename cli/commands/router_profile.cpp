@@ -39,16 +39,18 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
   ProfileResults results{command, {}, {}};
   std::optional<WorkerClient> worker;
   std::vector<TierOutcome> outcomes;
-  for (const auto& make_fixture : options.source.fixtures(options.quick ? 512 : 2048)) {
-    Fixture fixture = make_fixture();
-    const FixtureSummary summary = summarize(fixture);
+  const std::vector<FixtureSource> sources = options.source.sources(options.quick ? 512 : 2048);
+  for (const FixtureSource& source : sources) options.listed_tiers(source);  // a bad name must not cost earlier runs
+  for (const FixtureSource& source : sources) {
+    const FixtureSummary summary = source.summarize();
     settings.launch = options.launch_settings(summary.spec);
     settings.batch_sizes =
         options.chosen_batch_sizes(summary.spec, 1,
                                    options.quick ? std::vector<int64_t>{1, 16, 128}
                                                  : std::vector<int64_t>{1, 8, 16, 32, 64, 128, 256, 512, 2048, 8192});
-    fixture.keep_first_tokens(options.source.tokens().value_or(settings.batch_sizes.back()));
-    const std::vector<ListedTier> tiers = options.listed_tiers(fixture);
+    const Fixture fixture =
+        source.open()(0, std::min(summary.tokens, options.source.tokens().value_or(settings.batch_sizes.back())));
+    const std::vector<ListedTier> tiers = options.listed_tiers(source);
 
     if (!worker) worker.emplace(options.worker_options(tiers));
     worker->retire();  // chains need a process that has not been traced

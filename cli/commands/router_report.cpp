@@ -3,6 +3,7 @@
 
 #include "cli/compare_outputs.h"
 #include "cli/main.h"
+#include "cli/merge_command.h"
 #include "core/files.h"
 #include "core/text.h"
 #include "reports/compare_results.h"
@@ -125,5 +126,9 @@ int main(int argc, char** argv) {
   command->add_option("--json", options.json, "Also write the comparison as JSON")->type_name("FILE");
   command->footer("Exit: 0 nothing changed, 1 something changed or no longer runs, 2 the runs cannot be compared.");
 
-  return run_command(app, argc, argv, [&](const std::string& line) { return compare(options, line); });
+  MergeCommand merge;
+  merge.add_flags(*app.add_subcommand("merge", "Join the shards of router-verify --shard into the result of one run"));
+
+  return run_command(app, argc, argv,
+                     [&](const std::string& line) { return command->parsed() ? compare(options, line) : merge.run(); });
 }

@@ -19,6 +19,7 @@ from .verify_results import VerifyResults
 
 Function = Callable[..., Any]
 File = str | os.PathLike[str]
+Files = File | Iterable[File]  # a folder stands for the fixtures in it
 Numbers = int | str | Iterable[int | str]  # 8, "1,8,16-32" or [1, 8]
 Tiers = File | Function | Iterable[File | Function] | Mapping[str, Function]
 SomeResults = TypeVar("SomeResults", bound=Results)
@@ -26,7 +27,7 @@ SomeResults = TypeVar("SomeResults", bound=Results)
 
 def verify(
     tiers: Tiers = "all",
-    fixture: File | None = None,
+    fixture: Files | None = None,
     *,
     model: str | None = None,
     hidden: Numbers | None = None,
@@ -46,15 +47,15 @@ def verify(
     save_outputs: File | None = None,
     expect_kernel: str | Iterable[str] = (),
     trace: File | None = None,
+    shard: str | None = None,
 ) -> VerifyResults:
     """Runs router-verify on a function, a tier's name, a list of both, or a dict from names to functions.
 
     Each keyword is the flag of that name. A failed check gives results that are false; bad input raises BadInput.
     """
     names, callables = _name_tiers(tiers)
-    arguments = _flags(
+    arguments = _fixture_flags(fixture) + _flags(
         tiers=names,
-        fixture=fixture,
         model=model,
         hidden=hidden,
         experts=experts,
@@ -72,6 +73,7 @@ def verify(
         require_invariant=require_invariant,
         save_outputs=save_outputs,
         trace=trace,
+        shard=shard,
     )
     for expectation in [expect_kernel] if isinstance(expect_kernel, str) else expect_kernel:
         arguments += _flags(expect_kernel=expectation)
@@ -80,7 +82,7 @@ def verify(
 
 def profile(
     tiers: Tiers = "all",
-    fixture: File | None = None,
+    fixture: Files | None = None,
     *,
     model: str | None = None,
     hidden: Numbers | None = None,
@@ -104,9 +106,8 @@ def profile(
         if not matches:
             raise BadInput("the function given as the baseline must be one of the tiers too")
         baseline = matches[0]
-    arguments = _flags(
+    arguments = _fixture_flags(fixture) + _flags(
         tiers=names,
-        fixture=fixture,
         model=model,
         hidden=hidden,
         experts=experts,
@@ -155,6 +156,14 @@ def _unused_name(wanted: str, taken: Mapping[str, object]) -> str:
         number += 1
         name = f"{stem}_{number}"
     return name
+
+
+def _fixture_flags(fixture: Files | None) -> list[str]:
+    """One flag for each path, since a path may hold a comma."""
+    paths = [fixture] if isinstance(fixture, str) or not isinstance(fixture, Iterable) else list(fixture)
+    if not paths:
+        raise BadInput("the list of fixtures is empty")
+    return [word for path in paths for word in _flags(fixture=path)]
 
 
 def _flags(**options: object) -> list[str]:

@@ -126,11 +126,12 @@ class VerifyRun:
     tokens: int
     tiers: dict[str, TierResult]
     pairs: list[PairResult]
+    chunk_tokens: int = 0  # how many were verified at a time; 0 if all were
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class VerifyResults(Results):
-    runs: list[VerifyRun]  # one for each shape
+    runs: list[VerifyRun]  # one for each file, by layer, or for each shape
 
     @property
     def tiers(self) -> dict[str, TierResult]:

@@ -1,0 +1,22 @@
+// router-verify's flags, and its walk over the chunks of every fixture.
+#pragma once
+
+#include "cli/run_options.h"
+#include "verify/verifier.h"
+
+namespace routerlab::cli {
+
+struct VerifyOptions : RunOptions {
+  std::string checks = "default";
+  bool require_invariant = false;
+  std::string outputs_path;
+  std::vector<std::string> expected_kernels;
+  std::string trace_path;
+  std::optional<std::string> shard;
+};
+
+// Fills in the runs and the environment. If `results` has a shard, only that one's chunks are verified, and it keeps
+// each of them.
+void verify_fixtures(const VerifyOptions& options, const VerifySettings& settings, VerifyResults& results);
+
+}  // namespace routerlab::cli

@@ -1,0 +1,178 @@
+#include "verify/chunks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/content_hash.h"
+#include "core/names.h"
+#include "verify/missing_declaration.h"
+#include "verify/tally.h"
+
+namespace routerlab {
+namespace {
+
+constexpr std::string_view gap_note = "It did not run on every token: ";
+
+template <class Value>
+void raise(Value& value, Value other) {
+  value = std::max(value, other);
+}
+
+void add(LogitErrors& total, const LogitErrors& more) {
+  const auto squares = [](const LogitErrors& one) { return one.rms * one.rms * static_cast<double>(one.count); };
+  const int64_t count = total.count + more.count;
+  if (count > 0) total.rms = std::sqrt((squares(total) + squares(more)) / static_cast<double>(count));
+  total.count = count;
+  raise(total.max_absolute, more.max_absolute);
+  raise(total.max_ut, more.max_ut);
+  raise(total.max_ulp, more.max_ulp);
+  raise(total.max_share_of_tolerance, more.max_share_of_tolerance);
+}
+
+void add(RoutingAgreement& total, const RoutingAgreement& more) {
+  total.tokens += more.tokens;
+  total.same += more.same;
+  total.near_ties += more.near_ties;
+  total.faults += more.faults;
+  raise(total.max_near_tie_margin, more.max_near_tie_margin);
+}
+
+void add(WeightErrors& total, const WeightErrors& more) {
+  total.count += more.count;
+  raise(total.max_absolute, more.max_absolute);
+  raise(total.max_relative, more.max_relative);
+}
+
+void add(Difference& total, const Difference& more) {
+  total.tokens += more.tokens;
+  total.logits += more.logits;
+  total.logits_differing += more.logits_differing;
+  raise(total.max_ulp, more.max_ulp);
+  raise(total.max_absolute, more.max_absolute);
+  total.rerouted += more.rerouted;
+  total.reordered += more.reordered;
+  total.reweighted += more.reweighted;
+}
+
+template <class Value>
+void add(std::optional<Value>& total, const std::optional<Value>& more) {
+  if (total && more) add(*total, *more);
+  if (!total) total = more;
+}
+
+void add_checks(std::vector<CheckResult>& checks, const std::vector<CheckResult>& more) {
+  for (const CheckResult& later : more) {
+    const auto known = std::ranges::find(checks, later.check, &CheckResult::check);
+    if (known == checks.end()) {
+      checks.push_back(later);
+    } else if (known->verdict == Verdict::skipped && later.verdict != Verdict::skipped) {
+      *known = later;
+    } else if (later.verdict == Verdict::fail) {
+      known->verdict = Verdict::fail;
+      known->faults += later.faults;
+    }
+  }
+  std::ranges::stable_sort(checks, {}, &CheckResult::check);
+}
+
+void add_main_case(TierResult& total, const TierResult& later) {
+  const auto main = std::ranges::find(total.cases, total.main_batch_size, &CaseResult::batch_size);
+  const auto more = std::ranges::find(later.cases, later.main_batch_size, &CaseResult::batch_size);
+  if (main == total.cases.end() || more == later.cases.end()) return;
+  main->rows += more->rows;
+  main->outputs_hash = ContentHash().add(main->outputs_hash).add(more->outputs_hash).hex();
+  add(main->from_main_case, more->from_main_case);
+  if (more->verdict == Verdict::fail || more->verdict == Verdict::crashed) {
+    main->verdict = more->verdict;
+    main->reason = more->reason;
+  }
+}
+
+// "It would pass with..." holds only if every chunk that failed says so.
+void add_notes(TierResult& total, const TierResult& later) {
+  if (later.verdict == Verdict::fail) {
+    std::erase_if(total.notes, [&](const std::string& note) {
+      return is_declaration_hint(note) && std::ranges::count(later.notes, note) == 0;
+    });
+  }
+  for (const std::string& note : later.notes) {
+    if (!is_declaration_hint(note) || total.verdict != Verdict::fail) add_once(total.notes, note);
+  }
+}
+
+void add_tier(TierResult& total, const TierResult& later) {
+  if (later.verdict == Verdict::crashed || (total.cases_run > 0 && later.cases_run > 0)) {
+    add_notes(total, later);
+    add_checks(total.checks, later.checks);
+    add(total.logit_errors, later.logit_errors);
+    add(total.routing, later.routing);
+    add(total.weight_errors, later.weight_errors);
+    add_main_case(total, later);
+    for (const Failure& failure : later.failures) keep_failure(total.failures, failure);
+  } else if (total.cases_run > 0 || later.cases_run > 0) {
+    // As when one shard ran on a machine without a GPU.
+    const std::string cause = total.cases_run == 0 ? total.reason : later.reason;
+    if (total.cases_run == 0) total = later;
+    add_once(total.notes, std::string(gap_note) + cause);
+  } else {
+    return;
+  }
+  if (later.verdict == Verdict::crashed) {
+    total.verdict = Verdict::crashed;
+    total.reason = later.reason;
+    return;
+  }
+  conclude_from_checks(total);
+  const auto gap =
+      std::ranges::find_if(total.notes, [](const std::string& note) { return note.starts_with(gap_note); });
+  if (gap != total.notes.end() && total.verdict == Verdict::pass) {
+    total.verdict = Verdict::skipped;
+    total.reason = "on some tokens, " + gap->substr(gap_note.size());
+  }
+}
+
+}  // namespace
+
+ChunkResult place_chunk(VerifyRun run, int64_t fixture, int64_t first_token) {
+  for (TierResult& tier : run.tiers) {
+    if (tier.verdict == Verdict::crashed && first_token > 0)
+      tier.reason = fmt::format("in tokens {} to {}, {}", first_token, first_token + run.tokens - 1, tier.reason);
+    for (Failure& failure : tier.failures) {
+      if (failure.token < 0) continue;
+      const std::string opening = fmt::format("token {}", failure.token);
+      failure.token += first_token;
+      if (failure.message.starts_with(opening))
+        failure.message.replace(0, opening.size(), fmt::format("token {}", failure.token));
+    }
+  }
+  return {fixture, first_token, std::move(run)};
+}
+
+void fold_chunk(VerifyRun& total, const VerifyRun& chunk) {
+  total.tokens += chunk.tokens;
+  for (const PairResult& pair : chunk.pairs) {
+    if (has_crashed(total, pair.first) || has_crashed(total, pair.second)) continue;
+    const auto known = std::ranges::find_if(
+        total.pairs, [&](const PairResult& other) { return other.first == pair.first && other.second == pair.second; });
+    if (known == total.pairs.end()) {
+      total.pairs.push_back(pair);
+    } else {
+      add(known->difference, pair.difference);
+    }
+  }
+  for (const TierResult& tier : chunk.tiers) {
+    const auto known = std::ranges::find(total.tiers, tier.name, &TierResult::name);
+    if (known == total.tiers.end()) {
+      total.tiers.push_back(tier);
+    } else if (known->verdict != Verdict::crashed) {
+      add_tier(*known, tier);
+    }
+  }
+}
+
+bool has_crashed(const VerifyRun& run, const std::string& tier) {
+  const auto found = std::ranges::find(run.tiers, tier, &TierResult::name);
+  return found != run.tiers.end() && found->verdict == Verdict::crashed;
+}
+
+}  // namespace routerlab
