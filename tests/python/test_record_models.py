@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 h5py = pytest.importorskip("h5py")
 
+import routerlab
 import tiny_models
 from record_testing import TEXT, assert_verifies, attributes, built_commands, read, record  # noqa: F401
 from routerlab.record import cli, families, layers, writer
@@ -113,6 +114,7 @@ def test_rule(recorded, model_type, expected):
         ("gpt_oss", ("bf16", "fp32", "bf16")),
         ("granitemoe", ("bf16", "fp32", "bf16")),
         ("mixtral", ("bf16", "fp32", "fp32")),
+        ("switch_transformers", ("fp32", "bf16", "bf16")),
         ("deepseek_v3", ("fp32", "fp32", "fp32")),
         ("deepseek_v4", ("bf16" if V4_RUNS_IN_BF16 else "fp32",) * 3),
     ],
@@ -198,3 +200,15 @@ def test_shipped_fixture_is_as_documented():
     assert read(SHIPPED, "hidden_states").shape == (4096, 1024)
     assert precisions(SHIPPED) == ("bf16", "fp32", "bf16")
     assert SHIPPED.stat().st_size < 9_000_000
+
+
+@pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
+def test_family_in_a_running_model_with_padding(recorded, tmp_path, model_type):
+    folder, _ = recorded(model_type)
+    dtype = torch.float32 if model_type == "deepseek_v4" and not V4_RUNS_IN_BF16 else "auto"
+    model = tiny_models.load_whole(folder, dtype=dtype)
+    ids = torch.tensor([[1, 1, 11, 12, 13], [21, 22, 23, 24, 25]])
+    with routerlab.record_routers(model, tmp_path / "f.h5", layers=2) as live, torch.no_grad():
+        model(input_ids=ids, attention_mask=(ids != 1).long())
+    assert read(live.paths[2], "token_ids").tolist() == ids[ids != 1].tolist()
+    assert live.reproduced == {2: True}
