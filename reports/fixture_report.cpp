@@ -4,14 +4,11 @@
 #include "core/router.h"
 
 namespace routerlab {
-namespace {
 
 std::string origin_text(Origin origin) {
   if (origin == Origin::synthetic) return "SYNTHETIC (generated numbers, not a model's)";
   return origin == Origin::unknown ? "unknown origin" : name_of(origin);
 }
-
-}  // namespace
 
 std::vector<std::string> fixture_facts(const FixtureSummary& fixture) {
   std::vector<std::string> facts = {fmt::format("Fixture: {}, {}, {}, hash {}", fixture.name,

@@ -6,6 +6,9 @@
 
 namespace routerlab {
 
+// Synthetic data is marked so that it cannot be missed.
+std::string origin_text(Origin origin);
+
 // Origin, model, layer, hash, shape and rule, each where it is known.
 std::vector<std::string> fixture_facts(const FixtureSummary& fixture);
 

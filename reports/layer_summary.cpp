@@ -2,6 +2,7 @@
 
 #include "core/names.h"
 #include "core/router.h"
+#include "reports/fixture_report.h"
 #include "reports/sections.h"
 
 namespace routerlab {
@@ -52,10 +53,8 @@ void add_facts(Document& document, const std::vector<const VerifyRun*>& runs, co
   std::vector<std::string> facts;
   for (const VerifyRun* run : runs) {
     const FixtureSummary& fixture = run->fixture;
-    const std::string origin = fixture.origin == Origin::synthetic ? "SYNTHETIC (generated numbers, not a model's)"
-                               : fixture.origin == Origin::unknown ? "unknown origin"
-                                                                   : name_of(fixture.origin);
-    add_once(facts, fmt::format("Fixtures: {}{}; {}; {}", fixture.model.empty() ? "" : fixture.model + ", ", origin,
+    const std::string model = fixture.model.empty() ? "" : ", for " + fixture.model;
+    add_once(facts, fmt::format("Fixtures: {}{}; {}; {}", origin_text(fixture.origin), model,
                                 describe_shape(fixture.spec), describe_rule(fixture.spec)));
   }
   facts.push_back("Hardware: " + hardware_text(environment));

@@ -253,9 +253,10 @@ void add_layers(Document& document, const std::vector<const VerifyRun*>& runs, c
                    fmt::format("{}: {}, {}: {}", results.partial() ? "This part" : "router-verify",
                                counted(std::ssize(runs), "file"), counted(tokens, "token"), verdict_counts(verdicts)));
   add_layer_summary(document, runs, results.environment);
-  document.paragraph(fmt::format(
-      "Files that failed are shown in full, up to {}. For any other, verify it alone or read the --json results.",
-      most_in_full));
+  const bool failed = std::ranges::any_of(runs, [](const VerifyRun* run) { return has_failure(*run); });
+  document.paragraph(
+      fmt::format("{}For any file's detail, verify it alone or read the --json results.",
+                  failed ? fmt::format("Files that failed follow in full, up to {} of them. ", most_in_full) : ""));
   int shown = 0;
   for (const VerifyRun* run : runs) {
     if (has_failure(*run) && shown++ < most_in_full) add_run(document, *run, results);

@@ -147,6 +147,17 @@ def test_merged_shards_are_one_run(run, verify, merge, model, tmp_path, count):
     assert "## By layer" in (tmp_path / "merged.md").read_text()
 
 
+def test_a_function_of_the_caller_runs_on_every_chunk(model):
+    pytest.importorskip("torch")
+
+    def logits(x, router):
+        return x @ router.weight.T
+
+    results = routerlab.verify(logits, model / "b,1.h5", batch_sizes=[1, 4096])
+    assert results, results.text
+    assert results.tiers["python:logits"].logit_errors.count == LONG * 8
+
+
 def test_synthetic_shapes_are_sharded_too(run, verify, merge, tmp_path):
     flags = ["--hidden", 32, "--experts", "8,16", "--tokens", CHUNK + 9, "--tiers", "cpu", "--require-invariant"]
     whole = verify(*flags)
