@@ -1,8 +1,10 @@
+#include "cli/fixture_import.h"
 #include "cli/main.h"
 #include "cli/source_options.h"
 #include "core/files.h"
 #include "core/names.h"
 #include "core/presets.h"
+#include "fixtures/export.h"
 #include "reports/fixture_report.h"
 #include "runtime/process.h"
 
@@ -20,9 +22,10 @@ std::string describe_recording(const Outputs& outputs) {
   return join(parts, ", ");
 }
 
-void describe(const Fixture& fixture) {
+void describe(const FixtureFile& file) {
+  const Fixture fixture = file.read(0, 0);
   Document document;
-  add_fixture_summary(document, summarize(fixture));
+  add_fixture_summary(document, file.summary());
   Table attributes{{{"attribute"}, {"value", Content::prose}}, {}};
   for (const auto& [name, value] : fixture.provenance) attributes.rows.push_back({{name}, {value}});
   document.table(std::move(attributes));
@@ -44,19 +47,45 @@ void list_presets() {
   print(document);
 }
 
+void require_output(const std::string& path) {
+  if (path.empty()) throw bad_input("give the file to write: -o FILE");
+  require_writable(path);
+}
+
 void synthesize_file(const SourceOptions& source, const std::string& path) {
   if (!source.has_shape())
     throw bad_input("give --model NAME (synth --list shows them), or --hidden, --experts and --top-k");
-  const auto fixtures = source.fixtures(4096);
-  if (fixtures.size() > 1) throw bad_input("a file holds one shape: give one value each");
-  if (path.empty()) throw bad_input("give the file to write: -o FILE");
-  require_writable(path);
-  Fixture fixture = fixtures.front()();
-  // The path is left out, so that the same seed gives the same file.
-  fixture.provenance["software"] = "router-fixture synth, routerlab " ROUTERLAB_VERSION;
-  write_fixture(fixture, path);
-  fixture.name = path;
-  describe(fixture);
+  const auto shapes = source.sources(4096);
+  if (shapes.size() > 1) throw bad_input("a file holds one shape: give one value each");
+  require_output(path);
+  const ReadTokens with_software = [read = shapes.front().open()](int64_t first, int64_t count) {
+    Fixture piece = read(first, count);
+    // The path is left out, so that the same seed gives the same file.
+    piece.provenance["software"] = "router-fixture synth, routerlab " ROUTERLAB_VERSION;
+    return piece;
+  };
+  write_fixture(shapes.front().outline.tokens, with_software, path);
+  describe(FixtureFile(path));
+}
+
+void print_notes(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) fmt::print(stderr, "note: {}\n", note);
+}
+
+void import_file(const ImportRequest& request, const std::string& path) {
+  require_output(path);
+  print_notes(import_fixture(request, path));
+  describe(FixtureFile(path));
+}
+
+void export_file(const FixtureFile& file, const std::string& path) {
+  for (const char* other : {".h5", ".hdf5", ".npy", ".npz", ".pt"}) {
+    if (path.ends_with(other)) throw bad_input("export writes safetensors, not {}: give -o FILE.safetensors", other);
+  }
+  require_output(path);
+  print_notes(file.notes());
+  export_safetensors(file, path);
+  fmt::print("Wrote {} to {}\n", counted(file.tokens(), "token"), path);
 }
 
 // The recorder reads its own flags.
@@ -82,25 +111,39 @@ int main(int argc, char** argv) {
   CLI::App* recorder = app.add_subcommand("record", "Record a Hugging Face model's router (see record --help)");
   recorder->prefix_command()->set_help_flag();
 
+  std::string input;
+  std::string output;
+  bool list = false;
+
+  CLI::App* importer = app.add_subcommand("import", "Make a fixture from safetensors, .npy, .npz or .pt files");
+  ImportRequest request;
+  importer->add_option("-o,--output", output, "The fixture to write")->type_name("FILE");
+  importer->add_flag("--list", list, "Show the files' tensors");
+  add_import_flags(*importer, request);
+
+  CLI::App* exporter = app.add_subcommand("export", "Write a fixture as safetensors");
+  exporter->add_option("-o,--output", output, "The safetensors file to write")->type_name("FILE");
+
   CLI::App* synth = app.add_subcommand("synth", "Make a seeded synthetic stand-in");
   SourceOptions source;
-  std::string path;
-  bool list = false;
   source.add_shape_flags(*synth);
-  synth->add_option("-o,--output", path, "The fixture to write")->type_name("FILE");
+  synth->add_option("-o,--output", output, "The fixture to write")->type_name("FILE");
   synth->add_flag("--list", list, "Show the presets");
 
   CLI::App* info = app.add_subcommand("info", "Describe a fixture");
-  info->add_option("file,--fixture", path, "The fixture (default: the shipped recording)")->type_name("FILE");
+  for (CLI::App* reader : {exporter, info}) {
+    reader->add_option("file,--fixture", input, "The fixture (default: the shipped recording)")->type_name("FILE");
+  }
 
   return run_command(app, argc, argv, [&](const std::string& /*command*/) {
     if (recorder->parsed()) return record({argv + 2, argv + argc});
-    if (info->parsed()) {
-      describe(read_fixture(path.empty() ? shipped_fixture_path() : std::filesystem::path(path)));
-    } else if (list) {
-      list_presets();
+    if (importer->parsed()) {
+      list ? list_tensors(request) : import_file(request, output);
+    } else if (synth->parsed()) {
+      list ? list_presets() : synthesize_file(source, output);
     } else {
-      synthesize_file(source, path);
+      const FixtureFile file(input.empty() ? shipped_fixture_path() : std::filesystem::path(input));
+      info->parsed() ? describe(file) : export_file(file, output);
     }
     return ExitCode::ok;
   });
