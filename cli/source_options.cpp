@@ -107,15 +107,8 @@ std::vector<FixtureSource> SourceOptions::sources(int64_t synthetic_tokens) cons
   return all;
 }
 
-std::vector<std::function<Fixture()>> SourceOptions::fixtures(int64_t synthetic_tokens) const {
-  std::vector<std::function<Fixture()>> makers;
-  for (const FixtureSource& source : sources(synthetic_tokens))
-    makers.emplace_back([source] { return source.open()(0, source.outline.tokens); });
-  return makers;
-}
-
 std::vector<Preset> SourceOptions::shapes() const {
-  const Preset base = model_.empty() ? Preset{"synthetic", {.hidden = 2880, .experts = 128, .rule = {.top_k = 4}}}
+  const Preset base = model_.empty() ? Preset{"custom-shape", {.hidden = 2880, .experts = 128, .rule = {.top_k = 4}}}
                                      : find_preset(model_);
   std::vector<Preset> all;
   for (const int64_t hidden : values_of(hidden_, base.spec.hidden, max_hidden, "--hidden")) {

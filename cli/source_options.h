@@ -34,8 +34,6 @@ class SourceOptions {
 
   // One for each file, by model and layer, or for each shape. Bad flags and bad files are found at once.
   std::vector<FixtureSource> sources(int64_t synthetic_tokens) const;
-  // The same, each made whole in memory.
-  std::vector<std::function<Fixture()>> fixtures(int64_t synthetic_tokens) const;
 
  private:
   std::vector<Preset> shapes() const;

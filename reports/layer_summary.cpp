@@ -145,6 +145,7 @@ std::string verdict_counts(const std::vector<Verdict>& verdicts) {
   for (const Verdict verdict : verdicts) ++counts[verdict];
   constexpr std::array words = {"passed", "failed", "crashed", "unsupported", "skipped"};
   std::vector<std::string> parts;
+  parts.reserve(counts.size());
   for (const auto& [verdict, count] : counts) {
     parts.push_back(fmt::format("{} {}", count, words.at(static_cast<size_t>(verdict))));
   }
