@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "core/files.h"
+#include "fixtures/fixture_file.h"
 #include "fixtures/synthesize.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/routers.h"
@@ -58,6 +59,36 @@ TEST_CASE("a fixture comes back from its file unchanged", "[fixtures]") {
     write_fixture(read, folder.path() / "b.h5");
     CHECK((read_text_file(folder.path() / "a.h5", 1 << 20) == read_text_file(folder.path() / "b.h5", 1 << 20)));
   }
+}
+
+TEST_CASE("a range of a file has those tokens and the same rows of its recordings", "[fixtures]") {
+  const TemporaryFolder folder;
+  const Fixture whole = with_every_part(DType::bf16);
+  write_fixture(whole, folder.path() / "a.h5");
+  const FixtureFile file(folder.path() / "a.h5");
+  CHECK(file.tokens() == 5);
+  CHECK((file.spec() == whole.spec()));
+  CHECK(file.summary().hash == summarize(whole).hash);
+  const Fixture range = file.read(3, 100);
+  REQUIRE(range.tokens.count() == 2);
+  CHECK(range.tokens.hidden.floats(0) == whole.tokens.hidden.floats(3));
+  CHECK(range.tokens.token_ids.row<int32_t>(1)[0] == whole.tokens.token_ids.row<int32_t>(4)[0]);
+  CHECK((!range.tokens.padding(0) && range.tokens.padding(1)));
+  CHECK(range.recordings.at(0).outputs.logits.floats(1) == whole.recordings[0].outputs.logits.floats(4));
+  CHECK(range.recordings[0].differing.at(2).rows() == 1);
+}
+
+TEST_CASE("a fixture made, written and hashed in pieces equals the whole one", "[fixtures]") {
+  const TemporaryFolder folder;
+  // Three pieces, with rows that are no multiple of the hash's 8 bytes.
+  const Preset shape{"wide", {.hidden = 40001, .experts = 2, .vocabulary = 5}};
+  constexpr int64_t tokens = 421;
+  const ReadTokens read = [&](int64_t first, int64_t count) { return synthesize(shape, first, count, 3); };
+  const std::string hash = summarize(synthesize(shape, tokens, 3)).hash;
+  CHECK(summarize(tokens, read).hash == hash);
+  write_fixture(tokens, read, folder.path() / "a.h5");
+  CHECK(FixtureFile(folder.path() / "a.h5").summary().hash == hash);
+  CHECK(summarize(read_fixture(folder.path() / "a.h5")).hash == hash);
 }
 
 TEST_CASE("a fixture's hash follows what a tier is given, and nothing else", "[fixtures]") {

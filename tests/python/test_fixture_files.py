@@ -1,5 +1,9 @@
 """Files as users make them, good, odd and broken; and router-fixture synth and info."""
 
+import re
+import subprocess
+import sys
+
 import h5py
 import numpy as np
 import pytest
@@ -64,6 +68,33 @@ def declare_huge(file):
     file.create_dataset("hidden_states", (1 << 32, 96), "f2", chunks=(64, 96))
 
 
+def declare_more_than_is_stored(file):
+    del file["hidden_states"]
+    file.create_dataset("hidden_states", (1 << 29, 96), "f2", chunks=(64, 96), compression="gzip")[:64] = 1
+
+
+def write_half(file):
+    del file["hidden_states"]
+    dataset = file.create_dataset("hidden_states", (1 << 15, 96), "f2", chunks=(1 << 14, 96), fletcher32=True)
+    dataset[:64] = 1
+
+
+def declare_narrower(file):
+    replace(file, "hidden_states", file["hidden_states"][()].astype("f4"))
+    file["hidden_states"].attrs["dtype"] = "bf16"
+
+
+def store_outside(file):
+    values = file.pop("hidden_states")[()]
+    file.create_dataset("hidden_states", data=values, external=[(file.filename + ".raw", 0, values.nbytes)])
+
+
+def link_out_softly(file):
+    write_fixture(file.filename + ".other")
+    file["door"] = h5py.ExternalLink(file.filename + ".other", "outputs")
+    file["outputs/away"] = h5py.SoftLink("/door/mine")
+
+
 def hash_beyond_experts(file):
     file["token_ids"] = np.zeros(TOKENS, "i4")
     file["router/hash_table"] = np.full((5, TOP_K), EXPERTS)
@@ -78,7 +109,14 @@ BROKEN = {
     "cannot be 'tanh'": attributes("router", scoring="tanh"),
     "do not divide": attributes("router", groups=3),
     "format version is 2": attributes("/", format_version=2),
-    "Transpose the weight": change("router/weight", lambda w: w.T),
+    "Transpose the hidden states": change("hidden_states", lambda x: x.T),
+    "must be [tokens, H] and [E, H]": change("router/weight", lambda w: w[:, 1:]),
+    "given twice": attributes("router", TOP_K=2),
+    "is declared to be bf16, but holds": declare_narrower,
+    "never written": declare_more_than_is_stored,
+    "only 1 of its 2 chunks": write_half,
+    "keeps its values in other files": store_outside,
+    "/outputs/away links to another file": link_out_softly,
     "must be finite": change("router/weight", lambda w: w * np.nan),
     "no tokens": change("hidden_states", lambda x: x[:0]),
     "16-bit integers": change("hidden_states", lambda x: x.view("u2")),
@@ -152,6 +190,27 @@ def test_synth_is_seeded_and_h5py_reads_it_as_numbers(run, tmp_path):
     assert described.returncode == 0
     assert "synthetic" in described.stdout.lower()
     assert "H 2880, E 32, k 4" in described.stdout
+
+
+def test_synth_and_info_do_not_hold_the_fixture(build_folder, path):
+    shape = ["--hidden", "8192", "--experts", "4", "--tokens", "16000"]
+    for arguments in (["synth", *shape, "-o", path], ["info", path]):
+        # Started from a small process, because a child's peak begins at its parent's.
+        measure = "import os,subprocess,sys; print(*os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2][2:3])"
+        command = [sys.executable, "-S", "-c", measure, build_folder / "bin/router-fixture", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert "16,000 tokens" in done.stdout
+        assert int(done.stdout.split()[-1]) * 1024 < path.stat().st_size / 2
+    path.unlink()
+
+
+def test_the_example_in_the_docs(run, repository, tmp_path):
+    example = re.search(r"```python\n(.*?)```", (repository / "docs/fixtures.md").read_text(), re.DOTALL)[1]
+    assert len(example.splitlines()) <= 10
+    subprocess.run([sys.executable, "-c", example], cwd=tmp_path, check=True)
+    tiers = ["--tiers", "cpu,recorded:numpy", "--batch-sizes", "1,7"]
+    done = run_for_results(run, tmp_path, "router-verify", "--fixture", tmp_path / "mine.h5", *tiers)
+    assert [tier["verdict"] for tier in done.tiers.values()] == ["pass", "pass"], done.text
 
 
 def test_synth_leaves_the_old_file_when_it_fails(run, path):
