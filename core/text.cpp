@@ -105,4 +105,18 @@ std::string shell_quoted(std::string_view word) {
   return "'" + join(split(word, '\''), "'\\''") + "'";
 }
 
+std::vector<std::string> shell_words(std::string_view command) {
+  std::vector<std::string> words = {""};
+  bool quoted = false;
+  for (size_t at = 0; at < command.size(); ++at) {
+    if (command[at] == '\'' && (quoted || at == 0 || command[at - 1] != '\\')) quoted = !quoted;
+    if (command[at] == ' ' && !quoted) {
+      words.emplace_back();
+    } else {
+      words.back() += command[at];
+    }
+  }
+  return words;
+}
+
 }  // namespace routerlab

@@ -31,5 +31,7 @@ std::string with_commas(int64_t count);
 
 // As a shell would need it typed.
 std::string shell_quoted(std::string_view word);
+// Splits a line of such words, and leaves each quoted.
+std::vector<std::string> shell_words(std::string_view command);
 
 }  // namespace routerlab

@@ -8,16 +8,7 @@ namespace {
 // Continued with backslashes, outside quotes, so that it can still be pasted into a shell.
 std::string continued_command(const std::string& command) {
   constexpr size_t width = terminal_columns - 4;
-  std::vector<std::string> words = {""};
-  bool quoted = false;
-  for (size_t at = 0; at < command.size(); ++at) {
-    if (command[at] == '\'' && (quoted || at == 0 || command[at - 1] != '\\')) quoted = !quoted;
-    if (command[at] == ' ' && !quoted) {
-      words.emplace_back();
-    } else {
-      words.back() += command[at];
-    }
-  }
+  const std::vector<std::string> words = shell_words(command);
   std::vector<std::string> lines;
   for (const std::string& word : words) {
     if (!lines.empty() && lines.back().size() + 1 + word.size() <= width) {

@@ -52,16 +52,7 @@ void require_same_run(const ShardFile& first, const ShardFile& other) {
 
 // The command of the one run that the shards stand for.
 std::string without_shard_flags(const std::string& command) {
-  std::vector<std::string> words = {""};
-  bool quoted = false;
-  for (size_t at = 0; at < command.size(); ++at) {
-    if (command[at] == '\'' && (quoted || at == 0 || command[at - 1] != '\\')) quoted = !quoted;
-    if (command[at] == ' ' && !quoted) {
-      words.emplace_back();
-    } else {
-      words.back() += command[at];
-    }
-  }
+  const std::vector<std::string> words = shell_words(command);
   std::vector<std::string> kept;
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string flag = words[i].substr(0, words[i].find('=')).substr(words[i].starts_with("'") ? 1 : 0);
