@@ -1,14 +1,15 @@
-// Each logit is 16 running sums, one for every 16th column, added as a tree at the end. A tile of tokens and experts
-// shares its loads; the tile's size never changes a logit's order of additions.
+// Logits in the order of kernels/common/core_order.h. A tile of tokens and experts shares its loads; the tile's size
+// never changes a logit's order of additions.
 #include <algorithm>
 
+#include "kernels/common/core_order.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/multiversion.h"
 
 namespace routerlab::kernels {
 namespace {
 
-constexpr int lanes = 16;
+constexpr int lanes = canonical::core_lanes;
 constexpr int tile_experts = 4;
 constexpr int tile_tokens = 4;
 constexpr int64_t pass_tokens = 32;  // widened rows that stay in cache while the experts go by
