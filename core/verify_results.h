@@ -7,9 +7,30 @@
 
 namespace routerlab {
 
-enum class Check { logits, routing, weights, guards, determinism, invariance, dispatch, warmup };
+enum class Check { logits, routing, weights, guards, determinism, invariance, probes, races, dispatch, warmup };
 constexpr auto enum_names(Check /*tag*/) {
-  return std::array{"logits", "routing", "weights", "guards", "determinism", "invariance", "dispatch", "warmup"};
+  return std::array{"logits",     "routing", "weights", "guards",   "determinism",
+                    "invariance", "probes",  "races",   "dispatch", "warmup"};
+}
+
+// docs/probes.md describes each.
+enum class FaultKind {
+  unknown,
+  invalid_ids,
+  selection,
+  weights,
+  extremes,
+  precision,
+  shapes,
+  layout,
+  races,
+  variance,
+  graphs,
+  dispatch
+};
+constexpr auto enum_names(FaultKind /*tag*/) {
+  return std::array{"unknown", "invalid ids", "selection", "weights",  "extremes", "precision",
+                    "shapes",  "layout",      "races",     "variance", "graphs",   "dispatch"};
 }
 
 struct Failure {
@@ -87,6 +108,50 @@ struct LateLoad {
   double cost_ms = 0;      // over the next call
 };
 
+// Why a probe that applies to a tier was not run.
+enum class Exemption { none, precondition, waived };
+constexpr auto enum_names(Exemption /*tag*/) { return std::array{"none", "precondition", "waived"}; }
+
+struct ProbeResult {
+  std::string name;
+  Verdict verdict = Verdict::skipped;
+  Exemption exemption = Exemption::none;
+  bool baseline_fails_too = false;
+  std::string detail;  // the first failure, why it did not run, or what it saw
+};
+
+// What lies behind one or more failures.
+struct Fault {
+  FaultKind kind = FaultKind::unknown;
+  std::string found_by;   // a probe, or a check of the fixture
+  std::string diagnosis;  // a sentence, or nothing
+  std::string saved;      // the path of a small fixture that shows it
+  std::string replay;     // the command that runs that fixture
+};
+
+// Batch sizes that gave every row that they share the same bits.
+struct BitClass {
+  std::vector<int64_t> batch_sizes;  // rising
+  Difference from_first_class;       // at its largest size
+  std::vector<std::string> kernels;  // that any of its sizes launched; empty for a CPU tier
+};
+
+// The same tokens, batched in another way: "row position", "neighbours", "repeats" or "data-parallel split".
+struct Rebatching {
+  std::string name;
+  Difference difference;
+};
+
+struct InvarianceAudit {
+  std::vector<BitClass> classes;  // the first holds the largest batch size
+  std::vector<Rebatching> rebatchings;
+  // Logits of the other classes by their distance from the first's. Bin 0 counts equal ones, and bin i those from
+  // 2^(i-1) to 2^i - 1 ULPs away.
+  std::vector<int64_t> ulp_histogram;
+  int64_t tokens = 0;          // of the fixture's that have one right answer
+  int64_t tokens_at_risk = 0;  // whose experts could change if logits moved by the largest difference seen
+};
+
 struct TierResult : TierOutcome {
   Precision precision;
   Declaration declaration;
@@ -101,6 +166,9 @@ struct TierResult : TierOutcome {
   std::vector<LateLoad> late_loads;
   std::vector<Failure> failures;  // the first few of each check
   std::vector<std::string> notes;
+  std::vector<ProbeResult> probes;
+  std::vector<Fault> faults;  // those that ordinary inputs show come first
+  std::optional<InvarianceAudit> invariance;
 };
 
 struct PairResult {
@@ -115,6 +183,7 @@ struct VerifyRun {
   std::vector<TierResult> tiers;
   std::vector<PairResult> pairs;
   int64_t chunk_tokens = 0;  // how many were verified at a time; 0 if all were
+  std::string baseline;      // the tier whose failed probes are marked in the others
 };
 
 // Some of one fixture's tokens. Its failures have the fixture's token numbers.
