@@ -7,6 +7,7 @@
 #include "core/progress.h"
 #include "core/random.h"
 #include "profile/statistics.h"
+#include "runtime/timing_client.h"
 
 namespace routerlab {
 namespace {
@@ -93,7 +94,7 @@ class Profiler {
       }
     }
     if (tier.device == Device::gpu && covered != Stage::gate && run_.weight_copies == 0) {
-      const Rotation rotation = worker_.rotation();
+      const Rotation rotation = timer_.rotation();
       run_.weight_copies = rotation.copies;
       run_.rotation_bytes = rotation.bytes;
       run_.cold_weights = rotation.bytes > 2 * worker_.environment().l2_bytes;
@@ -126,7 +127,7 @@ class Profiler {
       for (const Method method : {Method::behind_producer, Method::back_to_back}) {
         if (!wants(method)) continue;
         attempt(candidate, "chain times", [&] {
-          chains.push_back({&candidate, method, worker_.build_chain(candidate.which, method), {}});
+          chains.push_back({&candidate, method, timer_.build_chain(candidate.which, method), {}});
         });
       }
     }
@@ -138,10 +139,10 @@ class Profiler {
       for (int64_t i = std::ssize(order) - 1; i > 0; --i) std::swap(order[i], order[shuffler_.below(i + 1)]);
       for (size_t i = 0; i < order.size() && crashes() == crashes_before; ++i) {
         Chain& chain = chains[order[i]];
-        attempt(*chain.candidate, "chain times", [&] { chain.samples.push_back(worker_.replay_chain(chain.id)); });
+        attempt(*chain.candidate, "chain times", [&] { chain.samples.push_back(timer_.replay_chain(chain.id)); });
       }
     }
-    if (!chains.empty()) worker_.drop_chains();
+    if (!chains.empty()) timer_.drop_chains();
     if (crashes() != crashes_before) return false;
     for (const Chain& chain : chains) {
       if (!chain.samples.empty()) record(*chain.candidate, chain.method, chain.samples);
@@ -153,11 +154,11 @@ class Profiler {
     show_progress(fmt::format("timing {} at M = {}", candidate.which.tier, candidate.which.batch_size));
     if (candidate.tier->device == Device::cpu) {
       attempt(candidate, "host times", [&] {
-        record(candidate, Method::host_clock, worker_.host_times(candidate.which, settings_.quick ? 0.005 : 0.03));
+        record(candidate, Method::host_clock, timer_.host_times(candidate.which, settings_.quick ? 0.005 : 0.03));
       });
     } else if (wants(Method::span)) {
       attempt(candidate, "spans", [&] {
-        const SpanReply spans = worker_.spans(candidate.which);
+        const SpanReply spans = timer_.spans(candidate.which);
         record(candidate, Method::span, spans.microseconds).kernels = spans.kernels;
         if (!spans.from_graph)
           add_once(candidate.tier->notes, "Its spans are of eager launches, and include the host's gaps between them.");
@@ -193,6 +194,7 @@ class Profiler {
 
   const ProfileSettings& settings_;
   WorkerClient& worker_;
+  TimingClient timer_{worker_};
   ProfileRun run_;
   std::vector<Candidate> candidates_;
   Random shuffler_{0};

@@ -1,11 +1,10 @@
 #include "reports/results_json.h"
 
 #include "core/files.h"
-#include "core/json.h"
+#include "reports/profile_json.h"
 
 namespace routerlab {
 
-ROUTERLAB_JSON(FixtureSummary, name, origin, model, revision, layer, license, hash, tokens, spec)
 ROUTERLAB_JSON(Precision, logits, scores, weights)
 ROUTERLAB_JSON(Failure, check, batch_size, token, expert, message)
 ROUTERLAB_JSON(CheckResult, check, verdict, faults, detail)
@@ -24,12 +23,6 @@ ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs, chunk_tokens)
 ROUTERLAB_JSON(ChunkResult, fixture, first_token, run)
 ROUTERLAB_JSON(Shard, index, count, settings, tokens, required_audits, chunks)
 ROUTERLAB_JSON(VerifyResults, command, environment, runs, by_layer, shard, missing_shards, warnings)
-
-ROUTERLAB_JSON(Timing, tier, stage, method, batch_size, median_us, lower_quartile_us, upper_quartile_us, samples,
-               baseline, speedup, kernels)
-ROUTERLAB_JSON(ProfiledTier, name, stage, device, named, verdict, reason, cases_run, cases_declined, notes)
-ROUTERLAB_JSON(ProfileRun, fixture, pdl, logits_dtype, weight_copies, rotation_bytes, cold_weights, tiers, timings)
-ROUTERLAB_JSON(ProfileResults, command, environment, runs)
 
 ROUTERLAB_JSON(Change, kind, batch_sizes, message)
 ROUTERLAB_JSON(TierComparison, before, after, outputs_compared, kernels_compared, changes, notes)

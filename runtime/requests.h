@@ -48,19 +48,10 @@ struct RunReply {
   std::vector<std::string> overruns;  // guard bands that were written to
 };
 
-struct SpanReply {
-  std::vector<double> microseconds;
-  std::vector<KernelLaunch> kernels;
-  bool from_graph = false;
-};
-
 struct FirstCallReply {
   int modules_loaded = 0;
   double cost_ms = 0;
 };
-
-// A small router needs so many copies that its chains exceed this. They then need fewer replays, and no priming.
-constexpr int long_chain_calls = 512;
 
 struct Rotation {
   int copies = 0;

@@ -142,18 +142,6 @@ RunReply WorkerClient::run(const Case& which, int64_t launches) {
 std::vector<KernelLaunch> WorkerClient::kernels(const Case& which) { return request("kernels", which).fields; }
 void WorkerClient::warm_up(const Case& which) { request("warm_up", which); }
 FirstCallReply WorkerClient::first_call(const Case& which) { return request("first_call", which).fields; }
-Rotation WorkerClient::rotation() { return request("rotation", nullptr).fields; }
-
-int WorkerClient::build_chain(const Case& which, Method method) {
-  return request("build_chain", Json{{"case", which}, {"method", method}}).fields;
-}
-
-double WorkerClient::replay_chain(int chain) { return request("replay_chain", chain).fields; }
-void WorkerClient::drop_chains() { request("drop_chains", nullptr); }
-SpanReply WorkerClient::spans(const Case& which) { return request("spans", which).fields; }
-
-std::vector<double> WorkerClient::host_times(const Case& which, double budget_seconds) {
-  return request("host_times", Json{{"case", which}, {"budget_seconds", budget_seconds}}).fields;
-}
+Message WorkerClient::time(const Message& timing_request) { return request("time", timing_request.fields); }
 
 }  // namespace routerlab

@@ -4,7 +4,6 @@
 
 #include <memory>
 
-#include "core/profile_results.h"
 #include "core/router.h"
 #include "runtime/process.h"
 #include "runtime/requests.h"
@@ -51,12 +50,8 @@ class WorkerClient {
   void warm_up(const Case& which);
   FirstCallReply first_call(const Case& which);
 
-  Rotation rotation();
-  int build_chain(const Case& which, Method method);
-  double replay_chain(int chain);
-  void drop_chains();
-  SpanReply spans(const Case& which);
-  std::vector<double> host_times(const Case& which, double budget_seconds);
+  // Carries one of TimingClient's requests.
+  Message time(const Message& timing_request);
 
  private:
   template <class Fields>

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/worker/gpu.h"
+#include "runtime/worker/gpu_timing.h"
 
 namespace routerlab {
 

@@ -2,12 +2,12 @@
 #include <fcntl.h>
 #include <omp.h>
 
-#include "core/profile_results.h"
 #include "runtime/channel.h"
 #include "runtime/host_environment.h"
 #include "runtime/requests_json.h"
+#include "runtime/worker/gpu.h"
 #include "runtime/worker/runs.h"
-#include "runtime/worker/timers.h"
+#include "runtime/worker/timing_server.h"
 
 namespace routerlab {
 namespace {
@@ -24,12 +24,9 @@ class Server {
       const TierInfo info = tiers_.pipeline(with).info;
       return {{{"info", info}, {"versions", tiers_.versions()}}, {}};
     }
-    if (verb == "rotation") return {resident(Device::gpu).rotation(), {}};
-    if (verb == "replay_chain") return {chains_.at(with.get<size_t>())->replay(), {}};
+    if (verb == "time") return timing_.answer(request);
     if (verb == "load") {
       load(with, request.matrices);
-    } else if (verb == "drop_chains") {
-      chains_.clear();
     } else {
       return answer_for_case(verb, with.contains("case") ? with.at("case") : with, with);
     }
@@ -50,13 +47,6 @@ class Server {
     if (verb == "declines") return {plan.declined, {}};
     if (verb == "kernels") return {list_kernels(plan, fixture), {}};
     if (verb == "first_call") return {watch_first_call(plan, fixture), {}};
-    if (verb == "spans") return {measure_spans(pipeline, plan, fixture), {}};
-    if (verb == "host_times") return {measure_host_times(plan, fixture, with.at("budget_seconds")), {}};
-    if (verb == "build_chain") {
-      const bool behind_producer = with.at("method").get<Method>() == Method::behind_producer;
-      chains_.push_back(std::make_unique<Chain>(pipeline, plan, fixture, behind_producer));
-      return {chains_.size() - 1, {}};
-    }
     if (verb != "run") throw machine_unable("the worker does not know '{}': it is from another build", verb);
     RunReply reply = run_case(plan, fixture, with.at("launches"));
     Message message{reply, {}};
@@ -75,7 +65,7 @@ class Server {
   }
 
   void load(const RoutingRule& rule, std::vector<Matrix>& matrices) {
-    chains_.clear();
+    timing_.forget_fixture();
     tiers_.forget_states();
     residents_.clear();
     const auto take = [&](size_t index) { return std::move(matrices.at(index)); };
@@ -92,7 +82,7 @@ class Server {
   Tokens tokens_;
   std::map<Device, ResidentFixture> residents_;
   OpenTiers tiers_;
-  std::vector<std::unique_ptr<Chain>> chains_;
+  TimingServer timing_{tiers_, [this](Device device) -> ResidentFixture& { return resident(device); }};
 };
 
 void answer_one(Server& server, int socket) {

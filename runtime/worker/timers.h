@@ -1,8 +1,9 @@
 // The worker's side of profiling (docs/profiling.md). All times are microseconds for one call.
 #pragma once
 
+#include "runtime/timing_requests.h"
 #include "runtime/worker/call.h"
-#include "runtime/worker/gpu.h"
+#include "runtime/worker/gpu_timing.h"
 
 namespace routerlab {
 

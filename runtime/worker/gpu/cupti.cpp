@@ -8,8 +8,8 @@
 #include <mutex>
 
 #include "core/error.h"
-#include "runtime/worker/gpu.h"
 #include "runtime/worker/gpu/helper_kernels.h"
+#include "runtime/worker/gpu_timing.h"
 
 namespace routerlab::gpu {
 namespace {

@@ -2,9 +2,9 @@
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ptx.cuh"
-#include "runtime/worker/gpu.h"
 #include "runtime/worker/gpu/cuda_check.h"
 #include "runtime/worker/gpu/helper_kernels.h"
+#include "runtime/worker/gpu_timing.h"
 
 namespace routerlab::gpu {
 namespace {

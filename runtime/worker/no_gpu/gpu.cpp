@@ -25,11 +25,6 @@ void* allocate(size_t /*bytes*/) { absent(); }
 void fill(void* /*memory*/, int /*byte*/, size_t /*bytes*/) { absent(); }
 void copy(const View& /*to*/, const View& /*from*/) { absent(); }
 void synchronize() { absent(); }
-void produce(const View& /*to*/, const View& /*from*/, bool /*pdl*/) { absent(); }
-void read_through(const void* /*memory*/, size_t /*bytes*/) { absent(); }
-std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { absent(); }
-void mark() { absent(); }
-std::vector<TracedCall> trace(const std::function<void()>& /*work*/) { absent(); }
 int count_module_loads(const std::function<void()>& /*work*/) { absent(); }
 
 }  // namespace routerlab::gpu
