@@ -8,6 +8,7 @@ include(cmake/Dependencies.cmake)
 foreach(folder core kernels fixtures runtime verify profile reports cli)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/LightOptimization.cmake)
 include(cmake/Install.cmake)
 
 if(ROUTERLAB_TESTS)

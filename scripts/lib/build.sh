@@ -2,9 +2,8 @@
 # Configures and builds in $ROUTERLAB_BUILD. All that it prints goes to stderr, since stdout is for results.
 
 # Exported, so that a wheel built by the tests shares the cache.
-if has_command ccache; then
-  export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
-fi
+use_ccache() { export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache; }
+if has_command ccache; then use_ccache; fi
 
 # configure [CMAKE_OPTION...]; CMAKE_ARGS holds more of them, as it does for pip.
 # shellcheck disable=SC2120 # the options are optional

@@ -1,8 +1,11 @@
 # shellcheck shell=bash
 # Chooses the Python for tests and linters, and fills a virtual environment if no other will do.
 
-# The linters are pinned, because a new release brings new findings.
-declare -A pinned=([transformers]="transformers>=5.17" [ruff]=ruff==0.17.8 [mypy]=mypy==2.5.0)
+# shellcheck disable=SC2034 # for the scripts that source this file
+test_modules=(pytest torch transformers h5py)
+
+# What pip calls a module, where that differs. The linters are pinned, because a new release brings new findings.
+declare -A pinned=([transformers]="transformers>=5.17" [xdist]=pytest-xdist [ruff]=ruff==0.17.8 [mypy]=mypy==2.5.0)
 
 # missing_requirements PYTHON MODULE...: prints what pip must install, one a line.
 missing_requirements() {
@@ -36,7 +39,8 @@ choose_python() {
     mapfile -t missing < <(missing_requirements "$ROUTERLAB_PYTHON" "$@" scikit_build_core)
     if ((${#missing[@]})); then
       say "installing ${missing[*]} in $venv"
-      "$ROUTERLAB_PYTHON" -m pip install -q --disable-pip-version-check "${missing[@]}" >&2 ||
+      # Python compiles a module when it is first imported, and most of torch and transformers never is.
+      "$ROUTERLAB_PYTHON" -m pip install -q --no-compile --disable-pip-version-check "${missing[@]}" >&2 ||
         cannot "pip could not install ${missing[*]}. Set ROUTERLAB_PYTHON to a Python that has them"
     fi
   fi

@@ -114,7 +114,7 @@ def test_a_python_that_lacks_modules_gives_way_to_the_cached_environment(machine
     machine.mock("bin/python3", "echo torch")
     machine.mock(venv, 'case "$*" in -c*h5py*) echo h5py ;; esac')
     assert machine.run("test").returncode == 0
-    assert machine.calls(venv)[-2:] == ["-m pip install -q --disable-pip-version-check h5py", "-m pytest"]
+    assert machine.calls(venv)[-2:] == ["-m pip install -q --no-compile --disable-pip-version-check h5py", "-m pytest"]
 
 
 def test_a_chosen_python_is_never_changed(machine):
