@@ -1,4 +1,5 @@
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/twin.h"
 #include "runtime/tiers/built_in.h"
 
 namespace routerlab {
@@ -34,9 +35,20 @@ class CpuGateTier : public Tier {
   }
 };
 
+class CpuTwinTier : public Tier {
+ public:
+  TierInfo info() const override { return {Stage::route, Device::cpu, true}; }
+  Contract contract(const RouterSpec& /*spec*/) const override { return gate_contract; }
+
+  void launch(TierState* /*state*/, const RouterView& router, Batch& batch) override {
+    kernels::twin_route(router, batch.hidden, batch.inputs, batch.logits, batch.ids, batch.weights);
+  }
+};
+
 }  // namespace
 
 std::unique_ptr<Tier> make_cpu(TierParameters& /*parameters*/) { return std::make_unique<CpuTier>(); }
 std::unique_ptr<Tier> make_cpu_gate(TierParameters& /*parameters*/) { return std::make_unique<CpuGateTier>(); }
+std::unique_ptr<Tier> make_cpu_twin(TierParameters& /*parameters*/) { return std::make_unique<CpuTwinTier>(); }
 
 }  // namespace routerlab

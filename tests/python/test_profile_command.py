@@ -29,7 +29,7 @@ def timings_of(done):
 def test_without_a_gpu_the_host_clock_times_the_cpu_tiers(profile, tmp_path):
     done = profile(*SMALL, "--tiers", "all", "--markdown", tmp_path / "r.md", env=NO_GPU)
     timings = timings_of(done)
-    stages = [("cpu", "logits"), ("cpu", "route"), ("cpu-gate", "gate")]
+    stages = [("cpu", "logits"), ("cpu", "route"), ("cpu-gate", "gate"), ("cpu-twin", "route")]
     assert set(timings) == {(tier, stage, "host_clock", size) for tier, stage in stages for size in (1, 8)}
     assert done.tiers["mma"]["verdict"] == "skipped"
     assert done.tiers["mma"]["reason"]
