@@ -151,7 +151,7 @@ std::vector<ChunkRange> chunks_of(const Shard& shard, const std::vector<VerifyRu
 VerifyResults merge_shards(std::vector<ShardFile> files) {
   if (files.empty()) throw bad_input("there are no shards to merge");
   for (const ShardFile& file : files) require_shard(file);
-  const auto index_of = [](const ShardFile& file) { return file.results.shard->index; };
+  const auto index_of = [](const ShardFile& file) { return file.results.shard.value().index; };
   std::ranges::stable_sort(files, {}, index_of);
   for (const ShardFile& file : files) require_same_run(files.front(), file);
   if (const auto twice = std::ranges::adjacent_find(files, {}, index_of); twice != files.end())
