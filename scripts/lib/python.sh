@@ -32,6 +32,7 @@ choose_python() {
     ROUTERLAB_PYTHON=$(command -v python3)
   else
     ROUTERLAB_PYTHON=$venv/bin/python
+    unset PYTHONDONTWRITEBYTECODE # or each of the tests' processes would compile torch again
     if ! has_modules "$ROUTERLAB_PYTHON" pip 2>/dev/null; then
       install_packages python3-venv
       python3 -m venv --clear "$venv"

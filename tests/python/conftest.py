@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("ROUTERLAB_BUILD", REPOSITORY / "build")).resolve()
 COMMAND_TIMEOUT_S = 600
 
 sys.path.insert(0, str(REPOSITORY / "python"))
+os.environ["ROUTERLAB_ROOT"] = str(BUILD)  # For the package. The commands must find the build without it.
 
 
 @functools.cache
@@ -60,7 +61,7 @@ def run():
         program = BUILD / "bin" / command
         if not program.exists():
             pytest.fail(f"{program} is not built: run scripts/test")
-        variables = {**os.environ, "ROUTERLAB_PYTHON": sys.executable, **(env or {})}
+        variables = {**os.environ, "ROUTERLAB_PYTHON": sys.executable, "ROUTERLAB_ROOT": None, **(env or {})}
         return subprocess.run(
             [program, *map(str, arguments)],
             env={name: str(value) for name, value in variables.items() if value is not None},

@@ -1,21 +1,12 @@
 """What the recorder's tests share."""
 
 import h5py
-import pytest
 import torch
 
 from routerlab.record import cli, prompts
 
 TEXT = prompts.read_prompts(None)[0][:200]
 OUTPUTS = ("logits", "expert_ids", "expert_weights")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def built_commands(build_folder):
-    """Lets the recorder find router-verify, wherever it was built."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ROUTERLAB_ROOT", str(build_folder))
-        yield
 
 
 def record(folder, *options, layer=1, code=0):

@@ -13,7 +13,7 @@ import huggingface_hub
 from safetensors.torch import load_file, save_file
 
 import tiny_models
-from record_testing import assert_same_recording, assert_verifies, built_commands, read, record  # noqa: F401
+from record_testing import assert_same_recording, assert_verifies, read, record
 from routerlab.record import checkpoint, cli, loading, quantization
 from routerlab.record.families import FAMILIES
 from routerlab.record.source import find_source

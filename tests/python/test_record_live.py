@@ -11,7 +11,7 @@ pytest.importorskip("h5py")
 
 import routerlab
 import tiny_models
-from record_testing import assert_same_recording, attributes, built_commands, read, record  # noqa: F401
+from record_testing import assert_same_recording, attributes, read, record
 
 PAD = 0
 IDS = torch.tensor([[PAD, PAD, 11, 12], [21, 22, 23, 24], [31, 32, 33, PAD]])

@@ -10,7 +10,7 @@ pytest.importorskip("h5py")
 
 import huggingface_hub
 
-from record_testing import TEXT, assert_verifies, built_commands, read  # noqa: F401
+from record_testing import TEXT, assert_verifies, read
 from routerlab.record import cli
 
 MODEL, LAYER, TOKENS = "ibm-granite/granite-3.1-1b-a400m-instruct", 3, 48

@@ -7,7 +7,7 @@ transformers = pytest.importorskip("transformers")
 pytest.importorskip("h5py")
 
 import tiny_models
-from record_testing import assert_verifies, attributes, built_commands, read, record  # noqa: F401
+from record_testing import assert_verifies, attributes, read, record
 from routerlab.record import tap
 
 DOTS = ["--router-module", "mlp.gate", "--scoring", "sigmoid", "--renormalize", "--epsilon", "1e-20", "--scale", "2.5"]
