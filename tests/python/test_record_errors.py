@@ -13,7 +13,6 @@ pytest.importorskip("h5py")
 import huggingface_hub
 
 import tiny_models
-from record_testing import built_commands  # noqa: F401
 from routerlab.record import cli, writer
 
 
@@ -56,7 +55,10 @@ def refusal(record, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--layers", "three"], "such as 3 or 0,3,11"),
+        (["--layers", "three"], "such as 3 or 0,3,8-11"),
+        (["--layers", "2-1"], "such as 3 or 0,3,8-11"),
+        (["--layers", "1-3"], "has no layer 3"),
+        (["-o", "../tiny/model.safetensors"], "a fixture is HDF5"),
         (["--layers=-1"], "layer numbers from 0"),
         (["--layers", "1,3"], "has no layer 3; give --layers some of its MoE layers: 1-2"),
         (["--layers", "0"], "layer 0 of tiny is dense; give --layers some of its MoE layers: 1-2"),

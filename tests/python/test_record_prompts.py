@@ -86,3 +86,13 @@ def test_bad_json_line_is_named(tmp_path, line, message):
     (tmp_path / "prompts.jsonl").write_text(f'"fine"\n{line}\n')
     with pytest.raises(InputError, match=f"line 2 of .*{message}"):
         read_prompts(tmp_path / "prompts.jsonl")
+
+
+def test_a_json_list_is_read_as_its_lines_would_be(tmp_path):
+    path = tmp_path / "prompts.json"
+    path.write_bytes('[\r\n  "one",\r\n  {"input_ids": [5, 6]}\r\n]'.encode("utf-8-sig"))
+    assert read_prompts(path) == ["one", [5, 6]]
+    for text, message in (('["one",\n 2]', "item 2 of"), ('["one",\n "two"\n "three"]', "line 3 of")):
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_prompts(path)

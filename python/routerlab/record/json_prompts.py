@@ -1,6 +1,7 @@
-"""Prompts as JSON lines: text, chat messages or token ids."""
+"""Prompts as JSON lines, or as one JSON list: text, chat messages or token ids."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from .messages import InputError
 
 _KEYS = ("input_ids", "messages", "text", "prompt")
+_ADVICE = 'write one {"text": "..."} to a line'
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,7 @@ def _unpadded_ids(entry: dict[str, Any]) -> list[int]:
     return [token for token, kept in zip(ids, mask, strict=True) if kept]
 
 
-def _parse(line: str) -> Prompt:
-    entry = json.loads(line)
+def _prompt(entry: Any) -> Prompt:
     json.dumps(entry, ensure_ascii=False).encode()  # Half of a surrogate pair would crash the tokenizer.
     if isinstance(entry, str):
         return entry
@@ -62,14 +63,32 @@ def _parse(line: str) -> Prompt:
     return str(entry[key])
 
 
+def _entries(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+    """Each with its place in the file."""
+    is_list = text.lstrip().startswith("[")
+    # Not splitlines(), which also cuts at characters that JSON allows inside a string.
+    for number, part in enumerate([text] if is_list else text.split("\n"), 1):
+        if not part.strip():
+            continue
+        try:
+            value = json.loads(part)
+        except json.JSONDecodeError as error:
+            place = f"line {number + error.lineno - 1} of {path}"
+            raise InputError(f"{place}: it is not JSON at column {error.colno}; {_ADVICE}") from error
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"line {number} of {path}: {error}; {_ADVICE}") from error
+        if is_list:
+            yield from ((f"item {index}", entry) for index, entry in enumerate(value, 1))
+        else:
+            yield f"line {number}", value
+
+
 def parse_json_lines(text: str, path: Path) -> list[Prompt]:
     prompts = []
-    # Not splitlines(), which also cuts at characters that JSON allows inside a string.
-    for number, line in enumerate(text.split("\n"), 1):
+    for place, entry in _entries(text, path):
         try:
-            if line.strip() and (prompt := _parse(line)):
+            if prompt := _prompt(entry):
                 prompts.append(prompt)
         except (ValueError, RecursionError) as error:
-            cause = f"it is not JSON at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(f'line {number} of {path}: {cause}; write one {{"text": "..."}} to a line') from error
+            raise InputError(f"{place} of {path}: {error}; {_ADVICE}") from error
     return prompts

@@ -35,11 +35,16 @@ class _Parser(argparse.ArgumentParser):
 def _layers(text: str) -> tuple[int, ...] | None:
     if text.strip().lower() == "all":
         return None
-    if not re.fullmatch(r"\s*\d+\s*(,\s*\d+\s*)*", text):
-        raise argparse.ArgumentTypeError(
-            f"'{text}' is not 'all' or a list of layer numbers from 0, such as 3 or 0,3,11"
-        )
-    return tuple(sorted({int(part) for part in text.split(",")}))
+    layers: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:
+            raise argparse.ArgumentTypeError(
+                f"'{text}' is not 'all' or a list of layer numbers from 0, such as 3 or 0,3,8-11"
+            )
+        layers.update(span)
+    return tuple(sorted(layers))
 
 
 def _tokens(text: str) -> int:
@@ -66,7 +71,7 @@ def _add_override_flags(parser: argparse.ArgumentParser) -> None:
 def parse_options(arguments: Sequence[str] | None) -> Options:
     parser = _Parser(prog="router-fixture record", description="Record a Hugging Face model's router as a fixture.")
     parser.add_argument("--model", required=True, help="a hub id or a folder")
-    parser.add_argument("--layers", required=True, type=_layers, help="layer numbers from 0 with commas, or all")
+    parser.add_argument("--layers", required=True, type=_layers, help="layer numbers from 0, as in 0,3,8-11; or all")
     parser.add_argument("--prompts", type=Path, help="JSON lines, or text with a line of %%%%%% between prompts")
     parser.add_argument("--tokens", type=_tokens, default=DEFAULT_TOKENS, help="tokens to record (%(default)s)")
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from .messages import InputError
 
+# These also cover a checkpoint's own files.
+_OTHER_FORMATS = (".safetensors", ".npy", ".npz", ".pt", ".bin", ".json")
+
 
 def _name(output: str, layer: int, numbered: bool) -> Path:
     path = Path(output.replace("{layer}", str(layer)))
@@ -20,6 +23,8 @@ def _check_writable(path: Path, prompts: Path | None) -> None:
             raise InputError(f"cannot write {path}: it is not a regular file; give -o a name such as layer3.h5")
         if prompts and prompts.exists() and path.exists() and path.samefile(prompts):
             raise InputError(f"cannot write {path}: it is the prompts file; give -o another name")
+        if path.suffix in _OTHER_FORMATS:
+            raise InputError(f"cannot write {path}: a fixture is HDF5; give -o a name such as layer3.h5")
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; give -o a file in a writable folder") from error
