@@ -38,7 +38,9 @@ int run_command(CLI::App& app, int argc, char** argv, const std::function<ExitCo
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::Error& error) {
-    return report(fmt::format("{}. See {} --help", error.what(), app.get_name()), ExitCode::bad_input);
+    std::string command = app.get_name();
+    for (const CLI::App* subcommand : app.get_subcommands()) command += " " + subcommand->get_name();
+    return report(fmt::format("{}. See {} --help", error.what(), command), ExitCode::bad_input);
   } catch (const Error& error) {
     return report(error.what(), error.code());
   } catch (const std::bad_alloc&) {

@@ -5,6 +5,7 @@
 #include "core/names.h"
 #include "core/presets.h"
 #include "fixtures/export.h"
+#include "fixtures/import_parts.h"
 #include "reports/fixture_report.h"
 #include "runtime/process.h"
 
@@ -47,9 +48,21 @@ void list_presets() {
   print(document);
 }
 
-void require_output(const std::string& path) {
+void require_output(const std::string& path, const std::vector<std::string>& inputs) {
   if (path.empty()) throw bad_input("give the file to write: -o FILE");
+  for (const std::string& input : inputs) {
+    if (std::error_code ignored; std::filesystem::equivalent(path, input, ignored))
+      throw bad_input("{} is an input, and would be lost: give -o another name", shell_quoted(path));
+  }
   require_writable(path);
+}
+
+// These suffixes also cover a checkpoint's own files.
+void require_fixture_output(const std::string& path, const std::vector<std::string>& inputs = {}) {
+  for (const char* other : {".safetensors", ".npy", ".npz", ".pt", ".bin", ".json"}) {
+    if (path.ends_with(other)) throw bad_input("a fixture is HDF5, not {}: give -o FILE.h5", other);
+  }
+  require_output(path, inputs);
 }
 
 void synthesize_file(const SourceOptions& source, const std::string& path) {
@@ -57,7 +70,7 @@ void synthesize_file(const SourceOptions& source, const std::string& path) {
     throw bad_input("give --model NAME (synth --list shows them), or --hidden, --experts and --top-k");
   const auto shapes = source.sources(4096);
   if (shapes.size() > 1) throw bad_input("a file holds one shape: give one value each");
-  require_output(path);
+  require_fixture_output(path);
   const ReadTokens with_software = [read = shapes.front().open()](int64_t first, int64_t count) {
     Fixture piece = read(first, count);
     // The path is left out, so that the same seed gives the same file.
@@ -73,16 +86,20 @@ void print_notes(const std::vector<std::string>& notes) {
 }
 
 void import_file(const ImportRequest& request, const std::string& path) {
-  require_output(path);
+  std::vector<std::string> inputs = request.files;
+  inputs.insert(inputs.end(), {request.config, request.checkpoint});
+  for (const auto& [part, text] : request.parts) inputs.push_back(file_of_part(text));
+  require_fixture_output(path, inputs);
   print_notes(import_fixture(request, path));
   describe(FixtureFile(path));
 }
 
-void export_file(const FixtureFile& file, const std::string& path) {
+void export_file(const std::string& input, const std::string& path) {
   for (const char* other : {".h5", ".hdf5", ".npy", ".npz", ".pt"}) {
     if (path.ends_with(other)) throw bad_input("export writes safetensors, not {}: give -o FILE.safetensors", other);
   }
-  require_output(path);
+  const FixtureFile file(input);
+  require_output(path, {input});
   print_notes(file.notes());
   export_safetensors(file, path);
   fmt::print("Wrote {} to {}\n", counted(file.tokens(), "token"), path);
@@ -142,8 +159,8 @@ int main(int argc, char** argv) {
     } else if (synth->parsed()) {
       list ? list_presets() : synthesize_file(source, output);
     } else {
-      const FixtureFile file(input.empty() ? shipped_fixture_path() : std::filesystem::path(input));
-      info->parsed() ? describe(file) : export_file(file, output);
+      if (input.empty()) input = shipped_fixture_path().string();
+      info->parsed() ? describe(FixtureFile(input)) : export_file(input, output);
     }
     return ExitCode::ok;
   });

@@ -153,3 +153,14 @@ def test_links_that_loop_end(run, tmp_path, clean_hash):
         file["router/again"] = file["router"]
         file["router/nowhere"] = h5py.SoftLink("/router/nowhere")
     assert hash_in(run("router-fixture", "info", tmp_path / "loop.h5")) == clean_hash
+
+
+def test_misplaced_parts_of_the_router_are_named(run, tmp_path, clean_hash):
+    with h5py.File(write_router(tmp_path / "f.h5"), "r+") as file:
+        file["router/e_score_correction_bias"] = np.ones(len(WEIGHT))
+        file.attrs["Groups"] = 2
+    done = run("router-fixture", "info", tmp_path / "f.h5")
+    assert hash_in(done) == clean_hash
+    text = " ".join(done.stdout.split())
+    assert "/router/e_score_correction_bias is ignored" in text
+    assert "groups of the root is ignored" in text

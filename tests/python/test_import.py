@@ -147,6 +147,51 @@ def test_ids_of_many_layers_with_unrouted_rows(imports, verify, kind):
     assert done.tiers["recorded:imported"]["routing"]["same"] == TOKENS - 2
 
 
+@pytest.mark.parametrize("shape", [(TOKENS, -1), (2, TOKENS // 2, -1)])
+def test_ids_stacked_by_layer(imports, verify, shape):
+    np.save("topk_ids.npy", np.stack([ids.reshape(shape) for ids in (IDS * 0, IDS, IDS * 0)]))
+    assert_refused(imports("router.safetensors", "topk_ids.npy", "--layer", 3), "no index 3: give --layer-index")
+    assert imports("router.safetensors", "topk_ids.npy", "--layer", 1).returncode == 0
+    assert verify().tiers["recorded:imported"]["routing"]["same"] == TOKENS
+
+
+def test_what_topk_returned(imports, verify):
+    torch.save(torch.from_numpy(LOGITS).topk(IDS.shape[1]), "best.pt")
+    assert imports("router.safetensors", "--expert-ids", "best.pt:indices").returncode == 0
+    assert verify().tiers["recorded:imported"]["routing"]["same"] == TOKENS
+
+
+def test_an_attention_mask_is_not_taken_for_padding_in_silence(imports):
+    def import_with(ones):
+        np.save("is_padding.npy", (np.arange(TOKENS) < ones).astype(">i8"))
+        return imports("router.safetensors", "is_padding.npy")
+
+    assert_refused(import_with(TOKENS), "give mask == 0")
+    assert f"marks {TOKENS - 1} of {TOKENS} tokens" in import_with(TOKENS - 1).stderr
+    assert import_with(TOKENS // 2).stderr == ""
+
+
+def test_no_input_is_overwritten(run, imports, tmp_path):
+    assert imports("router.safetensors").returncode == 0
+    os.link("router.safetensors", "dump")
+    os.rename("out.h5", "fixture")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for cause, *flags in (
+        ("is an input", "import", "dump", "-o", "./dump"),
+        ("is an input", "import", "--hidden-states", "dump:hidden_states", "--weight", "dump:weight", "-o", "dump"),
+        ("a fixture is HDF5", "import", "dump", "-o", "model.safetensors"),
+        ("is an input", "export", "fixture", "-o", "fixture"),
+    ):
+        assert_refused(run("router-fixture", *flags, cwd=tmp_path), cause)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_hub_id_is_told_from_a_folder_or_a_preset(imports):
+    assert_refused(imports("router.safetensors", "--checkpoint", "owner/name", "--layer", 1), "hf download")
+    assert_refused(imports("router.safetensors", "--model", "owner/name"), "--config config.json")
+    assert_refused(imports("--layers", 1), "See router-fixture import --help")
+
+
 def test_padding_hides_no_wrong_route(imports, verify):
     def verdict(row, *flags):
         np.save("topk_ids.npy", np.vstack([[-1, -1], row, IDS[2:]]))
@@ -223,6 +268,7 @@ def bzip2(file):
 HUGE = {"descr": "<f4", "fortran_order": False, "shape": (1 << 29, 40)}
 BAD_STATES = {
     "posix.mkdir, and pickled code is never run": saved(lambda f: torch.save({"x": bf16(X), "y": RunsCode()}, f)),
+    "torch.from_numpy": saved(lambda file: torch.save({"x": X}, file)),
     "pickled objects": saved(npy(np.array([RunsCode()]))),
     "before 1.6": saved(pt(_use_new_zipfile_serialization=False)),
     "float8_e4m3fn, which is not read": saved(lambda file: torch.save(bf16(X).to(torch.float8_e4m3fn), file)),

@@ -11,7 +11,7 @@ h5py = pytest.importorskip("h5py")
 
 import routerlab
 import tiny_models
-from record_testing import TEXT, assert_verifies, attributes, built_commands, read, record  # noqa: F401
+from record_testing import TEXT, assert_verifies, attributes, read, record
 from routerlab.record import cli, families, layers, writer
 
 SHIPPED = Path(__file__).resolve().parents[2] / "fixtures/data/granite_layer3.h5"
@@ -62,6 +62,20 @@ def test_every_family_has_a_test_model():
 @pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
 def test_family_verifies(run, recorded, model_type):
     assert_verifies(run, recorded(model_type)[1])
+
+
+@pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
+def test_importing_from_the_checkpoint_gives_the_recorded_router(run, recorded, model_type, tmp_path):
+    folder, path = recorded(model_type)
+    dump, imported = tmp_path / "dump.pt", tmp_path / "imported.h5"
+    torch.save({"x": read(path, "hidden_states"), "topk_ids": read(path, "outputs/model/expert_ids")}, dump)
+    result = run("router-fixture", "import", dump, "--checkpoint", folder, "--layer", 1, "-o", imported)
+    assert result.returncode == 0, result.stderr
+    assert attributes(imported, "router") == attributes(path, "router")
+    with h5py.File(path) as first, h5py.File(imported) as second:
+        assert set(first["router"]) == set(second["router"])
+        for name in first["router"]:
+            assert (first["router"][name][...] == second["router"][name][...]).all(), name
 
 
 @pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
