@@ -46,6 +46,7 @@ void RunOptions::add_flags(CLI::App& app) {
       ->type_name("SECONDS");
   app.add_option("--json", json_path, "Write the results as JSON")->type_name("FILE");
   app.add_option("--markdown", markdown_path, "Write the report as markdown")->type_name("FILE");
+  add_export_flags(app, exports);
 }
 
 void RunOptions::require_outputs_writable(const std::vector<std::string>& inputs,
@@ -57,13 +58,14 @@ void RunOptions::require_outputs_writable(const std::vector<std::string>& inputs
   std::set<std::filesystem::path> taken = {identity(shipped_fixture_path())};
   for (const std::string& input : source.fixture_paths()) taken.insert(identity(input));
   for (const std::string& input : inputs) taken.insert(identity(input));
-  for (const std::string& path : {json_path, markdown_path, another_output}) {
+  for (const std::string& path : {json_path, markdown_path, exports.csv_path, exports.junit_path, another_output}) {
     if (path.empty()) continue;
     if (!path.starts_with("/dev/") && !taken.insert(identity(path)).second) {
       throw bad_input("{} is already an input or an output of this run: choose another path", path);
     }
     require_writable(path);
   }
+  exports.require_folder_usable();
 }
 
 std::optional<Stage> RunOptions::chosen_stage() const {
@@ -108,6 +110,7 @@ void RunOptions::publish(const Document& report, const std::string& json) const 
   try {
     if (!json_path.empty()) write_text_file(json_path, json);
     if (!markdown_path.empty()) write_text_file(markdown_path, to_markdown(report));
+    exports.write(json);
   } catch (const Error&) {
     failure = std::current_exception();
   }

@@ -1,6 +1,7 @@
 // The flags that router-verify and router-profile share, and what follows from them.
 #pragma once
 
+#include "cli/export_options.h"
 #include "cli/source_options.h"
 #include "reports/document.h"
 #include "runtime/tier_list.h"
@@ -20,6 +21,7 @@ struct RunOptions {
   double timeout_seconds = 600;
   std::string json_path;
   std::string markdown_path;
+  ExportOptions exports;
 
   void add_flags(CLI::App& app);
 

@@ -98,6 +98,7 @@ struct CaseResult {
   std::string outputs_hash;
   Difference from_main_case;
   std::optional<std::vector<KernelLaunch>> kernels;
+  std::optional<double> max_logit_error, max_weight_error;  // absolute, against FP64
 };
 
 // A first call, after the declared warm-up, that compiled or loaded something.

@@ -1,12 +1,14 @@
 #include "profile/profiler.h"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "core/names.h"
 #include "core/progress.h"
-#include "core/random.h"
-#include "profile/statistics.h"
+#include "core/statistics.h"
+#include "profile/interference.h"
+#include "profile/roofline.h"
+#include "profile/rounds.h"
 #include "runtime/timing_client.h"
 
 namespace routerlab {
@@ -16,11 +18,22 @@ namespace {
 struct Candidate {
   ProfiledTier* tier;
   Case which;
+  DType logits_dtype = DType::fp32;
 };
+
+struct BuiltChain {
+  const Candidate* candidate;
+  TimedCase timed;
+  int id;
+};
+
+// A crash took the worker's chains with it.
+struct ChainsLost {};
 
 class Profiler {
  public:
-  Profiler(const ProfileSettings& settings, WorkerClient& worker) : settings_(settings), worker_(worker) {}
+  Profiler(const ProfileSettings& settings, const RouterSpec& spec, WorkerClient& worker)
+      : settings_(settings), spec_(spec), worker_(worker) {}
 
   ProfileRun profile(const std::vector<ListedTier>& tiers) && {
     run_.pdl = settings_.launch.pdl;
@@ -28,18 +41,29 @@ class Profiler {
     run_.tiers.reserve(tiers.size());  // candidates point into it
     for (const ListedTier& tier : tiers) add_tier(tier);
 
-    // Chains come before any tracing, which slows the launches after it.
     for (const int64_t size : settings_.batch_sizes) {
-      while (!time_chains(size)) continue;
+      for (const auto& [tier, stage] : opened_) try_tier(*tier, stage, size);
+      for (const Device device : {Device::gpu, Device::cpu}) {
+        while (!time_chains(size, device)) continue;
+      }
     }
-    for (const Candidate& candidate : candidates_) time_alone(candidate);
+    add_interference(run_, observations_);
+    if (uses_gpu() && !settings_.quick) measure_ceilings();
+    // Last, since tracing slows the launches after it.
+    if (wants(Method::span)) time_spans();
     clear_progress();
     conclude();
     return std::move(run_);
   }
 
  private:
-  bool wants(Method method) const { return std::count(settings_.methods.begin(), settings_.methods.end(), method) > 0; }
+  bool wants(Method method) const { return std::ranges::count(settings_.methods, method) > 0; }
+
+  bool uses_gpu() const {
+    return std::ranges::any_of(candidates_, [](const Candidate& one) { return one.tier->device == Device::gpu; });
+  }
+
+  int64_t crashes() const { return std::ranges::count(run_.tiers, Verdict::crashed, &ProfiledTier::verdict); }
 
   // If `work` does not finish, the tier's result says why.
   template <class Work>
@@ -69,11 +93,23 @@ class Profiler {
     ProfiledTier& tier = run_.tiers.emplace_back();
     const std::optional<TierInfo> info = open_tier(worker_, listed, settings_.stage, tier);
     if (!info && tier.verdict == Verdict::unsupported && !listed.named) run_.tiers.pop_back();
-    if (!info) return;
-    for (const int64_t size : settings_.batch_sizes) {
-      Candidate candidate{&tier, {tier.name, info->stage.value_or(Stage::logits), size, settings_.launch}};
-      attempt(candidate, "trial", [&] { add_candidates(candidate); });
+    if (info) opened_.emplace_back(&tier, info->stage.value_or(Stage::logits));
+  }
+
+  // A slow CPU tier that came with `all` would otherwise take most of the run.
+  bool has_grown_too_slow(const ProfiledTier& tier) const {
+    const double limit_us = uses_gpu() ? 20e3 : 300e3;
+    return !tier.named && tier.device == Device::cpu && std::ranges::any_of(run_.timings, [&](const Timing& timing) {
+      return timing.tier == tier.name && timing.median_us > limit_us;
+    });
+  }
+
+  void try_tier(ProfiledTier& tier, Stage stage, int64_t size) {
+    if (has_grown_too_slow(tier)) {
+      return add_once(tier.notes, "It is slow, so larger batches were left out. Name it in --tiers to time them.");
     }
+    const Candidate candidate{&tier, {tier.name, stage, size, settings_.launch}};
+    attempt(candidate, "trial", [&] { add_candidates(candidate); });
   }
 
   // A trial launch compiles what needs compiling, and shows which stage the tier covers at this size.
@@ -85,7 +121,9 @@ class Profiler {
       return;
     }
     show_progress(fmt::format("trying {} at M = {}", tier.name, candidate.which.batch_size));
-    const Stage covered = tier.stage = worker_.run(candidate.which, 1).stage;
+    const RunReply trial = worker_.run(candidate.which, 1);
+    const Stage covered = tier.stage = trial.stage;
+    candidate.logits_dtype = trial.outputs.logits ? trial.outputs.logits.dtype() : trial.logits_dtype;
     for (const Stage stage : {Stage::logits, Stage::gate, Stage::route}) {
       candidate.which.stage = stage;
       const bool can = stage == covered || (stage == Stage::route && covered == Stage::logits);
@@ -93,75 +131,124 @@ class Profiler {
         candidates_.push_back(candidate);
       }
     }
-    if (tier.device == Device::gpu && covered != Stage::gate && run_.weight_copies == 0) {
-      const Rotation rotation = timer_.rotation();
-      run_.weight_copies = rotation.copies;
-      run_.rotation_bytes = rotation.bytes;
-      run_.cold_weights = rotation.bytes > 2 * worker_.environment().l2_bytes;
-    }
+    if (tier.device == Device::gpu && covered != Stage::gate && run_.weight_copies == 0) note_rotation();
+  }
+
+  void note_rotation() {
+    const Rotation rotation = settings_.cold_weights
+                                  ? timer_.rotation()
+                                  : Rotation{1, int64_t{spec_.hidden} * spec_.experts * size_of(spec_.weight_dtype)};
+    run_.weight_copies = rotation.copies;
+    run_.rotation_bytes = rotation.bytes;
+    run_.cold_weights = rotation.copies > most_chain_calls || rotation.bytes > 2 * worker_.environment().l2_bytes;
   }
 
   Timing& record(const Candidate& candidate, Method method, const std::vector<double>& microseconds) {
     run_.timings.push_back({candidate.which.tier, candidate.which.stage, method, candidate.which.batch_size});
-    summarize_samples(microseconds, run_.timings.back());
-    return run_.timings.back();
+    Timing& timing = run_.timings.back();
+    summarize_samples(microseconds, timing);
+    count_work(timing, spec_, candidate.logits_dtype);
+    return timing;
   }
 
-  // Interleaves every chain of one batch size in shuffled rounds. Returns false if a crash took the chains with it.
-  bool time_chains(int64_t size) {
-    struct Chain {
-      const Candidate* candidate;
-      Method method;
-      int id;
-      std::vector<double> samples;
-    };
-    std::vector<Chain> chains;
-    const auto crashes = [&] {
-      return std::count_if(run_.tiers.begin(), run_.tiers.end(),
-                           [](const auto& tier) { return tier.verdict == Verdict::crashed; });
-    };
-    const auto crashes_before = crashes();
-    show_progress(fmt::format("timing chains at M = {}", size));
-    for (const Candidate& candidate : candidates_) {
-      if (candidate.which.batch_size != size || candidate.tier->device != Device::gpu) continue;
-      for (const Method method : {Method::behind_producer, Method::back_to_back}) {
-        if (!wants(method)) continue;
+  std::vector<BuiltChain> build_chains(int64_t size, Device device) {
+    std::vector<BuiltChain> chains;
+    for (const Method method : methods_by_preference) {
+      if (device == Device::cpu ? method != Method::host_clock
+                                : method == Method::span || method == Method::host_clock || !wants(method)) {
+        continue;
+      }
+      bool needs_floor = device == Device::gpu && std::ranges::count(run_.floors, method, &Floor::method) == 0;
+      for (const Candidate& candidate : candidates_) {
+        if (candidate.which.batch_size != size || candidate.tier->device != device) continue;
         attempt(candidate, "chain times", [&] {
-          chains.push_back({&candidate, method, timer_.build_chain(candidate.which, method), {}});
+          TimedCase timed{candidate.which, method, settings_.cold_weights};
+          chains.push_back({&candidate, timed, timer_.build_chain(timed)});
+          timed.empty_kernel = true;
+          if (std::exchange(needs_floor, false)) chains.push_back({&candidate, timed, timer_.build_chain(timed)});
         });
       }
     }
-
-    std::vector<size_t> order(chains.size());
-    std::iota(order.begin(), order.end(), 0);
-    const int rounds = settings_.quick ? 3 : size < 2048 && run_.weight_copies <= long_chain_calls ? 11 : 5;
-    for (int round = 0; round < rounds; ++round) {
-      for (int64_t i = std::ssize(order) - 1; i > 0; --i) std::swap(order[i], order[shuffler_.below(i + 1)]);
-      for (size_t i = 0; i < order.size() && crashes() == crashes_before; ++i) {
-        Chain& chain = chains[order[i]];
-        attempt(*chain.candidate, "chain times", [&] { chain.samples.push_back(timer_.replay_chain(chain.id)); });
-      }
-    }
-    if (!chains.empty()) timer_.drop_chains();
-    if (crashes() != crashes_before) return false;
-    for (const Chain& chain : chains) {
-      if (!chain.samples.empty()) record(*chain.candidate, chain.method, chain.samples);
-    }
-    return true;
+    return chains;
   }
 
-  void time_alone(const Candidate& candidate) {
-    show_progress(fmt::format("timing {} at M = {}", candidate.which.tier, candidate.which.batch_size));
-    if (candidate.tier->device == Device::cpu) {
-      attempt(candidate, "host times", [&] {
-        record(candidate, Method::host_clock, timer_.host_times(candidate.which, settings_.quick ? 0.005 : 0.03));
+  RoundPolicy round_policy(const std::vector<BuiltChain>& chains) const {
+    constexpr size_t most_quick_verdicts = 32;
+    const bool on_gpu = chains.front().candidate->tier->device == Device::gpu;
+    const bool named = std::ranges::any_of(chains, [](const auto& chain) { return chain.candidate->tier->named; });
+    RoundPolicy policy{settings_.rounds};
+    if (!on_gpu && !named) policy = {settings_.rounds, 0.1, 1};
+    if (!settings_.quick || settings_.rounds > 0) return policy;
+    if (!on_gpu) return {0, 0, 0.5};
+    return {chains.size() <= most_quick_verdicts ? fewest_rounds_for_interval : 3};
+  }
+
+  // Interleaves every chain of one batch size and device. Returns false if a crash took the chains with it.
+  bool time_chains(int64_t size, Device device) {
+    show_progress(fmt::format("timing chains at M = {}", size));
+    const int64_t crashes_before = crashes();
+    const std::vector<BuiltChain> chains = build_chains(size, device);
+    if (chains.empty()) return true;
+    GpuObservation observation{size};
+    // Any request after a crash could reach a new worker, which has no chains.
+    const auto checked = [&](const BuiltChain& chain, const auto& work) {
+      if (crashes() == crashes_before) attempt(*chain.candidate, "chain times", work);
+      if (crashes() != crashes_before) throw ChainsLost{};
+    };
+    Samples samples;
+    try {
+      samples = run_rounds(chains.size(), round_policy(chains), shuffler_, [&](size_t index) {
+        Replay replay;
+        checked(chains[index], [&] { replay = timer_.replay_chain(chains[index].id); });
+        observation.clocks_mhz.push_back(replay.clock_mhz);
+        return replay.microseconds;
       });
-    } else if (wants(Method::span)) {
+      if (device == Device::gpu) {
+        checked(chains.back(),
+                [&] { observation.watch = timer_.watch_gpu(observations_.empty() && !settings_.quick); });
+        observations_.push_back(std::move(observation));
+      }
+    } catch (const ChainsLost&) {
+      samples.clear();
+    }
+    timer_.drop_chains();
+    for (size_t index = 0; index < samples.size(); ++index) {
+      const BuiltChain& chain = chains[index];
+      if (chain.timed.empty_kernel) {
+        run_.floors.push_back({chain.timed.method, quantile(samples[index], 0.5)});
+      } else {
+        record(*chain.candidate, chain.timed.method, samples[index]).rounds_us = samples[index];
+      }
+    }
+    return !samples.empty();
+  }
+
+  // The times stand without them.
+  void measure_ceilings() {
+    show_progress("measuring the card's ceilings");
+    try {
+      run_.ceilings = timer_.ceilings();
+    } catch (const std::runtime_error& cause) {
+      run_.warnings.push_back(fmt::format("The card's ceilings were not measured: {}.", cause.what()));
+    }
+  }
+
+  void time_spans() {
+    bool needs_floor = true;
+    for (const Candidate& candidate : candidates_) {
+      if (candidate.tier->device != Device::gpu) continue;
+      show_progress(fmt::format("tracing {} at M = {}", candidate.which.tier, candidate.which.batch_size));
       attempt(candidate, "spans", [&] {
-        const SpanReply spans = timer_.spans(candidate.which);
-        record(candidate, Method::span, spans.microseconds).kernels = spans.kernels;
+        TimedCase timed{candidate.which, Method::span, settings_.cold_weights};
+        const SpanReply spans = timer_.spans(timed);
+        Timing& timing = record(candidate, Method::span, spans.microseconds);
+        timing.kernels = spans.kernels;
+        timing.kernel_times = spans.kernel_times;
         if (!spans.from_graph)
           add_once(candidate.tier->notes, "Its spans are of eager launches, and include the host's gaps between them.");
+        timed.empty_kernel = true;
+        if (std::exchange(needs_floor, false))
+          run_.floors.push_back({Method::span, quantile(timer_.spans(timed).microseconds, 0.5)});
       });
     }
   }
@@ -189,14 +276,18 @@ class Profiler {
         tier.reason = tier.notes.empty() ? "it has nothing to time at that stage" : tier.notes.front();
       }
     }
-    add_speedups(run_.timings, baselines);
+    add_speedups(run_, baselines);
+    add_limits(run_);
   }
 
   const ProfileSettings& settings_;
+  RouterSpec spec_;
   WorkerClient& worker_;
   TimingClient timer_{worker_};
   ProfileRun run_;
+  std::vector<std::pair<ProfiledTier*, Stage>> opened_;
   std::vector<Candidate> candidates_;
+  std::vector<GpuObservation> observations_;
   Random shuffler_{0};
 };
 
@@ -205,7 +296,7 @@ class Profiler {
 ProfileRun profile_fixture(const Fixture& fixture, const Matrix& gate_logits, const std::vector<ListedTier>& tiers,
                            const ProfileSettings& settings, WorkerClient& worker) {
   worker.load(fixture.router, fixture.tokens, &gate_logits);
-  return Profiler(settings, worker).profile(tiers);
+  return Profiler(settings, spec_of(fixture.router, fixture.tokens), worker).profile(tiers);
 }
 
 }  // namespace routerlab

@@ -14,6 +14,8 @@ struct ProfileSettings {
   std::vector<Method> methods;  // for GPU tiers
   std::string baseline;         // empty for the usual one
   bool quick = false;
+  bool cold_weights = true;
+  int rounds = 0;  // or 0 to let a pilot decide
 };
 
 // The fixture's summary is left to the caller.

@@ -1,9 +1,11 @@
 #include "reports/compare_results.h"
 
 #include "core/names.h"
+#include "reports/compare_figures.h"
 #include "reports/fixture_report.h"
 #include "reports/kernel_table.h"
 #include "reports/sections.h"
+#include "reports/timing_text.h"
 
 namespace routerlab {
 namespace {
@@ -128,6 +130,7 @@ void compare_tier(TierComparison& tier, const TierEvidence& before, const TierEv
     tier.add_note(after.ran() ? "did not run before" : "ran on neither side");
     if (before.verdict != Verdict::crashed && after.verdict == Verdict::crashed) {
       tier.add_change(ChangeKind::verdict, no_batch_size, "now " + outcome_text(after));
+      tier.verdict_worsened = true;
     }
     return;
   }
@@ -136,6 +139,7 @@ void compare_tier(TierComparison& tier, const TierEvidence& before, const TierEv
     return;
   }
   if (before.verdict != after.verdict) {
+    tier.verdict_worsened = after.verdict != Verdict::pass;
     tier.add_change(ChangeKind::verdict, no_batch_size,
                     fmt::format("the verdict was {}, is {}", name_of(before.verdict), outcome_text(after)));
   } else if (after.verdict != Verdict::pass) {
@@ -167,7 +171,7 @@ std::vector<std::string> tier_names(const Run& run) {
 }
 
 template <class Run>
-RunComparison compare_runs(const Run& before, const Run& after) {
+RunComparison compare_runs(const Run& before, const Run& after, const RegressionLimits& limits) {
   if constexpr (std::is_same_v<Run, VerifyRun>) {
     if (before.tokens != after.tokens) {
       throw bad_input(
@@ -176,12 +180,17 @@ RunComparison compare_runs(const Run& before, const Run& after) {
     }
   }
   RunComparison run{after.fixture, pair_tiers(tier_names(before), tier_names(after))};
-  if constexpr (std::is_same_v<Run, VerifyRun>) run.tokens = after.tokens;
+  if constexpr (std::is_same_v<Run, VerifyRun>) {
+    run.tokens = after.tokens;
+  } else if (after.weight_copies > 0) {
+    run.conditions = conditions_text(after);
+  }
   for (TierComparison& tier : run.tiers) {
     if (tier.before.empty()) continue;
     const TierEvidence was = evidence_of(before, tier.before);
     if (!tier.after.empty()) {
       compare_tier(tier, was, evidence_of(after, tier.after));
+      compare_figures(tier, before, after, limits);
     } else if (!was.ran()) {
       tier.add_note("ran on neither side");
     } else {
@@ -207,21 +216,45 @@ std::vector<std::string> environment_warnings(const Environment& before, const E
   return warnings;
 }
 
+std::string conditions_of(const VerifyRun& /*run*/) { return {}; }
+std::string conditions_of(const ProfileRun& run) { return conditions_text(run); }
+
+void add_run_warnings(Comparison& /*comparison*/, const VerifyRun& /*before*/, const VerifyRun& /*after*/) {}
+
+void add_run_warnings(Comparison& comparison, const ProfileRun& before, const ProfileRun& after) {
+  if (conditions_of(before) != conditions_of(after)) {
+    add_once(comparison.warnings,
+             fmt::format("The timing differs: {} before; {} after", conditions_of(before), conditions_of(after)));
+  }
+  for (const std::string& warning : before.warnings) add_once(comparison.warnings, "Before: " + warning);
+  for (const std::string& warning : after.warnings) add_once(comparison.warnings, "After: " + warning);
+}
+
 template <class Kind>
-Comparison compare_kind(const Kind& before, const Kind& after) {
+Comparison compare_kind(const Kind& before, const Kind& after, const RegressionLimits& limits) {
   if (before.runs.empty() || after.runs.empty()) throw bad_input("one of the result files holds no runs");
   Comparison comparison{.before = {{}, before.command, before.environment},
                         .after = {{}, after.command, after.environment},
-                        .warnings = environment_warnings(before.environment, after.environment)};
+                        .warnings = environment_warnings(before.environment, after.environment),
+                        .limits = limits};
   auto unpaired = after.runs;
   for (const auto& run : before.runs) {
-    const auto partner =
-        std::ranges::find_if(unpaired, [&](const auto& other) { return other.fixture.hash == run.fixture.hash; });
+    const auto alike = [&](const auto& one, const auto& other) {
+      return one.fixture.hash == other.fixture.hash && conditions_of(one) == conditions_of(other);
+    };
+    // Under other conditions only if that run has no better partner.
+    const auto will_do = [&](const auto& other) {
+      return other.fixture.hash == run.fixture.hash &&
+             std::ranges::none_of(before.runs, [&](const auto& one) { return alike(one, other); });
+    };
+    auto partner = std::ranges::find_if(unpaired, [&](const auto& other) { return alike(run, other); });
+    if (partner == unpaired.end()) partner = std::ranges::find_if(unpaired, will_do);
     if (partner == unpaired.end()) {
       comparison.missing_runs.push_back(run.fixture);
       continue;
     }
-    comparison.runs.push_back(compare_runs(run, *partner));
+    comparison.runs.push_back(compare_runs(run, *partner, limits));
+    add_run_warnings(comparison, run, *partner);
     unpaired.erase(partner);
   }
   if (comparison.runs.empty()) throw different_fixtures(before.runs.front().fixture, after.runs.front().fixture);
@@ -233,16 +266,16 @@ Comparison compare_kind(const Kind& before, const Kind& after) {
 
 }  // namespace
 
-Comparison compare_results(const Results& before, const Results& after) {
+Comparison compare_results(const Results& before, const Results& after, const RegressionLimits& limits) {
   if (before.index() != after.index()) {
     throw bad_input("one file is from router-verify and the other from router-profile: give two of a kind");
   }
   if (const auto* verified = std::get_if<VerifyResults>(&before)) {
     if (verified->partial() || std::get<VerifyResults>(after).partial())
       throw bad_input("one file holds only part of a run: merge all its shards first, with router-report merge");
-    return compare_kind(*verified, std::get<VerifyResults>(after));
+    return compare_kind(*verified, std::get<VerifyResults>(after), limits);
   }
-  return compare_kind(std::get<ProfileResults>(before), std::get<ProfileResults>(after));
+  return compare_kind(std::get<ProfileResults>(before), std::get<ProfileResults>(after), limits);
 }
 
 }  // namespace routerlab

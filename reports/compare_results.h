@@ -7,6 +7,6 @@
 namespace routerlab {
 
 // Throws bad_input for results of different commands, fixtures or token counts.
-Comparison compare_results(const Results& before, const Results& after);
+Comparison compare_results(const Results& before, const Results& after, const RegressionLimits& limits = {});
 
 }  // namespace routerlab

@@ -18,6 +18,30 @@ void TierComparison::add_note(const std::string& note) {
   if (std::ranges::find(notes, note) == notes.end()) notes.push_back(note);
 }
 
+bool TierComparison::regressed() const {
+  return verdict_worsened || std::ranges::any_of(changes, [](const Change& change) {
+           return change.kind == ChangeKind::missing || change.kind == ChangeKind::stopped ||
+                  change.kind == ChangeKind::slower || change.kind == ChangeKind::less_accurate;
+         });
+}
+
+bool regressed(const Comparison& comparison) {
+  const auto has_regressions = [](const RunComparison& run) {
+    return std::ranges::any_of(run.tiers, &TierComparison::regressed);
+  };
+  return !comparison.missing_runs.empty() || std::ranges::any_of(comparison.runs, has_regressions);
+}
+
+bool counts_against(const TierComparison& tier, const RegressionLimits& limits) {
+  return limits.regressions_only ? tier.regressed() : !tier.changes.empty();
+}
+
+std::string change_text(const Change& change) {
+  if (change.batch_sizes.empty()) return change.message;
+  return fmt::format("M = {}: {}", format_number_list({change.batch_sizes.begin(), change.batch_sizes.end()}),
+                     change.message);
+}
+
 bool changed(const Comparison& comparison) {
   const auto has_changes = [](const RunComparison& run) {
     return std::ranges::any_of(run.tiers, [](const TierComparison& tier) { return !tier.changes.empty(); });
@@ -36,8 +60,7 @@ void require_common_ground(const Comparison& comparison) {
     }
   }
   throw bad_input(
-      "the two runs have nothing in common to compare. Give both the same --tiers and --batch-sizes; on a CPU, where "
-      "no kernels are recorded, compare the results of router-verify{}",
+      "the two runs have nothing in common to compare. Give both the same --tiers, --batch-sizes and --methods{}",
       join(causes, ""));
 }
 

@@ -1,17 +1,17 @@
-// What changed between two runs: the bits that each tier returned, and the kernels that it launched.
+// What changed between two runs: each tier's bits, kernels, times and errors.
 #pragma once
 
 #include <set>
 
 #include "core/error.h"
-#include "core/results.h"
+#include "core/profile_results.h"
 
 namespace routerlab {
 
 // missing: it ran before and not after. stopped: the same of a tier that was asked to run both times.
-enum class ChangeKind { outputs, values, kernels, verdict, missing, stopped };
+enum class ChangeKind { outputs, values, kernels, verdict, missing, stopped, slower, less_accurate };
 constexpr auto enum_names(ChangeKind /*tag*/) {
-  return std::array{"outputs", "values", "kernels", "verdict", "missing", "stopped"};
+  return std::array{"outputs", "values", "kernels", "verdict", "missing", "stopped", "slower", "less_accurate"};
 }
 
 // For a tier as a whole, its main case, or a recording.
@@ -23,6 +23,28 @@ struct Change {
   std::string message;
 };
 
+struct RegressionLimits {
+  double slowdown_percent = 5;
+  double error_factor = 2;
+  bool regressions_only = false;  // other bits and other kernels are then shown, and do not count
+};
+
+struct SpeedChange {
+  Stage stage = Stage::route;
+  Method method = Method::behind_producer;
+  int64_t batch_size = 0;
+  double before_us = 0;
+  double after_us = 0;
+  Speed verdict = Speed::no_difference;  // which also covers changes within the limit
+};
+
+struct ErrorChange {
+  std::string measure;
+  double before = 0;
+  double after = 0;
+  bool regressed = false;
+};
+
 struct TierComparison {
   std::string before;  // its name on each side; empty where it is absent
   std::string after;
@@ -30,8 +52,12 @@ struct TierComparison {
   std::set<int64_t> kernels_compared;
   std::vector<Change> changes;
   std::vector<std::string> notes;
+  std::vector<SpeedChange> speeds;
+  std::vector<ErrorChange> errors;
+  bool verdict_worsened = false;
 
-  bool compared() const { return !outputs_compared.empty() || !kernels_compared.empty(); }
+  bool compared() const { return !outputs_compared.empty() || !kernels_compared.empty() || !speeds.empty(); }
+  bool regressed() const;
 
   // Equal changes at several batch sizes become one.
   void add_change(ChangeKind kind, int64_t batch_size, const std::string& message);
@@ -41,7 +67,8 @@ struct TierComparison {
 struct RunComparison {
   FixtureSummary fixture;
   std::vector<TierComparison> tiers;
-  int64_t tokens = 0;  // of the fixture's that were checked; 0 for a profile
+  int64_t tokens = 0;      // of the fixture's that were checked; 0 for a profile
+  std::string conditions;  // of a GPU's timing
 };
 
 struct ComparedSide {
@@ -57,9 +84,17 @@ struct Comparison {
   std::vector<RunComparison> runs;
   std::vector<FixtureSummary> missing_runs;  // shapes that ran before and not after
   std::vector<std::string> warnings;
+  RegressionLimits limits;
 };
 
 bool changed(const Comparison& comparison);
+// Something is slower, less accurate or no longer invariant, fails now, or no longer runs.
+bool regressed(const Comparison& comparison);
+// Whether this tier makes the command exit 1.
+bool counts_against(const TierComparison& tier, const RegressionLimits& limits);
+
+// With its batch sizes, if it has any: "M = 1-2: other bits".
+std::string change_text(const Change& change);
 
 // Throws bad_input if the two sides have nothing in common, which must never pass for "nothing changed".
 void require_common_ground(const Comparison& comparison);

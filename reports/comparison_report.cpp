@@ -1,8 +1,9 @@
 #include "reports/comparison_report.h"
 
-#include "core/text.h"
+#include "core/names.h"
 #include "reports/fixture_report.h"
 #include "reports/sections.h"
+#include "reports/timing_text.h"
 
 namespace routerlab {
 namespace {
@@ -25,9 +26,10 @@ Cell aspect_cell(const std::set<int64_t>& compared, bool differs) {
 }
 
 std::vector<Cell> tier_row(const TierComparison& tier) {
-  const Cell result = !tier.changes.empty() ? Cell{"changed", Tone::bad}
-                      : tier.compared()     ? Cell{"unchanged", Tone::good}
-                                            : Cell{"not compared", Tone::caution};
+  const Cell result = tier.regressed()        ? Cell{"changed: regression", Tone::bad}
+                      : !tier.changes.empty() ? Cell{"changed", Tone::bad}
+                      : tier.compared()       ? Cell{"unchanged", Tone::good}
+                                              : Cell{"not compared", Tone::caution};
   return {
       {tier_label(tier)},
       result,
@@ -43,13 +45,58 @@ void add_change_lines(std::vector<std::string>& lines, const TierComparison& tie
       ++left_out;
       continue;
     }
-    const std::vector<int64_t> sizes(change.batch_sizes.begin(), change.batch_sizes.end());
-    const std::string where = sizes.empty() ? "" : ", M = " + format_number_list(sizes);
-    lines.push_back(fmt::format("{}{}: {}", tier_label(tier), where, change.message));
+    lines.push_back(tier_label(tier) + (change.batch_sizes.empty() ? ": " : ", ") + change_text(change));
   }
   if (left_out > 0) {
     lines.push_back(fmt::format("{}: {}, which --json lists", tier_label(tier), counted(left_out, "more change")));
   }
+}
+
+// A long table keeps the rows that changed.
+void add_speeds(Document& document, const RunComparison& run) {
+  constexpr size_t most_unchanged_rows = 40;
+  Table table{{{"tier", Content::prose}, {"stage"}, {"method"}}};
+  for (const char* title : {"M", "before (µs)", "after (µs)", "change"})
+    table.columns.push_back({title, Content::numbers});
+  table.columns.push_back({"verdict"});
+  for (const TierComparison& tier : run.tiers) {
+    for (const SpeedChange& speed : tier.speeds) {
+      const Cell verdict = speed_cell(speed.verdict);
+      const double percent = 100 * (speed.after_us / speed.before_us - 1);
+      table.rows.push_back({{tier_label(tier)},
+                            {name_of(speed.stage)},
+                            {name_of(speed.method)},
+                            {std::to_string(speed.batch_size)},
+                            {microseconds_text(speed.before_us)},
+                            {microseconds_text(speed.after_us)},
+                            {speed.before_us > 0 ? fmt::format("{:+.1f}%", percent) : absent, verdict.tone},
+                            verdict});
+    }
+  }
+  if (table.rows.empty()) return;
+  document.heading(3, "Speed");
+  const auto unchanged = [](const std::vector<Cell>& row) { return row.back().tone == Tone::plain; };
+  const auto count = static_cast<size_t>(std::ranges::count_if(table.rows, unchanged));
+  if (count > most_unchanged_rows) {
+    std::erase_if(table.rows, unchanged);
+    document.paragraph(fmt::format("{} times show no difference; --csv lists them.", count));
+  }
+  document.table(std::move(table));
+}
+
+void add_errors(Document& document, const RunComparison& run) {
+  Table table{{{"tier", Content::prose}, {"against FP64"}, {"before", Content::numbers}, {"after", Content::numbers}}};
+  for (const TierComparison& tier : run.tiers) {
+    for (const ErrorChange& error : tier.errors) {
+      if (error.before == error.after) continue;
+      table.rows.push_back({{tier_label(tier)},
+                            {error.measure},
+                            {short_number(error.before)},
+                            {short_number(error.after), error.regressed ? Tone::bad : Tone::plain}});
+    }
+  }
+  if (!table.rows.empty()) document.heading(3, "Accuracy, where it changed");
+  document.table(std::move(table));
 }
 
 void add_run(Document& document, const RunComparison& run) {
@@ -58,6 +105,7 @@ void add_run(Document& document, const RunComparison& run) {
     std::vector<std::string> facts = fixture_facts(run.fixture);
     if (run.tokens > 0 && run.tokens < run.fixture.tokens)
       facts.push_back("Checked: the first " + counted(run.tokens, "token"));
+    if (!run.conditions.empty()) facts.push_back("GPU timing: " + run.conditions);
     document.list(std::move(facts));
   }
   Table table{{{"tier", Content::prose}, {"result"}, {"bits"}, {"kernels, grid and block"}}};
@@ -77,20 +125,30 @@ void add_run(Document& document, const RunComparison& run) {
     document.paragraph(
         "To see which values differ, run both sides with --save-outputs, and give those files to --outputs.");
   }
+  add_speeds(document, run);
+  add_errors(document, run);
   if (!notes.lines().empty()) document.heading(3, "Notes");
   document.list(notes.lines());
 }
 
 // The title claims no more than was compared.
 std::string conclusion(const Comparison& comparison) {
-  if (changed(comparison)) return "changed";
+  if (regressed(comparison)) return "changed, with a regression";
+  if (changed(comparison)) return comparison.limits.regressions_only ? "changed, with no regression" : "changed";
+  bool times = false;
   bool bits = false;
   bool kernels = false;
   for (const RunComparison& run : comparison.runs) {
     for (const TierComparison& tier : run.tiers) {
+      times |= !tier.speeds.empty();
       bits |= !tier.outputs_compared.empty();
       kernels |= !tier.kernels_compared.empty();
     }
+  }
+  if (times) {
+    return fmt::format(
+        "nothing is over {:g}% slower{}", comparison.limits.slowdown_percent,
+        kernels ? ", with the same kernels (bits were not recorded)" : " (kernels and bits were not recorded)");
   }
   if (bits && kernels) return "the same bits and the same kernels";
   return bits ? "the same bits (kernels were not recorded)" : "the same kernels (bits were not recorded)";

@@ -45,6 +45,7 @@ struct Column {
 struct Table {
   std::vector<Column> columns;
   std::vector<std::vector<Cell>> rows;  // a short row ends in empty cells
+  bool detail = false;                  // if it is long too, the terminal only says where to find it
 };
 
 struct Document {

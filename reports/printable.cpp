@@ -62,6 +62,25 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string xml_escaped(std::string_view text) {
+  // XML bars U+FFFE and U+FFFF, even as references.
+  constexpr std::pair<std::string_view, std::string_view> replacements[] = {
+      {"&", "&amp;"},  {"<", "&lt;"},         {">", "&gt;"},        {"\"", "&quot;"},
+      {"\n", "&#10;"}, {"\xEF\xBF\xBE", "?"}, {"\xEF\xBF\xBF", "?"}};
+  std::string safe = printable(text);
+  for (const auto& [raw, escaped] : replacements) {
+    for (size_t at = safe.find(raw); at != std::string::npos; at = safe.find(raw, at + escaped.size()))
+      safe.replace(at, raw.size(), escaped);
+  }
+  return safe;
+}
+
+std::string clipped_line(std::string_view text, size_t width) {
+  std::string line = printable(text);
+  std::ranges::replace(line, '\n', ' ');
+  return display_width(line) <= width ? line : std::string(fitting_start(line, width - 3)) + "...";
+}
+
 size_t display_width(std::string_view line) {
   size_t width = 0;
   while (!line.empty()) {

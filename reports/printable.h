@@ -10,6 +10,12 @@ namespace routerlab {
 // Keeps newlines. Other control characters, direction overrides and bytes that are not UTF-8 are spelt as \xNN.
 std::string printable(std::string_view text);
 
+// Printable, and safe between XML's tags and in its attributes.
+std::string xml_escaped(std::string_view text);
+
+// Printable and on one line, ending in "..." if it would be wider than `width`.
+std::string clipped_line(std::string_view text, size_t width);
+
 // In a terminal's columns.
 size_t display_width(std::string_view line);
 

@@ -1,8 +1,8 @@
-// The part of the results' JSON that router-profile writes.
+// The part of the results' JSON that router-profile and router-report compare write.
 #pragma once
 
 #include "core/json.h"
-#include "core/profile_results.h"
+#include "reports/comparison.h"
 
 namespace routerlab {
 
@@ -10,5 +10,6 @@ ROUTERLAB_JSON(FixtureSummary, name, origin, model, revision, layer, license, ha
 
 void to_json(Json& out, const ProfileResults& results);
 void from_json(const Json& in, ProfileResults& results);
+void to_json(Json& out, const Comparison& comparison);
 
 }  // namespace routerlab

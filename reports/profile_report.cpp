@@ -1,121 +1,142 @@
 #include "reports/profile_report.h"
 
-#include <set>
-
 #include "core/names.h"
+#include "reports/crossovers.h"
 #include "reports/fixture_report.h"
 #include "reports/kernel_table.h"
 #include "reports/sections.h"
+#include "reports/timing_text.h"
 
 namespace routerlab {
 namespace {
 
-struct MethodText {
-  Method method;
-  const char* title;
-  const char* meaning;
-  bool folded;
-};
-
-constexpr std::array<MethodText, 4> methods = {{
-    {Method::behind_producer, "GPU, behind a producer",
-     "What a call adds to a CUDA graph in which a kernel has just written its input, as in a model.", false},
-    {Method::back_to_back, "GPU, back to back",
-     "Calls that follow each other in a CUDA graph. They can overlap more than they would in a model.", true},
-    {Method::span, "GPU, kernel spans", "From the start of a call's first kernel to the end of its last, by CUPTI.",
-     true},
-    {Method::host_clock, "CPU, by the host clock", "Wall time of a call. Not comparable with GPU times.", false},
-}};
-
 // Between the quartiles, as a share of the median.
 constexpr double noisy_spread = 0.1;
+constexpr size_t most_reversals = 8;
 
 bool is_noisy(const Timing& timing) {
   return timing.upper_quartile_us - timing.lower_quartile_us > noisy_spread * timing.median_us;
 }
 
+bool is_compared(const Timing& timing) { return timing.speedup && timing.baseline != timing.tier; }
+
 Cell time_cell(const Timing& timing) {
-  const int decimals = timing.median_us < 100 ? 2 : timing.median_us < 1000 ? 1 : 0;
-  std::string text = fmt::format("{}{:.{}f}", is_noisy(timing) ? "~" : "", timing.median_us, decimals);
-  if (timing.speedup && timing.baseline != timing.tier) text += fmt::format(" ({:.2f}x)", *timing.speedup);
-  return {text};
+  Cell cell{(is_noisy(timing) ? "~" : "") + microseconds_text(timing.median_us), speed_cell(timing.verdict).tone};
+  if (is_compared(timing))
+    cell.text += timing.verdict == Speed::no_difference ? " (same)" : fmt::format(" ({:.2f}x)", *timing.speedup);
+  return cell;
 }
 
-// In the order that the user gave.
-std::vector<std::string> tiers_in(const std::vector<Timing>& timings, const ProfileRun& run) {
-  std::vector<std::string> names;
-  for (const Timing& timing : timings) {
-    if (std::ranges::find(names, timing.tier) == names.end()) names.push_back(timing.tier);
+void add_times(Document& document, const ProfileRun& run, Stage stage, Method method) {
+  const std::vector<const Timing*> timings = timings_of(run, stage, method);
+  if (timings.empty()) return;
+  const std::vector<std::string> tiers = tiers_of(run, stage, method);
+  std::vector<std::string> baselines;
+  for (const Timing* timing : timings) {
+    if (is_compared(*timing)) add_once(baselines, timing->baseline);
   }
-  std::ranges::stable_sort(names, {}, [&](const std::string& name) {
-    return std::ranges::find(run.tiers, name, &ProfiledTier::name) - run.tiers.begin();
-  });
-  return names;
-}
-
-std::vector<std::string> baselines_of(const std::vector<Timing>& timings) {
-  std::set<std::string> names;
-  for (const Timing& timing : timings) {
-    if (timing.speedup && timing.baseline != timing.tier) names.insert(timing.baseline);
-  }
-  return {names.begin(), names.end()};
-}
-
-void add_times(Document& document, const std::vector<Timing>& timings, const std::vector<std::string>& tiers) {
-  const std::vector<std::string> baselines = baselines_of(timings);
   const bool baseline_varies = baselines.size() > 1;
   Table table{{{"M", Content::numbers}}};
   for (const std::string& tier : tiers) table.columns.push_back({tier, Content::numbers});
   if (baseline_varies) table.columns.push_back({"baseline"});
-  for (const auto& group : group_neighbours(timings, [](const Timing& timing) { return timing.batch_size; })) {
-    std::vector<Cell> row(table.columns.size(), {absent});
-    row[0] = {std::to_string(group.front()->batch_size)};
-    for (const Timing* timing : group) {
-      row[1 + (std::ranges::find(tiers, timing->tier) - tiers.begin())] = time_cell(*timing);
-      if (baseline_varies && timing->speedup) row.back() = {timing->baseline};
-    }
-    table.rows.push_back(std::move(row));
+  for (const Timing* timing : timings) {
+    const std::string size = std::to_string(timing->batch_size);
+    if (table.rows.empty() || table.rows.back()[0].text != size)
+      table.rows.emplace_back(table.columns.size(), Cell{absent});
+    std::vector<Cell>& row = table.rows.back();
+    row[0] = {size};
+    row[1 + (std::ranges::find(tiers, timing->tier) - tiers.begin())] = time_cell(*timing);
+    if (baseline_varies && timing->speedup) row.back() = {timing->baseline};
   }
   const std::string speedup =
       baselines.empty() ? ""
                         : fmt::format(" (speed-up over {})", baseline_varies ? "the row's baseline" : baselines[0]);
-  document.paragraph(fmt::format("Stage {}, in microseconds{}:", name_of(timings.front().stage), speedup));
+  document.paragraph(fmt::format("Stage {}, in microseconds{}:", name_of(stage), speedup));
   document.table(std::move(table));
 }
 
-void add_kernels(Document& document, const std::vector<Timing>& timings, const std::vector<std::string>& tiers) {
-  Table table = empty_kernel_table();
-  for (const std::string& tier : tiers) {
-    std::vector<KernelsAt> calls;
-    for (const Timing& timing : timings) {
-      if (timing.tier == tier) calls.push_back({timing.batch_size, timing.kernels});
+// Tier by tier, each at the widest stage that it was timed for.
+std::vector<const Timing*> widest_timings(const ProfileRun& run, Method method) {
+  std::vector<const Timing*> widest;
+  for (const ProfiledTier& tier : run.tiers) {
+    for (const Stage stage : {Stage::route, Stage::logits, Stage::gate}) {
+      const size_t before = widest.size();
+      std::ranges::copy_if(timings_of(run, stage, method), std::back_inserter(widest),
+                           [&](const Timing* timing) { return timing->tier == tier.name; });
+      if (widest.size() > before) break;
     }
-    add_kernel_rows(table, tier, calls);
   }
+  return widest;
+}
+
+void add_kernels(Document& document, const ProfileRun& run) {
+  const std::vector<const Timing*> spans = widest_timings(run, Method::span);
+  if (spans.empty()) return;
+  document.folded_heading(2, "Kernels of a call");
+  Table names = empty_kernel_table();
+  for (const auto& group : group_neighbours(spans, [](const Timing* span) { return span->tier; })) {
+    std::vector<KernelsAt> calls;
+    for (const Timing* const* span : group) calls.push_back({(*span)->batch_size, (*span)->kernels});
+    add_kernel_rows(names, (*group.front())->tier, calls);
+  }
+  document.table(std::move(names));
+  document.paragraph("Under PDL a kernel starts early and waits, so durations overlap and do not add up.");
+  document.table(kernel_times_table(spans));
+}
+
+void add_intervals(Document& document, const ProfileRun& run, Method method) {
+  document.folded_heading(2, "Spreads, intervals and verdicts, " + method_text(method));
+  for (const Stage stage : all_stages) {
+    Table table{{{"tier"}, {"stage"}}, {}, true};
+    for (const char* title : {"M", "median (µs)", "samples", "speed-up", "99.5% interval"})
+      table.columns.push_back({title, Content::numbers});
+    table.columns.push_back({"verdict"});
+    const std::vector<const Timing*> timings = timings_of(run, stage, method);
+    for (const std::string& tier : tiers_of(run, stage, method)) {
+      for (const Timing* timing : timings) {
+        if (timing->tier != tier) continue;
+        table.rows.push_back({{tier},
+                              {name_of(stage)},
+                              {std::to_string(timing->batch_size)},
+                              {median_and_spread(*timing)},
+                              {std::to_string(timing->samples)},
+                              {is_compared(*timing) ? ratio_text(*timing->speedup) + "x" : absent},
+                              {interval_text(timing->speedup_interval)},
+                              timing->baseline == tier ? Cell{"baseline"} : speed_cell(timing->verdict)});
+      }
+    }
+    document.table(std::move(table));
+  }
+}
+
+void add_limits(Document& document, const ProfileRun& run, Method method) {
+  Table table = limits_table(widest_timings(run, method));
+  if (table.rows.empty()) return;
+  document.folded_heading(2, "Against the card's ceilings, " + method_text(method));
+  document.paragraph("Each tier's widest stage. Bytes count as read from memory, so data in the L2 can pass 100%.");
   document.table(std::move(table));
 }
 
-void add_method(Document& document, const ProfileRun& run, const MethodText& text) {
-  if (std::ranges::count(run.timings, text.method, &Timing::method) == 0) return;
-  document.blocks.emplace_back(Heading{2, text.title, text.folded});
-  document.paragraph(text.meaning);
-  for (const Stage stage : {Stage::logits, Stage::gate, Stage::route}) {
-    std::vector<Timing> timings = by_batch_size(run.timings);
-    std::erase_if(timings, [&](const Timing& timing) { return timing.method != text.method || timing.stage != stage; });
-    if (timings.empty()) continue;
-    const std::vector<std::string> tiers = tiers_in(timings, run);
-    add_times(document, timings, tiers);
-    if (text.method == Method::span) add_kernels(document, timings, tiers);
+void add_choices(Document& document, const ProfileRun& run) {
+  const std::vector<Dispatch> dispatches = best_dispatches(run);
+  if (!dispatches.empty()) document.heading(2, "Which tier at which batch size");
+  for (const Dispatch& dispatch : dispatches) {
+    document.paragraph(fmt::format("Stage {}, {}: {}.", name_of(dispatch.stage), method_text(dispatch.method),
+                                   crossovers_text(dispatch)));
+    if (!dispatch.crossovers.empty()) document.code("--tiers " + shell_quoted(dispatch.tiers));
   }
-}
-
-std::string gpu_conditions(const ProfileRun& run) {
-  // Gates read no weights.
-  if (run.weight_copies == 0) return fmt::format("GPU timing: PDL {}", run.pdl ? "on" : "off");
-  return fmt::format("GPU timing: {} weights ({} {} in rotation, {:.1f} MiB{}), PDL {}",
-                     run.cold_weights ? "cold" : "warm", run.weight_copies, run.weight_copies == 1 ? "copy" : "copies",
-                     static_cast<double>(run.rotation_bytes) / (1 << 20),
-                     run.cold_weights ? "" : ", under twice the L2", run.pdl ? "on" : "off");
+  std::vector<std::string> reversals;
+  for (const Stage stage : all_stages) {
+    std::ranges::copy(rank_reversals(run, stage, tiers_of(run, stage, Method::behind_producer)),
+                      std::back_inserter(reversals));
+  }
+  if (reversals.empty()) return;
+  document.heading(2, "Where the methods rank tiers differently");
+  if (const size_t all = reversals.size(); all > most_reversals) {
+    reversals.resize(most_reversals);
+    reversals.push_back(fmt::format("And {}.", counted(static_cast<int64_t>(all - most_reversals), "more pair")));
+  }
+  document.list(std::move(reversals));
 }
 
 void add_notes(Document& document, const ProfileRun& run) {
@@ -125,45 +146,79 @@ void add_notes(Document& document, const ProfileRun& run) {
   }
   std::vector<std::string> lines = remarks.lines();
   if (!run.timings.empty()) {
-    std::string medians = "Times are medians.";
+    std::string medians = "Times are medians, and ± is half the distance between the quartiles.";
     if (std::ranges::any_of(run.timings, is_noisy)) {
-      medians += fmt::format(" ~ marks one whose quartiles are over {:g}% apart.", 100 * noisy_spread);
+      medians += fmt::format(" ~ marks a time whose quartiles are over {:g}% apart.", 100 * noisy_spread);
     }
     lines.push_back(medians + " router-profile does not check outputs: router-verify does.");
-    if (!baselines_of(run.timings).empty()) {
-      lines.emplace_back(
-          "A speed-up is that of the router alone, which is a small part of a model's step. It is not a "
-          "gain in serving.");
-    }
+  }
+  if (std::ranges::any_of(run.timings, is_compared)) {
+    lines.emplace_back(
+        "A tier is faster or slower if its 99.5% interval excludes 1 and it differs by at least 1%; else it shows as "
+        "the same. Spans, and times from fewer than 9 rounds (see --rounds), get no verdict.");
+    lines.emplace_back(not_a_serving_gain);
   }
   if (lines.empty()) return;
   document.heading(2, "Notes");
   document.list(std::move(lines));
 }
 
-void add_run(Document& document, const ProfileRun& run, const Environment& environment) {
-  document.heading(1, "router-profile: " + run.fixture.name);
+void add_run(Document& document, const ProfileRun& run, const Environment& environment, bool one_of_several) {
+  document.heading(1, "router-profile: " + run.fixture.name + (one_of_several ? ", " + conditions_text(run) : ""));
   std::vector<std::string> facts = fixture_facts(run.fixture);
   facts.push_back("Hardware: " + hardware_text(environment));
-  if (std::ranges::any_of(run.timings, [](const Timing& timing) { return timing.method != Method::host_clock; })) {
-    facts.push_back(gpu_conditions(run));
-  }
+  std::ranges::copy(gpu_timing_facts(run), std::back_inserter(facts));
   facts.push_back(fmt::format("Logits: {}, unless a tier sets its own type", name_of(run.logits_dtype)));
   document.list(std::move(facts));
+  for (const std::string& warning : run.warnings) document.paragraph("Warning: " + warning, Tone::bad);
   if (run.timings.empty()) document.paragraph("Nothing was timed.", Tone::caution);
   if (std::ranges::any_of(run.tiers, [](const ProfiledTier& tier) { return tier.verdict != Verdict::pass; })) {
     document.heading(2, "Tiers that were not timed");
     add_reasons(document, {run.tiers.begin(), run.tiers.end()});
   }
-  for (const MethodText& text : methods) add_method(document, run, text);
+  const std::vector<Method> leading = leading_methods(run);
+  for (const Method method : methods_by_preference) {
+    if (std::ranges::count(run.timings, method, &Timing::method) == 0) continue;
+    const std::string title = (method == Method::host_clock ? "CPU, " : "GPU, ") + method_text(method);
+    document.blocks.emplace_back(Heading{2, title, std::ranges::count(leading, method) == 0});
+    document.paragraph(method_meaning(method));
+    for (const Stage stage : all_stages) add_times(document, run, stage, method);
+  }
+  add_choices(document, run);
+  for (const Method method : leading) add_intervals(document, run, method);
+  for (const Method method : leading) add_limits(document, run, method);
+  add_kernels(document, run);
   add_notes(document, run);
+}
+
+// The runs of one fixture under several conditions, side by side.
+void add_conditions(Document& document, const std::vector<const ProfileRun*>& runs) {
+  const std::vector<Method> leading = leading_methods(*runs.front());
+  if (leading.empty() || leading.front() == Method::host_clock) return;
+  document.heading(1, fmt::format("router-profile: {}, under each condition", runs.front()->fixture.name));
+  document.paragraph(fmt::format("In microseconds, {}:", method_text(leading.front())));
+  Table table{{{"tier"}, {"stage"}, {"M", Content::numbers}}};
+  for (const ProfileRun* run : runs) table.columns.push_back({conditions_text(*run), Content::numbers});
+  for (const Timing* first : widest_timings(*runs.front(), leading.front())) {
+    std::vector<Cell> row = {{first->tier}, {name_of(first->stage)}, {std::to_string(first->batch_size)}};
+    for (const ProfileRun* run : runs) {
+      const Timing* timing = run->find(first->tier, first->stage, first->method, first->batch_size);
+      row.push_back(timing != nullptr ? time_cell(*timing) : Cell{absent});
+    }
+    table.rows.push_back(std::move(row));
+  }
+  document.table(std::move(table));
 }
 
 }  // namespace
 
 Document profile_report(const ProfileResults& results) {
   Document document;
-  for (const ProfileRun& run : results.runs) add_run(document, run, results.environment);
+  const auto fixture = [](const ProfileRun& run) { return std::pair(run.fixture.name, run.fixture.hash); };
+  for (const auto& runs : group_neighbours(results.runs, fixture)) {
+    if (runs.size() > 1) add_conditions(document, runs);
+    for (const ProfileRun* run : runs) add_run(document, *run, results.environment, runs.size() > 1);
+  }
   add_provenance(document, results.environment, results.command);
   return document;
 }

@@ -24,12 +24,6 @@ ROUTERLAB_JSON(ChunkResult, fixture, first_token, run)
 ROUTERLAB_JSON(Shard, index, count, settings, tokens, required_audits, chunks)
 ROUTERLAB_JSON(VerifyResults, command, environment, runs, by_layer, shard, missing_shards, warnings)
 
-ROUTERLAB_JSON(Change, kind, batch_sizes, message)
-ROUTERLAB_JSON(TierComparison, before, after, outputs_compared, kernels_compared, changes, notes)
-ROUTERLAB_JSON(RunComparison, fixture, tiers, tokens)
-ROUTERLAB_JSON(ComparedSide, files, command, environment)
-ROUTERLAB_JSON(Comparison, command, before, after, runs, missing_runs, warnings)
-
 namespace {
 
 constexpr const char* verify_format = "routerlab-verify";
@@ -73,11 +67,7 @@ std::string_view cause_of(const Json::exception& error) {
 std::string to_json_text(const VerifyResults& results) { return labelled_text(results, verify_format); }
 std::string to_json_text(const ProfileResults& results) { return labelled_text(results, profile_format); }
 
-std::string to_json_text(const Comparison& comparison) {
-  Json json = comparison;
-  json["changed"] = changed(comparison);
-  return labelled_text(std::move(json), "routerlab-compare");
-}
+std::string to_json_text(const Comparison& comparison) { return labelled_text(comparison, "routerlab-compare"); }
 
 Results parse_results(std::string_view text, std::string_view source) {
   try {

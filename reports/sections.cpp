@@ -3,9 +3,7 @@
 #include "core/names.h"
 
 namespace routerlab {
-namespace {
 
-// Continued with backslashes, outside quotes, so that it can still be pasted into a shell.
 std::string continued_command(const std::string& command) {
   constexpr size_t width = terminal_columns - 4;
   const std::vector<std::string> words = shell_words(command);
@@ -19,8 +17,6 @@ std::string continued_command(const std::string& command) {
   }
   return join(lines, " \\\n");
 }
-
-}  // namespace
 
 std::string short_number(double value) { return fmt::format("{:.3g}", value); }
 

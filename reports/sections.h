@@ -24,6 +24,9 @@ std::string hardware_text(const Environment& environment);
 // Why each tier that did not pass did not. A traceback is shown whole.
 void add_reasons(Document& document, const std::vector<TierOutcome>& tiers);
 
+// Continued with backslashes, outside quotes, so that it can still be pasted into a shell.
+std::string continued_command(const std::string& command);
+
 // Versions, loaded libraries, and the command.
 void add_provenance(Document& document, const Environment& environment, const std::string& command,
                     Heading heading = {2, "Versions and command"});

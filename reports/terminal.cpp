@@ -97,6 +97,9 @@ class TerminalPrinter {
   std::string operator()(const Code& code) const { return indented("  ", code.text); }
 
   std::string operator()(const Table& table) const {
+    constexpr size_t most_detail_rows = 48;
+    if (table.detail && table.rows.size() > most_detail_rows)
+      return fmt::format("({} rows: name fewer tiers or batch sizes, or read --markdown)\n", table.rows.size());
     std::vector<std::string> parts;
     for (const auto& layout : split_to_fit(table)) {
       std::vector<Cell> titles(table.columns.size());

@@ -15,16 +15,11 @@ Json ask(WorkerClient& worker, const char* verb, Json with = {}) {
 
 Rotation TimingClient::rotation() { return ask(worker_, "rotation"); }
 
-int TimingClient::build_chain(const Case& which, Method method) {
-  return ask(worker_, "build_chain", {{"case", which}, {"method", method}});
-}
-
-double TimingClient::replay_chain(int chain) { return ask(worker_, "replay_chain", {{"chain", chain}}); }
+int TimingClient::build_chain(const TimedCase& timed) { return ask(worker_, "build_chain", {{"timed", timed}}); }
+Replay TimingClient::replay_chain(int chain) { return ask(worker_, "replay_chain", {{"chain", chain}}); }
 void TimingClient::drop_chains() { ask(worker_, "drop_chains"); }
-SpanReply TimingClient::spans(const Case& which) { return ask(worker_, "spans", {{"case", which}}); }
-
-std::vector<double> TimingClient::host_times(const Case& which, double budget_seconds) {
-  return ask(worker_, "host_times", {{"case", which}, {"budget_seconds", budget_seconds}});
-}
+SpanReply TimingClient::spans(const TimedCase& timed) { return ask(worker_, "spans", {{"timed", timed}}); }
+GpuWatch TimingClient::watch_gpu(bool count_processes) { return ask(worker_, "watch", {{"count", count_processes}}); }
+Ceilings TimingClient::ceilings() { return ask(worker_, "ceilings"); }
 
 }  // namespace routerlab

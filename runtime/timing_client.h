@@ -11,11 +11,12 @@ class TimingClient {
   explicit TimingClient(WorkerClient& worker) : worker_(worker) {}
 
   Rotation rotation();
-  int build_chain(const Case& which, Method method);
-  double replay_chain(int chain);
+  int build_chain(const TimedCase& timed);
+  Replay replay_chain(int chain);
   void drop_chains();
-  SpanReply spans(const Case& which);
-  std::vector<double> host_times(const Case& which, double budget_seconds);
+  SpanReply spans(const TimedCase& timed);
+  GpuWatch watch_gpu(bool count_processes);
+  Ceilings ceilings();
 
  private:
   WorkerClient& worker_;

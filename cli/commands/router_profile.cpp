@@ -12,6 +12,9 @@ namespace {
 struct ProfileOptions : RunOptions {
   std::string baseline;
   std::string methods = "behind_producer,back_to_back,span";
+  std::string weights = "cold";
+  std::string pdl = "on";
+  int rounds = 0;
 };
 
 std::vector<Method> chosen_methods(const std::string& list) {
@@ -21,13 +24,29 @@ std::vector<Method> chosen_methods(const std::string& list) {
   return methods;
 }
 
+// "cold,warm" as {true, false}.
+std::vector<bool> chosen_states(const std::string& list, const char* flag, const char* yes, const char* no) {
+  std::vector<bool> states;
+  for (const std::string& piece : split(list, ',')) {
+    const std::string name = lower_case(trimmed(piece));
+    if (name != yes && name != no)
+      throw bad_input("{0} cannot be '{1}': use {2}, {3} or {2},{3}", flag, piece, yes, no);
+    if (std::ranges::count(states, name == yes) == 0) states.push_back(name == yes);
+  }
+  return states;
+}
+
 ExitCode profile(ProfileOptions options, const std::string& command) {
   if (options.list_tiers) {
     print_tier_list(options);
     return ExitCode::ok;
   }
-  ProfileSettings settings{
-      .stage = options.chosen_stage(), .methods = chosen_methods(options.methods), .quick = options.quick};
+  ProfileSettings settings{.stage = options.chosen_stage(),
+                           .methods = chosen_methods(options.methods),
+                           .quick = options.quick,
+                           .rounds = options.rounds};
+  const std::vector<bool> cold_states = chosen_states(options.weights, "--weights", "cold", "warm");
+  const std::vector<bool> pdl_states = chosen_states(options.no_pdl ? "off" : options.pdl, "--pdl", "on", "off");
   if (!options.baseline.empty()) {
     const std::vector<ListedTier> baseline = list_tiers(options.baseline, {});
     if (baseline.size() != 1) throw bad_input("--baseline is '{}': name one tier", options.baseline);
@@ -57,10 +76,20 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
     worker->start();
     const Matrix gate_logits = fixture.tokens.hidden ? reference_logits(fixture.router, fixture.tokens.hidden).as_fp32()
                                                      : fixture.tokens.logits;
-    ProfileRun& run = results.runs.emplace_back(profile_fixture(fixture, gate_logits, tiers, settings, *worker));
-    run.fixture = summary;
-    results.environment = worker->environment();
-    outcomes.insert(outcomes.end(), run.tiers.begin(), run.tiers.end());
+    bool traced = false;
+    for (const bool cold : cold_states) {
+      for (const bool pdl : pdl_states) {
+        if (traced) worker->retire();
+        traced = std::ranges::count(settings.methods, Method::span) > 0;
+        settings.cold_weights = cold;
+        settings.launch.pdl = pdl;
+        ProfileRun& run = results.runs.emplace_back(profile_fixture(fixture, gate_logits, tiers, settings, *worker));
+        run.fixture = summary;
+        results.environment = worker->environment();
+        outcomes.insert(outcomes.end(), run.tiers.begin(), run.tiers.end());
+        for (const std::string& warning : run.warnings) fmt::print(stderr, "warning: {}\n", warning);
+      }
+    }
   }
   options.publish(profile_report(results), to_json_text(results));
   return final_exit_code(outcomes);
@@ -77,7 +106,14 @@ int main(int argc, char** argv) {
   app.add_option("--baseline", options.baseline, "What speed-ups are over (default: cublas, else the first tier)")
       ->type_name("TIER");
   app.add_option("--methods", options.methods,
-                 "For GPU tiers: behind-producer, back-to-back, span (default: all three)")
+                 "For GPU tiers: behind-producer, back-to-back, span, eager (default: the first three)")
       ->type_name("LIST");
+  app.add_option("--weights", options.weights, "cold (the default), warm in the L2, or cold,warm")->type_name("LIST");
+  app.add_option("--pdl", options.pdl, "Programmatic dependent launch: on (the default), off, or on,off")
+      ->type_name("LIST")
+      ->excludes("--no-pdl");
+  app.add_option("--rounds", options.rounds, "Of interleaved timing; a verdict needs 9 (default: as a pilot run finds)")
+      ->check(CLI::Range(1, 10000))
+      ->type_name("N");
   return run_command(app, argc, argv, [&](const std::string& command) { return profile(options, command); });
 }

@@ -1,117 +1,14 @@
 // router-report: works on the files that the other commands wrote.
-#include <fstream>
-
-#include "cli/compare_outputs.h"
 #include "cli/main.h"
 #include "cli/merge_command.h"
-#include "core/files.h"
+#include "cli/report_commands.h"
 #include "core/text.h"
-#include "reports/compare_results.h"
-#include "reports/comparison_report.h"
 
 namespace routerlab::cli {
 namespace {
 
-struct CompareOptions {
-  std::vector<std::string> files;
-  std::vector<std::string> outputs;
-  std::string markdown;
-  std::string json;
-};
-
-// Before, then after. Either may be empty.
-struct Inputs {
-  std::vector<std::string> results;
-  std::vector<std::string> outputs;
-};
-
-bool is_hdf5(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) throw bad_input("{} does not exist", path);
-  // Looking into a pipe would use up its start, and HDF5 cannot read one anyway.
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
-  std::string start(signature.size(), '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start == signature;
-}
-
-Inputs sort_inputs(const CompareOptions& options) {
-  Inputs inputs;
-  for (const std::string& path : options.files) (is_hdf5(path) ? inputs.outputs : inputs.results).push_back(path);
-  inputs.outputs.insert(inputs.outputs.end(), options.outputs.begin(), options.outputs.end());
-  const auto none_or_two = [](const std::vector<std::string>& paths) { return paths.empty() || paths.size() == 2; };
-  if (!none_or_two(inputs.results) || !none_or_two(inputs.outputs) ||
-      inputs.results.size() + inputs.outputs.size() == 0) {
-    throw bad_input("compare takes two --json results, two --save-outputs files, or all four; it got {} and {}",
-                    counted(std::ssize(inputs.results), "results file"),
-                    counted(std::ssize(inputs.outputs), "outputs file"));
-  }
-  return inputs;
-}
-
-void require_report_path(const std::string& path, const Inputs& inputs) {
-  if (path.empty()) return;
-  for (const auto* paths : {&inputs.results, &inputs.outputs}) {
-    for (const std::string& input : *paths) {
-      std::error_code ignored;
-      if (std::filesystem::equivalent(path, input, ignored)) {
-        throw bad_input("{} is one of the files to compare: write the report to another", path);
-      }
-    }
-  }
-  require_writable(path);
-}
-
-Comparison compare_inputs(const Inputs& inputs) {
-  Comparison comparison;
-  if (!inputs.results.empty()) {
-    const Results before = read_results(inputs.results[0]);
-    if (!inputs.outputs.empty() && !std::holds_alternative<VerifyResults>(before)) {
-      throw bad_input("saved outputs go with the results of router-verify, and {} is a profile", inputs.results[0]);
-    }
-    comparison = compare_results(before, read_results(inputs.results[1]));
-  }
-  if (!inputs.outputs.empty()) {
-    const Fixture before = read_fixture(inputs.outputs[0]);
-    compare_outputs(comparison, before, read_fixture(inputs.outputs[1]));
-  }
-  for (const auto* paths : {&inputs.results, &inputs.outputs}) {
-    if (paths->empty()) continue;
-    comparison.before.files.push_back(paths->front());
-    comparison.after.files.push_back(paths->back());
-    std::error_code ignored;
-    if (std::filesystem::equivalent(paths->front(), paths->back(), ignored)) {
-      comparison.warnings.push_back(paths->front() + " is compared with itself");
-    }
-  }
-  require_common_ground(comparison);
-  return comparison;
-}
-
-ExitCode compare(const CompareOptions& options, const std::string& command) {
-  const Inputs inputs = sort_inputs(options);
-  require_report_path(options.markdown, inputs);
-  require_report_path(options.json, inputs);
-  Comparison comparison = compare_inputs(inputs);
-  comparison.command = command;
-  const Document document = comparison_report(comparison);
-  fmt::print("{}", to_terminal(document, stdout_takes_colour()));
-  if (!options.markdown.empty()) write_text_file(options.markdown, to_markdown(document));
-  if (!options.json.empty()) write_text_file(options.json, to_json_text(comparison));
-  return changed(comparison) ? ExitCode::check_failed : ExitCode::ok;
-}
-
-}  // namespace
-}  // namespace routerlab::cli
-
-int main(int argc, char** argv) {
-  using namespace routerlab::cli;
-  CLI::App app("Works on the results that router-verify and router-profile wrote.", "router-report");
-  app.require_subcommand(1);
-
-  CompareOptions options;
-  CLI::App* command = app.add_subcommand("compare", "Do two runs give the same bits, and launch the same kernels?");
+CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
+  CLI::App* command = app.add_subcommand("compare", "Did bits, kernels, speed or accuracy change between two runs?");
   command
       ->add_option("files", options.files,
                    "Before, then after: two --json results, two --save-outputs files, or all four")
@@ -122,13 +19,104 @@ int main(int argc, char** argv) {
       ->expected(2)
       ->allow_extra_args(false)
       ->type_name("FILE");
+  const CLI::Validator a_number(
+      [](const std::string& text) { return lower_case(text).find("nan") == std::string::npos ? "" : "give a number"; },
+      "");
+  command->add_option("--threshold", options.limits.slowdown_percent, "How much slower is a regression (default: 5)")
+      ->check(a_number & CLI::Range(0.0, 1e6).description(""))
+      ->type_name("PERCENT");
+  command
+      ->add_option("--error-factor", options.limits.error_factor, "How many times larger an error may get (default: 2)")
+      ->check(a_number & CLI::Range(1.0, 1e30).description(""))
+      ->type_name("N");
+  command->add_flag("--regressions-only", options.limits.regressions_only, "Exit 0 if only bits or kernels changed");
   command->add_option("--markdown", options.markdown, "Also write the report as markdown")->type_name("FILE");
   command->add_option("--json", options.json, "Also write the comparison as JSON")->type_name("FILE");
-  command->footer("Exit: 0 nothing changed, 1 something changed or no longer runs, 2 the runs cannot be compared.");
+  command->add_option("--csv", options.csv, "Also write it as one flat table")->type_name("FILE");
+  command->add_option("--junit", options.junit, "Also write it as JUnit XML")->type_name("FILE");
+  command->footer("Exit: 0 nothing changed, 1 a change or a regression, 2 the runs cannot be compared.");
+  return command;
+}
 
+void add_run_flags(CLI::App& command, PullRequestOptions& options) {
+  const char* group = "Without files, to run both commands first (see router-profile --help)";
+  for (const auto& [name, type] : {std::pair{"--fixture", "FILE"},
+                                   {"--model", "NAME"},
+                                   {"--hidden", "LIST"},
+                                   {"--experts", "LIST"},
+                                   {"--top-k", "LIST"},
+                                   {"--tokens", "N"},
+                                   {"--seed", "N"},
+                                   {"--batch-sizes", "LIST"},
+                                   {"--logits-dtype", "TYPE"},
+                                   {"--row-stride", "N"},
+                                   {"--timeout", "SECONDS"}}) {
+    const auto pass_on = [&options, flag = name](const std::vector<std::string>& values) {
+      for (const std::string& value : values) options.run_flags.insert(options.run_flags.end(), {flag, value});
+    };
+    command.add_option_function<std::vector<std::string>>(name, pass_on)
+        ->allow_extra_args(false)
+        ->type_name(type)
+        ->group(group);
+  }
+  for (const char* flag : {"--quick", "--no-pdl"})
+    command.add_flag_callback(flag, [&options, flag] { options.run_flags.emplace_back(flag); })->group(group);
+  command.add_option("--keep", options.keep_folder, "Keep verify.json and profile.json here")
+      ->type_name("FOLDER")
+      ->group(group);
+}
+
+CLI::App* add_pull_request(CLI::App& app, PullRequestOptions& options) {
+  CLI::App* command = app.add_subcommand("pr", "Write the Purpose, Test Plan and Test Result of a pull request");
+  command->add_option("files", options.files, "The --json results of both commands, from any number of GPUs")
+      ->type_name("FILE");
+  command->add_option("--baseline", options.baseline, "The tier to beat (default: the profile's)")->type_name("TIER");
+  command->add_option("--candidate", options.candidates, "The tiers to present (default: the others that were named)")
+      ->type_name("LIST");
+  command->add_option("--stage", options.stage, "Of the main table (default: the candidate's own)")->type_name("STAGE");
+  command->add_option("--method", options.method, "Of the main table (default: behind-producer)")->type_name("METHOD");
+  command->add_option("--purpose", options.purpose, "What the change is for, in your words")->type_name("TEXT");
+  command
+      ->add_option("--before", options.before, "JSON from vllm bench or lm_eval, without the change; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  command->add_option("--after", options.after, "The same with the change, in the same order")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  command->add_option("-o,--output,--markdown", options.output, "Where to write the body (default: stdout)")
+      ->type_name("FILE");
+  add_run_flags(*command, options);
+  command->footer("Exit: 0 written, 1 written and a candidate failed, 2 bad input, 3 this machine cannot run a tier.");
+  return command;
+}
+
+CLI::App* add_export(CLI::App& app, ExportCommandOptions& options) {
+  CLI::App* command = app.add_subcommand("export", "Turn --json results into CSV, JUnit XML, markdown or pictures");
+  command->add_option("file", options.file, "From router-verify or router-profile")->required()->type_name("FILE");
+  add_export_flags(*command, options);
+  command->add_option("--markdown", options.markdown, "Write the report as markdown")->type_name("FILE");
+  return command;
+}
+
+}  // namespace
+}  // namespace routerlab::cli
+
+int main(int argc, char** argv) {
+  using namespace routerlab::cli;
+  CLI::App app("Works on the results that router-verify and router-profile wrote.", "router-report");
+  app.require_subcommand(1);
+  PullRequestOptions pull_request;
+  CompareOptions comparison;
+  ExportCommandOptions exports;
   MergeCommand merge;
+  const CLI::App* is_pull_request = add_pull_request(app, pull_request);
+  const CLI::App* is_compare = add_compare(app, comparison);
+  const CLI::App* is_export = add_export(app, exports);
   merge.add_flags(*app.add_subcommand("merge", "Join the shards of router-verify --shard into the result of one run"));
 
-  return run_command(app, argc, argv,
-                     [&](const std::string& line) { return command->parsed() ? compare(options, line) : merge.run(); });
+  return run_command(app, argc, argv, [&](const std::string& line) {
+    if (is_pull_request->parsed()) return pull_request_command(pull_request, line);
+    if (is_compare->parsed()) return compare_command(comparison, line);
+    return is_export->parsed() ? export_command(exports) : merge.run();
+  });
 }

@@ -98,6 +98,9 @@ def profile(
     quick: bool = False,
     timeout: float | None = None,
     baseline: str | Function | None = None,
+    methods: str | Iterable[str] | None = None,
+    weights: str | None = None,
+    rounds: int | None = None,
 ) -> ProfileResults:
     """Runs router-profile, with arguments as for `verify`. A function given as `baseline` must be among the tiers."""
     names, callables = _name_tiers(tiers)
@@ -122,6 +125,9 @@ def profile(
         quick=quick,
         timeout=timeout,
         baseline=baseline,
+        methods=methods,
+        weights=weights,
+        rounds=rounds,
     )
     return _run("router-profile", arguments, callables, ProfileResults)
 

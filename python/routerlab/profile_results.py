@@ -1,11 +1,42 @@
 """What `routerlab.profile` returns: core/profile_results.h, which explains each member."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .results import FixtureSummary, KernelLaunch, Results, TierOutcome, only_run
 
-_METHODS_BY_PREFERENCE = ("behind_producer", "back_to_back", "host_clock", "span")
+_METHODS_BY_PREFERENCE = ("behind_producer", "back_to_back", "eager", "host_clock", "span")
 _STAGES_BY_PREFERENCE = ("route", "logits", "gate")
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    start_us: float
+    duration_us: float
+
+
+@dataclass(frozen=True)
+class Floor:
+    method: str
+    median_us: float
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    bytes_per_second: float
+    flops_per_second: float
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    stage: str
+    method: str
+    tiers: str  # a tier's name, such as "gemv@1-16/mma"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +51,15 @@ class Timing:
     samples: int
     baseline: str
     speedup: float | None = None
+    speedup_interval: Interval | None = None
+    verdict: str | None = None  # "faster", "slower" or "no_difference"
+    rounds_us: list[float] = field(default_factory=list, repr=False)
     kernels: list[KernelLaunch]
+    kernel_times: list[KernelTime] = field(default_factory=list)
+    bytes: int = 0
+    flops: int = 0
+    limit: str | None = None
+    limit_us: float = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +72,10 @@ class ProfileRun:
     cold_weights: bool
     tiers: dict[str, TierOutcome]
     timings: list[Timing]
+    floors: list[Floor] = field(default_factory=list)
+    ceilings: Ceilings | None = None
+    dispatches: list[Dispatch] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def timing(self, tier: str, batch_size: int, *, stage: str | None = None, method: str | None = None) -> Timing:
         """By default the tier's own stage, behind a producer on a GPU and by the host's clock on a CPU."""

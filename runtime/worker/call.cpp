@@ -160,6 +160,7 @@ Launched Call::launch(int copy, bool verifying, std::optional<int64_t> tokens) {
     batch.verifying = verifying;
     batch.tokens = tokens.value_or(batch.tokens);
     for (View* view : {&batch.hidden, &batch.logits, &batch.ids, &batch.weights}) view->rows = batch.tokens;
+    if (place) place(batch);
     return launch_step(*step.tier, fixture_, copy, batch);
   };
   Batch batch = batch_for(plan_.first, ids_, weights_, workspace_);

@@ -1,6 +1,8 @@
 // One case made ready to launch: its tiers chosen, and its buffers allocated.
 #pragma once
 
+#include <functional>
+
 #include "runtime/worker/open_tiers.h"
 
 namespace routerlab {
@@ -43,6 +45,9 @@ class Call {
   // `tokens` launches fewer rows than were planned.
   Launched launch(int copy = 0, bool verifying = false, std::optional<int64_t> tokens = std::nullopt);
   std::vector<std::string> overruns() const;
+
+  // If set, it may point each step at other buffers just before its launch.
+  std::function<void(Batch&)> place;
 
  private:
   // The shapes of a step, over this call's memory.

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/worker/gpu_timing.h"
+#include "runtime/timing_requests.h"
+#include "runtime/worker/gpu.h"
 
 namespace routerlab {
 
@@ -36,8 +37,8 @@ RouterView ResidentFixture::router(int copy) const {
 }
 
 Rotation ResidentFixture::rotation() {
-  // Each copy is a call of every graph, so tiny routers stop short, and are reported as not cold.
-  constexpr int64_t most_copies = 2048;
+  // The L2 is emptied before a chain, so it needs no more than a copy for each call, and one to warm up with.
+  constexpr int64_t most_copies = most_chain_calls + 1;
   const int64_t elements = int64_t{spec_.hidden} * spec_.experts;
   const int64_t bytes = elements * size_of(spec_.weight_dtype);
   if (bytes == 0) return {1, 0};
@@ -48,10 +49,6 @@ Rotation ResidentFixture::rotation() {
   }
   const int64_t copies = copies_.view().rows + 1;
   return {static_cast<int>(copies), copies * bytes};
-}
-
-void ResidentFixture::cool_first_copies() const {
-  if (copies_.view()) gpu::read_through(copies_.view().data, copies_.view().rows * copies_.view().stride_bytes());
 }
 
 }  // namespace routerlab

@@ -28,8 +28,6 @@ class ResidentFixture {
 
   // Makes enough copies of the weights that each has left the L2 before its turn comes again.
   Rotation rotation();
-  // Leaves the first copies out of the L2, as the end of a whole rotation does.
-  void cool_first_copies() const;
 
  private:
   Device device_;

@@ -6,106 +6,167 @@
 namespace routerlab {
 namespace {
 
+constexpr int most_places = 8;
+constexpr double host_round_us = 1000;  // far above the clock's own cost
+constexpr int most_host_calls = 1000;
+
 // Returns the number of copies to rotate through, each of which has by now been launched outside a graph.
-int ready_copies(Pipeline& pipeline, Call& call, ResidentFixture& fixture) {
-  const int copies = call.is_gate() ? 1 : fixture.rotation().copies;
+int ready_copies(Pipeline& pipeline, Call& call, ResidentFixture& fixture, const TimedCase& timed) {
+  if (fixture.device() != Device::gpu || call.is_gate() || !timed.cold_weights) return 1;
+  const int copies = fixture.rotation().copies;
   // Another piece of a dispatch may take this batch size.
   if (pipeline.first.size() > 1 || pipeline.gate.size() > 1) pipeline.copies_launched = 0;
-  call.launch();
-  for (int copy = std::max(1, pipeline.copies_launched); copy < copies; ++copy) call.launch(copy);
+  for (int copy = pipeline.copies_launched; copy < copies; ++copy) call.launch(copy);
   for (const CallPlan::Step* step : {&call.plan().first, &call.plan().gate}) {
     if (step->tier != nullptr) step->tier->state(fixture, copies - 1);
   }
   pipeline.copies_launched = copies;
-  gpu::synchronize();
   return copies;
+}
+
+// No more than stay in the L2 from one turn to the next, with all the weights that pass through it meanwhile.
+int places_for(const Call& call, const ResidentFixture& fixture) {
+  if (fixture.device() != Device::gpu) return 1;
+  const View weight = call.is_gate() ? View{} : fixture.router().weight;
+  const int64_t bytes = call.input().rows * call.input().stride_bytes() + weight.rows * weight.stride_bytes();
+  return static_cast<int>(std::clamp<int64_t>(gpu::l2_bytes() / 6 / bytes, 1, most_places));
 }
 
 }  // namespace
 
-Chain::Chain(Pipeline& pipeline, const CallPlan& plan, ResidentFixture& fixture, bool behind_producer)
-    : call_(plan, fixture) {
-  const View& input = call_.input();
-  const int copies = ready_copies(pipeline, call_, fixture);
-  // Whole rotations only, or the last copies of one replay would be the first of the next.
-  const int least_calls = input.rows < 2048 ? 128 : 48;
-  calls_ = (least_calls + copies - 1) / copies * copies;
-
-  const auto produce = [&] { gpu::produce(input, source_.view(), plan.first.shapes.pdl); };
-  if (behind_producer) {
-    source_ = Buffer(Device::gpu, input.dtype, input.rows, input.columns);
-    gpu::copy(source_.view(), input);
-    produce();
-    gpu::capture([&] { call_.launch(); });  // refuses a tier that works on another stream, which producers would hide
-    producers_alone_ = gpu::capture([&] {
-      for (int i = 0; i < std::min(calls_, long_chain_calls); ++i) produce();
-    });
+TimedCalls::TimedCalls(Pipeline& pipeline, ResidentFixture& fixture, const TimedCase& timed, SharedBuffers& buffers)
+    : timed_(timed),
+      call_(CallPlan(pipeline, fixture, timed.which), fixture),
+      copies_(ready_copies(pipeline, call_, fixture, timed)),
+      places_(places_for(call_, fixture)),
+      input_(buffers.filled(fixture.device(), SharedBuffers::Role::input, call_.input(), places_)) {
+  if (timed.method == Method::behind_producer) {
+    source_ = &buffers.filled(Device::gpu, SharedBuffers::Role::source, call_.input(), 1);
   }
+  call_.place = [this, &buffers, device = fixture.device()](Batch& batch) {
+    buffers.place_outputs(device, batch, place_, places_);
+    if (batch.hidden || call_.is_gate()) (batch.hidden ? batch.hidden : batch.logits) = input_.at(place_);
+  };
+  // Allocating and loading kernels must be over before a capture.
+  if (fixture.device() != Device::gpu) return;
+  produce(0);
+  launch(0, 0);
+  gpu::synchronize();
+}
+
+void TimedCalls::produce(int place) const {
+  if (source_ != nullptr) gpu::produce(input_.at(place), source_->at(0), timed_.which.settings.pdl);
+}
+
+void TimedCalls::launch(int copy, int place) {
+  if (timed_.empty_kernel) return gpu::launch_empty(timed_.which.settings.pdl);
+  place_ = place;
+  call_.launch(copy);
+}
+
+void TimedCalls::cool() const {
+  if (copies_ > 1) gpu::empty_l2();
+}
+
+Chain::Chain(Pipeline& pipeline, ResidentFixture& fixture, const TimedCase& timed, Bench& bench)
+    : device_(fixture.device()),
+      calls_(pipeline, fixture, timed, bench.buffers),
+      count_(chain_calls(timed.which.batch_size)) {
+  if (device_ == Device::cpu) {
+    double one_call = time_by_host(1);
+    if (one_call < 10 * host_round_us) one_call = time_by_host(1);  // the first met fresh pages
+    count_ = static_cast<int>(std::clamp<double>(host_round_us / one_call, 1, most_host_calls));
+  } else if (timed.method != Method::eager) {
+    capture(timed.method == Method::behind_producer, bench);
+  }
+}
+
+void Chain::capture(bool behind_producer, Bench& bench) {
+  const int places = calls_.places();
+  if (behind_producer) {
+    gpu::capture([&] { calls_.launch(0, 0); });  // refuses a tier on another stream, which producers would hide
+    std::unique_ptr<gpu::Graph>& producers = bench.producers_alone[&calls_.input()];
+    if (!producers) {
+      producers = gpu::capture([&] {
+        for (int number = 1; number <= count_; ++number) calls_.produce(number % places);
+      });
+    }
+    producers_alone_ = producers.get();
+  }
+  lead_in_ = gpu::capture([&] {
+    for (int place = 0; place < places; ++place) {
+      calls_.produce(place);
+      calls_.launch(0, place);
+    }
+  });
   graph_ = gpu::capture([&] {
-    for (int i = 0; i < calls_; ++i) {
-      if (behind_producer) produce();
-      call_.launch(i % copies);
+    for (int number = 1; number <= count_; ++number) {
+      calls_.produce(number % places);
+      calls_.launch_numbered(number);
     }
   });
   graph_->launch();  // the first launch uploads it
   gpu::synchronize();
 }
 
-double Chain::replay() {
-  const double producers = producers_alone_ ? producers_alone_->time_microseconds(true) : 0.0;
-  return graph_->time_microseconds(calls_ <= long_chain_calls) / calls_ -
-         producers / std::min(calls_, long_chain_calls);
+double Chain::time_by_host(int calls) {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
+  for (int number = 1; number <= calls; ++number) calls_.launch_numbered(number);
+  synchronize(device_);
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count() / calls;
 }
 
-SpanReply measure_spans(Pipeline& pipeline, const CallPlan& plan, ResidentFixture& fixture) {
-  constexpr int calls = 25;
-  Call call(plan, fixture);
-  const int copies = ready_copies(pipeline, call, fixture);
+Replay Chain::replay() {
+  if (device_ == Device::cpu) {
+    if (count_ > 1) calls_.launch(0, 0);  // another tier has had the caches
+    return {time_by_host(count_)};
+  }
+  gpu::start_clock_probe();  // which also keeps the GPU busy while the rest is submitted
+  if (!graph_) {
+    calls_.cool();
+    for (int place = 0; place < calls_.places(); ++place) calls_.launch(0, place);
+    gpu::synchronize();
+    return {time_by_host(count_), gpu::probed_clock_mhz()};
+  }
+  if (producers_alone_ != nullptr) {
+    producers_alone_->launch();
+    producers_alone_->launch_timed();
+  }
+  calls_.cool();
+  lead_in_->launch();
+  graph_->launch_timed();
+  const double whole = graph_->timed_microseconds();
+  const double producers = producers_alone_ != nullptr ? producers_alone_->timed_microseconds() : 0.0;
+  return {(whole - producers) / count_, gpu::probed_clock_mhz()};
+}
+
+SpanReply measure_spans(Pipeline& pipeline, ResidentFixture& fixture, const TimedCase& timed) {
+  constexpr int count = 26;
+  SharedBuffers buffers;
+  TimedCalls calls(pipeline, fixture, timed, buffers);
   const auto marked_calls = [&] {
-    for (int i = 0; i <= calls; ++i) {
+    for (int number = 0; number < count; ++number) {
       gpu::mark();
-      call.launch(i % copies);
+      calls.launch_numbered(number);
     }
   };
-  SpanReply reply;
-  std::vector<gpu::TracedCall> traced = gpu::trace([&] {
+  std::unique_ptr<gpu::Graph> graph;
+  const std::vector<TracedCall> traced = gpu::trace([&] {
     // In a graph, the gaps between a call's kernels do not depend on how fast the host launches them.
-    std::unique_ptr<gpu::Graph> graph;
     try {
       graph = gpu::capture(marked_calls);
     } catch (const NotMeasurable&) {
       graph = nullptr;
     }
-    reply.from_graph = graph != nullptr;
-    fixture.cool_first_copies();
+    calls.cool();
+    for (int place = 0; place < calls.places(); ++place) calls.launch(0, place);
     graph ? graph->launch() : marked_calls();
     gpu::synchronize();
   });
-  if (traced.size() != calls + 1) throw NotMeasurable("CUPTI lost the records of some calls");
-  traced.erase(traced.begin());  // it brought the input back into the L2
-  reply.kernels = traced.front().kernels;
-  if (reply.kernels.empty()) throw NotMeasurable("it put no work on the stream that it was given");
-  for (const gpu::TracedCall& one : traced) {
-    if (one.kernels != reply.kernels) throw NotMeasurable("its kernels change from call to call");
-    reply.microseconds.push_back(one.span_microseconds);
-  }
+  SpanReply reply = summarize_spans(traced, count);
+  reply.from_graph = graph != nullptr;
   return reply;
-}
-
-std::vector<double> measure_host_times(const CallPlan& plan, ResidentFixture& fixture, double budget_seconds) {
-  using Clock = std::chrono::steady_clock;
-  constexpr size_t fewest = 3;
-  constexpr size_t most = 1000;
-  Call call(plan, fixture);
-  call.launch();
-  std::vector<double> times;
-  const auto deadline = Clock::now() + std::chrono::duration<double>(budget_seconds);
-  while (times.size() < fewest || (times.size() < most && Clock::now() < deadline)) {
-    const auto start = Clock::now();
-    call.launch();
-    times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
-  }
-  return times;
 }
 
 }  // namespace routerlab

@@ -7,6 +7,7 @@
 namespace routerlab {
 
 struct TimingServer::Held {
+  Bench bench;
   std::vector<std::unique_ptr<Chain>> chains;
 };
 
@@ -15,27 +16,26 @@ TimingServer::TimingServer(OpenTiers& tiers, std::function<ResidentFixture&(Devi
 
 TimingServer::~TimingServer() = default;
 
-void TimingServer::forget_fixture() { held_->chains.clear(); }
+void TimingServer::forget_fixture() { held_ = std::make_unique<Held>(); }
 
 Message TimingServer::answer(const Message& request) {
   const Json& with = request.fields.at("with");
   const std::string verb = with.at("verb");
   if (verb == "rotation") return {resident_(Device::gpu).rotation(), {}};
   if (verb == "replay_chain") return {held_->chains.at(with.at("chain").get<size_t>())->replay(), {}};
+  if (verb == "watch") return {gpu::watch(with.at("count")), {}};
+  if (verb == "ceilings") return {gpu::measure_ceilings(), {}};
   if (verb == "drop_chains") {
-    held_->chains.clear();
+    forget_fixture();
     return {};
   }
-  const Case which = with.at("case");
-  Pipeline& pipeline = tiers_.pipeline(which.tier);
+  const TimedCase timed = with.at("timed");
+  Pipeline& pipeline = tiers_.pipeline(timed.which.tier);
   if (!pipeline.info.unavailable.empty()) throw TierCrash("the new worker cannot run it: " + pipeline.info.unavailable);
   ResidentFixture& fixture = resident_(pipeline.info.device);
-  const CallPlan plan(pipeline, fixture, which);
-  if (verb == "spans") return {measure_spans(pipeline, plan, fixture), {}};
-  if (verb == "host_times") return {measure_host_times(plan, fixture, with.at("budget_seconds")), {}};
+  if (verb == "spans") return {measure_spans(pipeline, fixture, timed), {}};
   if (verb != "build_chain") throw machine_unable("the worker does not know '{}': it is from another build", verb);
-  const bool behind_producer = with.at("method").get<Method>() == Method::behind_producer;
-  held_->chains.push_back(std::make_unique<Chain>(pipeline, plan, fixture, behind_producer));
+  held_->chains.push_back(std::make_unique<Chain>(pipeline, fixture, timed, held_->bench));
   return {held_->chains.size() - 1, {}};
 }
 

@@ -110,14 +110,56 @@ TEST_CASE("runs that cannot be compared are refused") {
   CHECK_REFUSED(report_of(before, after), "different fixtures");
 }
 
-TEST_CASE("profiles are compared by their spans' kernels, not their times") {
+TEST_CASE("profiles are compared by their spans' kernels") {
   const ProfileResults before = sample_profile();
   ProfileResults after = before;
-  std::vector<Timing>& timings = after.runs[0].timings;
-  timings[0].median_us *= 2;
-  CHECK_THAT(report_of(before, after), ContainsSubstring("the same kernels (bits were not recorded)"));
-  timings[0].kernels[0].name = "slow";
+  CHECK_THAT(report_of(before, after), ContainsSubstring("nothing is over 5% slower, with the same kernels"));
+  after.runs[0].timings[0].kernels[0].name = "slow";
   CHECK_THAT(report_of(before, after), ContainsSubstring("fast, M = 8: stage logits: kernels fast_kernel became slow"));
-  std::erase_if(timings, [](const Timing& timing) { return timing.method != Method::host_clock; });
-  CHECK_REFUSED(report_of(after, after), "kernels were not recorded");
+  CHECK(!regressed(compare_results(before, after)));
+}
+
+TEST_CASE("a slowdown is a regression beyond both the threshold and the noise") {
+  const ProfileResults before = sample_profile();
+  const auto with = [&](const std::string& tier, Method method, double factor) {
+    ProfileResults after = before;
+    for (Timing& timing : after.runs[0].timings) {
+      if (timing.tier == tier && timing.method == method) timing.median_us *= factor;
+    }
+    return after;
+  };
+  const ProfileResults slower = with("fast", Method::behind_producer, 1.08);
+  CHECK(regressed(compare_results(before, slower)));
+  CHECK_THAT(report_of(before, slower), ContainsSubstring("| 8 | 2.00 | 2.16 | **+8.0%** | **slower** |"));
+  CHECK(!changed(compare_results(before, slower, {.slowdown_percent = 10})));
+  CHECK(!changed(compare_results(slower, before)));
+  CHECK_THAT(report_of(slower, before), ContainsSubstring("| -7.4% | faster |"));
+  CHECK(!changed(compare_results(before, with("host", Method::host_clock, 1.2))));  // its quartiles are 30 and 50
+  CHECK(regressed(compare_results(before, with("host", Method::host_clock, 2))));
+}
+
+TEST_CASE("runs of one fixture pair by their conditions") {
+  ProfileResults both = sample_profile(), warm = both;
+  warm.runs[0].cold_weights = false;
+  for (Timing& timing : warm.runs[0].timings) timing.median_us /= 2;
+  CHECK_THAT(report_of(both, warm), ContainsSubstring("The timing differs: cold weights, PDL on before; warm weights"));
+  both.runs.push_back(warm.runs[0]);
+  const Comparison comparison = compare_results(both, warm);
+  CHECK(comparison.missing_runs.size() == 1);
+  CHECK(comparison.runs.at(0).tiers.at(0).speeds.at(0).verdict == Speed::no_difference);
+}
+
+TEST_CASE("a larger error, a failure and lost invariance are regressions, and other bits are not") {
+  const VerifyResults before = sample_verify({passing_tier("a")});
+  const auto regresses = [&](const auto& change) {
+    VerifyResults after = before;
+    change(after.runs[0].tiers[0]);
+    return regressed(compare_results(before, after));
+  };
+  CHECK(regresses([](TierResult& tier) { tier.logit_errors->max_absolute *= 2.1; }));
+  CHECK(!regresses([](TierResult& tier) { tier.logit_errors->rms *= 3; }));  // to 3e-7
+  CHECK(!regresses([](TierResult& tier) { tier.logit_errors->max_absolute *= 1.9; }));
+  CHECK(regresses([](TierResult& tier) { tier.verdict = Verdict::fail; }));
+  CHECK(regresses([](TierResult& tier) { tier.batch_invariant = false; }));
+  CHECK(!regresses([](TierResult& tier) { tier.cases[0].outputs_hash = "bbbb"; }));
 }

@@ -116,7 +116,9 @@ def test_a_change_at_one_batch_size_is_reported_there_alone(run, verify, plugin,
     for files in zip(first, second, strict=True):
         assert run("router-report", "compare", *files, "--json", tmp_path / "c.json").returncode == 1
         changes = json.loads((tmp_path / "c.json").read_text())["runs"][0]["tiers"][0]["changes"]
-        assert [change["batch_sizes"] for change in changes] == [[8]]
+        assert [change["batch_sizes"] for change in changes if change["message"] != "no longer batch-invariant"] == [
+            [8]
+        ]
 
 
 def test_a_rerouted_token_is_named(run, before, tmp_path):
@@ -153,7 +155,7 @@ def test_files_that_cannot_be_compared_are_refused(run, verify, before, tmp_path
         ([results, tmp_path / "none.json"], "does not exist"),
         ([results, outputs], "it got 1 results file and 1 outputs file"),
         ([], "it got 0"),
-        ([results, results, "--json", results], "one of the files to compare"),
+        ([results, results, "--json", results], "one of the files to read"),
     ]:
         result = run("router-report", "compare", *arguments)
         assert (result.returncode, result.stdout) == (2, "")
@@ -165,10 +167,9 @@ def test_version_1_files_are_still_read(run, repository):
     result = run("router-report", "compare", verified, verified)
     assert result.returncode == 0
     assert "compared with itself" in words(result)
-    # Its tiers ran on a CPU, so it holds neither bits nor kernels.
     result = run("router-report", "compare", profiled, profiled)
-    assert result.returncode == 2
-    assert "cpu: kernels were not recorded" in result.stderr
+    assert result.returncode == 0
+    assert "nothing is over 5% slower (kernels and bits were not recorded)" in words(result)
 
 
 @pytest.mark.gpu

@@ -20,6 +20,8 @@ def timings_of(done):
     for (_, *where), timing in timings.items():
         assert timing["lower_quartile_us"] <= timing["median_us"] <= timing["upper_quartile_us"], timing
         assert timing["median_us"] > 0 and timing["samples"] >= 3, timing
+        if timing["speedup_interval"] is not None:
+            assert timing["speedup_interval"]["low"] <= timing["speedup"] <= timing["speedup_interval"]["high"]
         if timing["speedup"] is not None:
             baseline = timings[(timing["baseline"], *where)]
             assert timing["speedup"] == pytest.approx(baseline["median_us"] / timing["median_us"])
@@ -46,6 +48,14 @@ def test_the_speed_up_is_over_the_named_baseline(profile):
     assert ("cpu@1-4", "logits", "host_clock", 8) not in timings
 
 
+@pytest.mark.parametrize("rounds", [8, 9])
+def test_a_verdict_needs_nine_rounds(profile, rounds):
+    timings = timings_of(profile(*SMALL, "--tiers", "cpu,cpu@1-4", "--stage", "logits", "--rounds", rounds))
+    timing = timings["cpu@1-4", "logits", "host_clock", 1]
+    assert len(timing["rounds_us"]) == rounds
+    assert (timing["verdict"] in ("faster", "slower", "no_difference")) == (rounds == 9)
+
+
 def test_each_shape_of_a_sweep_is_a_run(profile):
     done = profile(
         "--hidden", "64,128", "--experts", "8,16", "--top-k", 2, "--batch-sizes", 1, "--tiers", "cpu", "--quick"
@@ -62,7 +72,10 @@ def test_a_named_tier_that_cannot_run_exits_3(profile, tiers):
     assert done.tiers[tiers]["verdict"] in ("skipped", "unsupported")
 
 
-@pytest.mark.parametrize(("flag", "value"), [("--tiers", "mam"), ("--baseline", "mam"), ("--stage", "experts")])
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [("--tiers", "mam"), ("--baseline", "mam"), ("--stage", "experts"), ("--weights", "hot"), ("--rounds", "0")],
+)
 def test_bad_usage_exits_2(run, flag, value):
     assert_refused(run("router-profile", *SMALL, flag, value), value)
 
@@ -79,3 +92,17 @@ def test_gpu_tiers_get_spans_with_kernel_names_and_both_chains(profile):
     assert "gate" in gate["name"]
     assert timings["mma", "logits", "behind_producer", 1]["baseline"] == "cublas"
     assert done.results["environment"]["gpu"] in done.stdout
+
+
+@pytest.mark.gpu
+def test_each_condition_is_a_run_with_a_floor_ceilings_and_a_clock(profile):
+    conditions = ["--weights", "cold,warm", "--pdl", "on,off", "--methods", "behind-producer,eager", "--rounds", 9]
+    done = profile("--model", "gpt-oss-120b", "--tiers", "cublas,mma", "--batch-sizes", 1, *conditions)
+    assert timings_of(done)["mma", "route", "eager", 1]["verdict"]
+    runs = done.results["runs"]
+    assert [(one["cold_weights"], one["pdl"]) for one in runs] == [(c, p) for c in (True, False) for p in (True, False)]
+    for one in runs:
+        assert {floor["method"] for floor in one["floors"]} == {"behind_producer", "eager"}
+        assert one["ceilings"]["bytes_per_second"] > 0
+        assert one["clock"]["median_mhz"] > 0
+        assert all(timing["limit"] for timing in one["timings"])

@@ -8,7 +8,6 @@
 #include <mutex>
 
 #include "core/error.h"
-#include "runtime/worker/gpu/helper_kernels.h"
 #include "runtime/worker/gpu_timing.h"
 
 namespace routerlab::gpu {
@@ -23,14 +22,9 @@ constexpr std::array traced_kinds = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPT
                                      CUPTI_ACTIVITY_KIND_MEMCPY};
 constexpr size_t buffer_bytes = size_t{4} << 20;
 
-struct Activity {
-  KernelLaunch launch;
-  uint64_t start, end;
-};
-
 // Buffers come back on a thread of CUPTI's.
 std::mutex collected_lock;
-std::vector<Activity> collected;
+std::vector<TraceRecord> collected;
 size_t dropped_records = 0;
 
 void check(CUptiResult status, const char* doing) {
@@ -99,28 +93,6 @@ class Tracing {
   Tracing& operator=(const Tracing&) = delete;
 };
 
-// A marker waits for all that is ahead of it and lets nothing start early, so starts alone put records in their calls.
-std::vector<TracedCall> split_at_markers(std::vector<Activity> activities) {
-  std::stable_sort(activities.begin(), activities.end(),
-                   [](const auto& a, const auto& b) { return a.start < b.start; });
-  std::vector<TracedCall> calls;
-  uint64_t call_start = 0;
-  for (Activity& activity : activities) {
-    if (activity.start == 0 || activity.end < activity.start)
-      throw NotMeasurable("CUPTI returned a record without times");
-    if (activity.launch.name.find(marker_name) != std::string::npos) {
-      calls.emplace_back();
-    } else if (!calls.empty()) {
-      TracedCall& call = calls.back();
-      if (call.kernels.empty()) call_start = activity.start;
-      call.span_microseconds = std::max(call.span_microseconds, 1e-3 * static_cast<double>(activity.end - call_start));
-      call.kernels.push_back(std::move(activity.launch));
-    }
-  }
-  if (calls.empty()) throw NotMeasurable("CUPTI returned no records: another profiler or a sanitizer may hold it");
-  return calls;
-}
-
 void CUPTIAPI count_load(void* count, CUpti_CallbackDomain /*domain*/, CUpti_CallbackId /*id*/, const void* /*data*/) {
   ++*static_cast<std::atomic<int>*>(count);
 }
@@ -141,8 +113,7 @@ std::vector<TracedCall> trace(const std::function<void()>& work) {
     check(cuptiActivityFlushAll(0), "flushing");
   }
   const std::lock_guard<std::mutex> guard(collected_lock);
-  if (dropped_records > 0) throw NotMeasurable(fmt::format("CUPTI dropped {} records", dropped_records));
-  return split_at_markers(std::move(collected));
+  return split_at_markers(std::move(collected), dropped_records);
 }
 
 int count_module_loads(const std::function<void()>& work) {

@@ -24,11 +24,13 @@ class CudaGraph : public Graph {
 
   void launch() override { check(cudaGraphLaunch(executable_.get(), queue()), "launching a graph"); }
 
-  double time_microseconds(bool behind_another) override {
-    if (behind_another) launch();
+  void launch_timed() override {
     check(cudaEventRecord(start_.get(), queue()), "recording an event");
     launch();
     check(cudaEventRecord(end_.get(), queue()), "recording an event");
+  }
+
+  double timed_microseconds() override {
     check(cudaEventSynchronize(end_.get()), "replaying a graph");
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, start_.get(), end_.get()), "reading events");

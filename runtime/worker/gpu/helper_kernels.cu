@@ -1,4 +1,4 @@
-// The kernels around a tier: the producer ahead of it, a marker between calls, a cache sweep and a cast.
+// The kernels around a tier: the producer ahead of it, a marker between calls, probes of the card, and a cast.
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ptx.cuh"
@@ -10,6 +10,8 @@ namespace routerlab::gpu {
 namespace {
 
 constexpr int producer_threads = 512;
+constexpr int streaming_threads = 256;
+constexpr int pieces_per_thread = 4;
 
 __device__ float energy(uint16_t piece) { return bf16_to_float(piece) * bf16_to_float(piece); }
 
@@ -56,12 +58,52 @@ __global__ void __launch_bounds__(producer_threads) routerlab_producer(View to, 
 
 __global__ void routerlab_marker() {}
 
-__global__ void routerlab_sweep(const uint4* memory, size_t count) {
-  float sum = 0;
-  for (size_t at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
-    sum += energy(memory[at]);
+__global__ void routerlab_empty() {
+  ptx::wait_for_producer();
+  ptx::launch_dependents();
+}
+
+// Several loads are in flight for each thread, or latency would bound the rate.
+__global__ void __launch_bounds__(streaming_threads) routerlab_sweep(const uint4* memory, size_t count) {
+  const size_t first = size_t{blockIdx.x} * streaming_threads * pieces_per_thread + threadIdx.x;
+  uint4 pieces[pieces_per_thread] = {};
+#pragma unroll
+  for (int i = 0; i < pieces_per_thread; ++i) {
+    if (first + i * streaming_threads < count) pieces[i] = memory[first + i * streaming_threads];
   }
+  float sum = 0;
+#pragma unroll
+  for (const uint4& piece : pieces) sum += energy(piece);
   if (sum == -1.0F) __trap();  // never, but it keeps the loads
+}
+
+__global__ void routerlab_noise(uint32_t* memory, size_t count) {
+  const size_t at = size_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  const uint64_t scrambled = at * 0x9E3779B97F4A7C15ULL;
+  const auto bits = static_cast<uint32_t>((scrambled ^ scrambled >> 29) * 0xBF58476D1CE4E5B9ULL >> 32);
+  if (at < count) memory[at] = (bits & 0x80FF80FFU) | 0x3F003F00U;  // two values, each from 0.5 to 2 in size
+}
+
+__device__ int64_t global_nanoseconds() {
+  int64_t now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+// The timer ticks as seldom as once a microsecond, so the count starts and ends on a tick.
+__global__ void routerlab_spin(int64_t nanoseconds, SpinReport* report) {
+  const int64_t before = global_nanoseconds();
+  int64_t start = before;
+  while (start == before) start = global_nanoseconds();
+  const int64_t first_cycle = clock64();
+  int64_t now = start;
+  int64_t longest_pause = 0;
+  while (now - start < nanoseconds) {
+    const int64_t next = global_nanoseconds();
+    longest_pause = max(longest_pause, next - now);
+    now = next;
+  }
+  *report = {clock64() - first_cycle, now - start, longest_pause};
 }
 
 __global__ void routerlab_widen(View from, View to) {
@@ -85,10 +127,26 @@ void produce(const View& to, const View& from, bool pdl) {
 
 void mark() { check(kernels::launch(routerlab_marker, {}, on_stream()), "launching a marker"); }
 
+void launch_empty(bool pdl) { check(kernels::launch(routerlab_empty, {}, on_stream(pdl)), "launching a kernel"); }
+
 void read_through(const void* memory, size_t bytes) {
-  check(kernels::launch(routerlab_sweep, {.grid = dim3(kernels::device_traits().multiprocessors), .threads = 1024},
-                        on_stream(), static_cast<const uint4*>(memory), bytes / sizeof(uint4)),
+  const size_t count = bytes / sizeof(uint4);
+  const dim3 grid(kernels::ceil_div(count, streaming_threads * pieces_per_thread));
+  check(kernels::launch(routerlab_sweep, {.grid = grid, .threads = streaming_threads}, on_stream(),
+                        static_cast<const uint4*>(memory), count),
         "sweeping the cache");
+}
+
+void fill_with_noise(void* memory, size_t bytes) {
+  const size_t count = bytes / sizeof(uint32_t);
+  const dim3 grid(kernels::ceil_div(count, streaming_threads));
+  check(kernels::launch(routerlab_noise, {.grid = grid, .threads = streaming_threads}, on_stream(),
+                        static_cast<uint32_t*>(memory), count),
+        "filling a buffer");
+}
+
+void spin(int64_t nanoseconds, SpinReport* report) {
+  check(kernels::launch(routerlab_spin, {.threads = 1}, on_stream(), nanoseconds, report), "reading the clock");
 }
 
 void widen_rows(const View& from, const View& to) {

@@ -9,7 +9,12 @@ namespace {
 }  // namespace
 
 void produce(const View& /*to*/, const View& /*from*/, bool /*pdl*/) { absent(); }
-void read_through(const void* /*memory*/, size_t /*bytes*/) { absent(); }
+void launch_empty(bool /*pdl*/) { absent(); }
+void empty_l2() { absent(); }
+void start_clock_probe() { absent(); }
+double probed_clock_mhz() { absent(); }
+GpuWatch watch(bool /*count_processes*/) { absent(); }
+Ceilings measure_ceilings() { absent(); }
 std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { absent(); }
 void mark() { absent(); }
 std::vector<TracedCall> trace(const std::function<void()>& /*work*/) { absent(); }

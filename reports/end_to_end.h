@@ -1,0 +1,39 @@
+// Whole-model results from `vllm bench` and lm_eval, before and after a change.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "reports/document.h"
+
+namespace routerlab {
+
+struct Metric {
+  std::string name;
+  double value = 0;
+  bool higher_is_better = true;
+  std::optional<double> standard_error;
+};
+
+struct ModelRun {
+  std::string file;
+  std::string tool;  // "lm_eval", or "vllm bench" with serve, throughput or latency
+  std::string model;
+  std::map<std::string, std::string> settings;  // that both sides should share
+  std::vector<Metric> metrics;
+};
+
+// Throws bad_input for any other JSON.
+ModelRun parse_model_run(std::string_view text, const std::string& file);
+
+struct ModelRunPair {
+  ModelRun before, after;
+};
+
+// In order, tool by tool. Throws bad_input if one is left over.
+std::vector<ModelRunPair> pair_model_runs(const std::vector<ModelRun>& before, std::vector<ModelRun> after);
+
+// Says "not measured" for speed or accuracy where there is no pair.
+void add_end_to_end(Document& document, const std::vector<ModelRunPair>& pairs);
+
+}  // namespace routerlab
