@@ -6,7 +6,7 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/share/router
 
 install(TARGETS ${ROUTERLAB_COMMANDS} RUNTIME DESTINATION bin)
 install(TARGETS routerlab_worker routerlab-worker DESTINATION lib/routerlab)
-install(FILES runtime/include/routerlab/plugin.h DESTINATION include/routerlab)
+install(DIRECTORY runtime/include/routerlab DESTINATION include)
 install(FILES ${shipped_fixture} fixtures/data/README.md LICENSE DESTINATION share/routerlab)
 if(NOT SKBUILD) # a wheel has the package already, and this tree inside it
   install(DIRECTORY python/routerlab DESTINATION share/routerlab/python PATTERN __pycache__ EXCLUDE)

@@ -121,6 +121,11 @@ TierInfo WorkerClient::open(const std::string& tier) {
   return reply.at("info").get<TierInfo>();
 }
 
+Message WorkerClient::layout(const Message& layout_request, const std::vector<const Matrix*>& matrices) {
+  greet();
+  return exchange({{{"verb", "layout"}, {"with", layout_request.fields}}, {}}, matrices);
+}
+
 Environment WorkerClient::environment() {
   if (!ever_started_) return host_environment();
   greet();

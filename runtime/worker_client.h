@@ -52,6 +52,8 @@ class WorkerClient {
 
   // Carries one of TimingClient's requests.
   Message time(const Message& timing_request);
+  // Likewise for LayoutClient, whose requests need no fixture.
+  Message layout(const Message& layout_request, const std::vector<const Matrix*>& matrices);
 
  private:
   template <class Fields>

@@ -1,3 +1,4 @@
+#include "cli/layout_command.h"
 #include "cli/main.h"
 #include "cli/run_options.h"
 #include "core/names.h"
@@ -115,5 +116,8 @@ int main(int argc, char** argv) {
   app.add_option("--rounds", options.rounds, "Of interleaved timing; a verdict needs 9 (default: as a pilot run finds)")
       ->check(CLI::Range(1, 10000))
       ->type_name("N");
-  return run_command(app, argc, argv, [&](const std::string& command) { return profile(options, command); });
+  const LayoutCommand layout(LayoutCommand::Kind::profile, app, options);
+  return run_command(app, argc, argv, [&](const std::string& command) {
+    return layout.wanted() ? layout.run(command) : profile(options, command);
+  });
 }

@@ -1,3 +1,4 @@
+#include "cli/layout_command.h"
 #include "cli/main.h"
 #include "cli/verify_fixtures.h"
 #include "cli/verify_outcome.h"
@@ -96,5 +97,8 @@ int main(int argc, char** argv) {
       ->type_name("FILE")
       ->excludes("--fixture", "--model", "--tiers", "--checks", "--save-outputs", "--require-invariant",
                  "--batch-sizes", "--shard");
-  return run_command(app, argc, argv, [&](const std::string& command) { return verify(options, command); });
+  const LayoutCommand layout(LayoutCommand::Kind::verify, app, options);
+  return run_command(app, argc, argv, [&](const std::string& command) {
+    return layout.wanted() ? layout.run(command) : verify(options, command);
+  });
 }

@@ -2,6 +2,7 @@
 
 from .api import profile, verify
 from .errors import BadInput, RouterlabError, Unavailable
+from .layout import LayoutCase, LayoutResults, profile_layout, verify_layout
 from .profile_results import ProfileResults, Timing
 from .record.live import record_routers
 from .router import Case, GateOut, Out, Router
@@ -12,6 +13,8 @@ __all__ = [
     "BadInput",
     "Case",
     "GateOut",
+    "LayoutCase",
+    "LayoutResults",
     "Out",
     "ProfileResults",
     "Router",
@@ -21,7 +24,9 @@ __all__ = [
     "Unavailable",
     "VerifyResults",
     "profile",
+    "profile_layout",
     "record_routers",
     "tier",
     "verify",
+    "verify_layout",
 ]

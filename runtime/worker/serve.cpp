@@ -6,6 +6,7 @@
 #include "runtime/host_environment.h"
 #include "runtime/requests_json.h"
 #include "runtime/worker/gpu.h"
+#include "runtime/worker/layout_server.h"
 #include "runtime/worker/runs.h"
 #include "runtime/worker/timing_server.h"
 
@@ -25,6 +26,7 @@ class Server {
       return {{{"info", info}, {"versions", tiers_.versions()}}, {}};
     }
     if (verb == "time") return timing_.answer(request);
+    if (verb == "layout") return layouts_.answer(request);
     if (verb == "load") {
       load(with, request.matrices);
     } else {
@@ -82,6 +84,7 @@ class Server {
   Tokens tokens_;
   std::map<Device, ResidentFixture> residents_;
   OpenTiers tiers_;
+  LayoutServer layouts_;
   TimingServer timing_{tiers_, [this](Device device) -> ResidentFixture& { return resident(device); }};
 };
 

@@ -14,6 +14,7 @@ from ..errors import Unavailable
 from ..tier import Declaration, declaration_of
 from . import abi
 from .devices import place
+from .layout_host import offering_layouts
 from .loading import Function, load
 from .messages import describe
 from .signature import Signature, read_signature
@@ -41,7 +42,8 @@ class Host:
     def serve(self, socket: int) -> int:
         try:
             opener = abi.Opener(self._guarded(lambda target, tier: self._open(os.fsdecode(target), tier.contents)))
-            return int(self._library.rl_worker_serve(socket, opener))
+            with offering_layouts(self):
+                return int(self._library.rl_worker_serve(socket, opener))
         finally:
             self._kept.clear()
             if self._poisoner is not None:

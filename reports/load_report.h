@@ -1,0 +1,17 @@
+// The load that a routing puts on experts and ranks, as tables and as a picture.
+#pragma once
+
+#include "core/layout_results.h"
+#include "reports/document.h"
+
+namespace routerlab {
+
+// "8", or "8 round-robin" where a run has both placements.
+std::string ranks_text(int ranks, Placement placement, const Parallelism& parallelism);
+
+void add_load(Document& document, const LayoutRun& run, const Load& load);
+
+// Of every run that has a load, as SVG.
+std::string load_picture(const LayoutResults& results);
+
+}  // namespace routerlab

@@ -1,0 +1,99 @@
+#include "verify/layout_trial.h"
+
+#include <algorithm>
+
+#include "core/names.h"
+#include "verify/layout_judge.h"
+
+namespace routerlab {
+namespace {
+
+constexpr int failures_kept_per_check = 2;
+
+}  // namespace
+
+LayoutTrial::LayoutTrial(LayoutClient& client, LayoutTier& result, bool pdl)
+    : client_(client), result_(result), pdl_(pdl) {
+  for (size_t check = 0; check < enum_names(LayoutCheck{}).size(); ++check)
+    result_.checks.push_back({static_cast<LayoutCheck>(check)});
+}
+
+bool LayoutTrial::record(LayoutCheck check, const std::string& fault) {
+  LayoutCheckResult& score = result_.checks[static_cast<size_t>(check)];
+  ++score.cases;
+  if (fault.empty()) return true;
+  ++score.faults;
+  const bool told = std::ranges::count(result_.failures, fault, &LayoutFailure::message) > 0;
+  if (!told && std::ranges::count(result_.failures, check, &LayoutFailure::check) < failures_kept_per_check)
+    result_.failures.push_back({check, where_, fault});
+  return false;
+}
+
+void LayoutTrial::record_error(double share_of_tolerance) {
+  result_.max_share_of_tolerance = std::max(result_.max_share_of_tolerance, share_of_tolerance);
+}
+
+void LayoutTrial::record_overruns(const LayoutReply& reply) { record(LayoutCheck::guards, join(reply.overruns, "; ")); }
+
+bool LayoutTrial::check_tables(const LayoutShape& shape, const LayoutMatrices& wanted, bool replay) {
+  const LayoutCase which{result_.name, LayoutStep::layout, shape, pdl_};
+  const LayoutReply reply = client_.run(which, wanted);
+  if (!reply.declined.empty()) {
+    if (result_.cases_declined++ == 0) first_decline_ = reply.declined;
+    return true;
+  }
+  ++result_.cases_run;
+  for (const LayoutBuffer table : outputs_of(LayoutStep::layout)) {
+    if (reply.outputs[table] && std::ranges::count(result_.tables, table) == 0) result_.tables.push_back(table);
+  }
+  record_overruns(reply);
+  record(LayoutCheck::tokens, token_fault(shape, wanted, reply.outputs));
+  const bool right = record(LayoutCheck::tables, table_fault(shape, wanted, reply.outputs));
+  if (right && replay && can_replay_) check_replay(which, wanted);
+  return right;
+}
+
+void LayoutTrial::check_replay(const LayoutCase& which, const LayoutMatrices& wanted) {
+  try {
+    const LayoutReply reply = client_.run_again(which, wanted);
+    record_overruns(reply);
+    const std::string fault = table_fault(which.shape, wanted, reply.outputs);
+    const char* when = result_.device == Device::gpu ? "replayed from a graph" : "called again";
+    record(LayoutCheck::replay, fault.empty() ? fault : fmt::format("right at first, but when {}, {}", when, fault));
+  } catch (const NotMeasurable& cause) {
+    can_replay_ = false;
+    result_.notes.push_back(fmt::format("No replay: {}.", cause.what()));
+  }
+}
+
+LayoutMatrices LayoutTrial::run(LayoutStep step, const LayoutShape& shape, const LayoutMatrices& inputs) {
+  LayoutReply reply = client_.run({result_.name, step, shape, pdl_}, inputs);
+  record_overruns(reply);
+  return std::move(reply.outputs);
+}
+
+void LayoutTrial::conclude() {
+  std::ranges::stable_sort(result_.failures, {}, &LayoutFailure::check);
+  for (LayoutCheckResult& score : result_.checks) {
+    // What ran around a tier that declined every case was all ours.
+    if (result_.cases_run == 0 && score.faults == 0) score.cases = 0;
+    score.verdict = score.faults > 0 ? Verdict::fail : score.cases > 0 ? Verdict::pass : Verdict::skipped;
+  }
+  if (result_.verdict == Verdict::crashed) return;
+  if (!result_.failures.empty()) {
+    result_.verdict = Verdict::fail;
+    result_.reason = result_.failures.front().message;
+  } else if (result_.cases_run == 0) {
+    result_.verdict = Verdict::unsupported;
+    result_.reason = first_decline_;
+    return;
+  } else {
+    result_.verdict = Verdict::pass;
+  }
+  if (result_.cases_declined > 0) {
+    result_.notes.push_back(
+        fmt::format("It declined {}, the first because {}.", counted(result_.cases_declined, "case"), first_decline_));
+  }
+}
+
+}  // namespace routerlab

@@ -1,0 +1,39 @@
+// One layout tier under test: it runs the tier's steps, judges each, and keeps the score.
+#pragma once
+
+#include "runtime/layout_client.h"
+
+namespace routerlab {
+
+class LayoutTrial {
+ public:
+  LayoutTrial(LayoutClient& client, LayoutTier& result, bool pdl);
+
+  // Names the case for the failures that follow.
+  void enter(std::string where) { where_ = std::move(where); }
+  const std::string& where() const { return where_; }
+
+  // Counts one case of a check. Returns whether it passed, which an empty `fault` means.
+  bool record(LayoutCheck check, const std::string& fault);
+  void record_error(double share_of_tolerance);
+
+  // Whether the tier's tables are those of `wanted`, or it declined.
+  bool check_tables(const LayoutShape& shape, const LayoutMatrices& wanted, bool replay = false);
+  LayoutMatrices run(LayoutStep step, const LayoutShape& shape, const LayoutMatrices& inputs);
+
+  // Sets the verdicts.
+  void conclude();
+
+ private:
+  void check_replay(const LayoutCase& which, const LayoutMatrices& wanted);
+  void record_overruns(const LayoutReply& reply);
+
+  LayoutClient& client_;
+  LayoutTier& result_;
+  bool pdl_;
+  bool can_replay_ = true;
+  std::string where_;
+  std::string first_decline_;
+};
+
+}  // namespace routerlab
