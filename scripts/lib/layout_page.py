@@ -1,0 +1,76 @@
+"""The last step of scripts/report-layout: prints a summary, and then the reports that lie in the working folder.
+
+Usage: layout_page.py FIXTURE...
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+SMALL_BATCH = 128
+METHODS = {"behind_producer": "behind a producer", "back_to_back": "back to back"}
+OPENING = """# Layout, dispatch and combine
+
+Written by `scripts/report-layout`. [docs/parallelism.md](../../docs/parallelism.md) defines the tables, the checks and
+the timings. The reports under this summary name their GPU, versions and commands.
+"""
+TIMES = f"""Microseconds for one layout of up to {SMALL_BATCH} tokens on 8 ranks, in a chain of calls in a CUDA graph.
+`layout` makes all eight tables. `torch-sort` is only a stable `argsort`, `scatter_add_` and `cumsum`, which make three;
+`torch-layout` makes five. Speed-ups are taken size by size.
+"""
+
+
+def run_of(job: str) -> Any:
+    return json.loads(Path(f"{job}.json").read_text())["runs"][0]
+
+
+def table(titles: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [titles, ["---"] * len(titles), *rows])
+
+
+def extent(values: list[float], decimals: int) -> str:
+    return f"{min(values):.{decimals}f} to {max(values):.{decimals}f}"
+
+
+def verdict_row(fixture: str) -> list[str]:
+    run = run_of(f"verify-{fixture}")
+    gpu, cpu = run["tiers"]
+    return [
+        run["fixture"]["name"],
+        run["fixture"]["origin"],
+        ", ".join(map(str, run["parallelism"]["ranks"])),
+        gpu["verdict"],
+        str(gpu["cases_run"]),
+        "yes" if gpu["round_trip_hash"] == cpu["round_trip_hash"] else "NO",
+    ]
+
+
+def time_row(fixture: str, method: str) -> list[str]:
+    times: dict[str, list[float]] = {}
+    for timing in run_of(f"profile-{fixture}")["timings"]:
+        if (timing["step"], timing["method"]) == ("layout", method) and timing["batch_size"] <= SMALL_BATCH:
+            times.setdefault(timing["tier"], []).append(timing["median_us"])
+    row = [fixture, METHODS[method], extent(times["layout"], 2)]
+    for peer in ("torch-sort", "torch-layout"):
+        speedups = [theirs / ours for theirs, ours in zip(times[peer], times["layout"], strict=True)]
+        row += [extent(times[peer], 1), extent(speedups, 1)]
+    return row
+
+
+def main(fixtures: list[str]) -> None:
+    verdicts = table(
+        ["fixture", "origin", "ranks", "`layout`", "layouts checked", "the CPU's bits"],
+        [verdict_row(fixture) for fixture in fixtures],
+    )
+    times = table(
+        ["fixture", "chain", "`layout`", "`torch-sort`", "speed-up", "`torch-layout`", "speed-up"],
+        [time_row(fixture, method) for method in METHODS for fixture in fixtures],
+    )
+    jobs = [*(f"verify-{name}" for name in [*fixtures, "torch"]), *(f"profile-{name}" for name in fixtures)]
+    picture = "![The load of the real recording on its experts and on 8 ranks](load.svg)\n"
+    print(OPENING, verdicts, TIMES, times, picture, *(Path(f"{job}.md").read_text() for job in jobs), sep="\n", end="")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
