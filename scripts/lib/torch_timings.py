@@ -11,7 +11,6 @@ import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import triton
@@ -25,8 +24,8 @@ TRACED_CALLS = 30
 Launch = Callable[[torch.Tensor], object]
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def rms_norm(residual: Any, normed: Any, width: tl.constexpr, padded: tl.constexpr) -> None:
+@triton.jit
+def rms_norm(residual: tl.tensor, normed: tl.tensor, width: tl.constexpr, padded: tl.constexpr) -> None:
     tl_cuda.gdc_wait()
     tl_cuda.gdc_launch_dependents()
     lanes = tl.arange(0, padded)
@@ -47,7 +46,7 @@ def graph_of(launches: list[Launch], weights: torch.Tensor) -> torch.cuda.CUDAGr
 
 def chain_microseconds(graph: torch.cuda.CUDAGraph) -> float:
     """Replays are queued one behind another, so no time holds the host's cost of starting one."""
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(14)]  # type: ignore[no-untyped-call]
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(14)]
     for event in events:
         graph.replay()
         event.record()
