@@ -1,6 +1,6 @@
 #include "cli/layout_command.h"
 
-#include <CLI/App.hpp>
+#include <CLI/CLI.hpp>
 
 #include "core/files.h"
 #include "core/names.h"

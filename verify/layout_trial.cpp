@@ -8,7 +8,7 @@
 namespace routerlab {
 namespace {
 
-constexpr int failures_kept_per_check = 2;
+constexpr size_t failures_kept_per_check = 2;
 
 }  // namespace
 
@@ -24,8 +24,8 @@ bool LayoutTrial::record(LayoutCheck check, const std::string& fault) {
   if (fault.empty()) return true;
   ++score.faults;
   const bool told = std::ranges::count(result_.failures, fault, &LayoutFailure::message) > 0;
-  if (!told && std::ranges::count(result_.failures, check, &LayoutFailure::check) < failures_kept_per_check)
-    result_.failures.push_back({check, where_, fault});
+  const auto kept = std::ranges::equal_range(result_.failures, check, {}, &LayoutFailure::check);
+  if (!told && kept.size() < failures_kept_per_check) result_.failures.insert(kept.end(), {check, where_, fault});
   return false;
 }
 
@@ -73,7 +73,6 @@ LayoutMatrices LayoutTrial::run(LayoutStep step, const LayoutShape& shape, const
 }
 
 void LayoutTrial::conclude() {
-  std::ranges::stable_sort(result_.failures, {}, &LayoutFailure::check);
   for (LayoutCheckResult& score : result_.checks) {
     // What ran around a tier that declined every case was all ours.
     if (result_.cases_run == 0 && score.faults == 0) score.cases = 0;
