@@ -6,6 +6,8 @@
 #include "core/names.h"
 #include "profile/layout_profiler.h"
 #include "profile/load.h"
+#include "reports/csv.h"
+#include "reports/junit.h"
 #include "reports/layout_report.h"
 #include "reports/load_report.h"
 #include "verify/layout_verifier.h"
@@ -15,10 +17,10 @@ namespace routerlab::cli {
 namespace {
 
 constexpr const char* flag_group = "After routing: layout, dispatch and combine";
-constexpr std::array shared_flags = {"--fixture",  "--model",      "--hidden",   "--experts",    "--top-k",
-                                     "--tokens",   "--seed",       "--tiers",    "--stage",      "--batch-sizes",
-                                     "--quick",    "--no-pdl",     "--timeout",  "--list-tiers", "--json",
-                                     "--markdown", "--row-stride", "--baseline", "--methods",    "--rounds"};
+constexpr std::array shared_flags = {
+    "--fixture",    "--model",       "--hidden",  "--experts", "--top-k",   "--tokens",     "--seed", "--tiers",
+    "--stage",      "--batch-sizes", "--quick",   "--no-pdl",  "--timeout", "--list-tiers", "--json", "--markdown",
+    "--row-stride", "--baseline",    "--methods", "--rounds",  "--csv",     "--junit",      "--svg"};
 
 constexpr int64_t max_routed_pairs = int64_t{1} << 27;
 constexpr int64_t max_table_elements = int64_t{1} << 27;  // M x R
@@ -177,11 +179,22 @@ void refuse_other_flags(const CLI::App& app, const RunOptions& options, bool ver
     if (option->count() > 0 && option->get_group() != flag_group && std::ranges::count(shared_flags, name) == 0)
       throw bad_input("{} is for routers, and does nothing for the steps after routing: leave it out", name);
   }
+  if (verifying && !options.exports.svg_folder.empty())
+    throw bad_input("with --ep, only router-profile has something to draw: leave out --svg");
   if (options.stage.empty()) return;
   if (!step_named(options.stage))
     throw bad_input("with --ep, --stage cannot be '{}': use layout, dispatch or combine", options.stage);
   if (verifying && step_named(options.stage) != LayoutStep::layout)
     throw bad_input("dispatch and combine are verified together, in a round trip: use --stage layout");
+}
+
+void publish(RunOptions options, const Document& report, const LayoutResults& results) {
+  const ExportOptions exports = std::exchange(options.exports, {});  // which knows only routers' results
+  options.publish(report, to_json_text(results));
+  if (!exports.csv_path.empty()) write_text_file(exports.csv_path, to_csv(results));
+  if (!exports.junit_path.empty()) write_text_file(exports.junit_path, to_junit(results));
+  if (!exports.svg_folder.empty())
+    write_text_file(std::filesystem::path(exports.svg_folder) / "load.svg", load_picture(results));
 }
 
 }  // namespace
@@ -198,7 +211,6 @@ LayoutCommand::LayoutCommand(Kind kind, CLI::App& app, const RunOptions& options
   add("--backend", "NAME", "Pad rows for deepep-ht (the default), deepep-ll, multiple-of-128, multiple-of-256 or none");
   add("--activation-dtype", "TYPE", "Of the rows that are sent: bf16, fp16 or fp32 (default: the hidden states')");
   add("--routing", "SOURCE", "Of the ids and weights: reference (the default) or recorded:NAME");
-  if (kind == Kind::profile) add("--load-svg", "FILE", "Draw the load on experts and ranks");
 }
 
 bool LayoutCommand::wanted() const {
@@ -222,8 +234,7 @@ ExitCode LayoutCommand::run(const std::string& command) const {
   const std::string baseline = value_of(app_, "--baseline");
   if (!baseline.empty()) parse_layout_tier(baseline);
   const std::vector<ListedTier> tiers = list_layout_tiers(baseline + (baseline.empty() ? "" : ",") + options_.tiers);
-  const std::string picture_path = value_of(app_, "--load-svg");
-  options_.require_outputs_writable({}, picture_path);
+  options_.require_outputs_writable();
   const Planner planner(verifying, app_, options_);
   const LayoutProfileSettings settings = planner.profile_settings();
   const std::vector<FixtureSource> sources = options_.source.sources(options_.quick || verifying ? 512 : 2048);
@@ -250,8 +261,7 @@ ExitCode LayoutCommand::run(const std::string& command) const {
     outcomes.insert(outcomes.end(), run.tiers.begin(), run.tiers.end());
   }
   results.environment = client.environment();
-  options_.publish(verifying ? layout_verify_report(results) : layout_profile_report(results), to_json_text(results));
-  if (!picture_path.empty()) write_text_file(picture_path, load_picture(results));
+  publish(options_, verifying ? layout_verify_report(results) : layout_profile_report(results), results);
   return final_exit_code(outcomes);
 }
 

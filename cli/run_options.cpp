@@ -137,7 +137,8 @@ void print_tier_list(const RunOptions& options) {
   document.table(std::move(table));
   document.list({"FILE.so, FILE.py:FUNC: your own kernel", "recorded:NAME: outputs stored in the fixture",
                  "A+B: logits from A, then the gate B", "A@1-16/B: A for 1 to 16 tokens, else B",
-                 "A?key=value: a parameter", "all: every built-in tier and recording. peers: every peer"});
+                 "A?key=value: a parameter", "all: every built-in tier and recording. peers: every peer",
+                 "--ep 8 --list-tiers: the tiers of the steps after routing"});
   fmt::print("{}", to_terminal(document, stdout_takes_colour()));
 }
 

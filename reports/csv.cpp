@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/layout_results.h"
 #include "core/names.h"
 #include "reports/printable.h"
 
@@ -97,6 +98,26 @@ std::string to_csv(const VerifyResults& results) {
                      part(tier.routing, &RoutingAgreement::near_ties), part(tier.routing, &RoutingAgreement::faults),
                      tier.batch_invariant) +
               "\n";
+    }
+  }
+  return text;
+}
+
+std::string to_csv(const LayoutResults& results) {
+  std::string text = fmt::format(
+      "{}tier,status,reason,stage,method,ranks,placement,batch_size,median_us,baseline,speedup\n", fixture_titles);
+  for (const LayoutRun& run : results.runs) {
+    for (const LayoutTier& tier : run.tiers) {
+      const std::string start =
+          fixture_fields(results.environment, run.fixture) + fields(tier.name, tier.verdict, tier.reason) + ",";
+      if (std::ranges::count(run.timings, tier.name, &LayoutTiming::tier) == 0) text += start + ",,,,,,,\n";
+      for (const LayoutTiming& timing : run.timings) {
+        if (timing.tier != tier.name) continue;
+        text += start +
+                fields(timing.step, timing.method, timing.ranks, timing.placement, timing.batch_size, timing.median_us,
+                       timing.baseline, timing.speedup) +
+                "\n";
+      }
     }
   }
   return text;

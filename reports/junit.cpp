@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/layout_results.h"
 #include "core/names.h"
 #include "reports/fixture_report.h"
 #include "reports/printable.h"
@@ -97,6 +98,24 @@ std::string to_junit(const ProfileResults& results) {
     }
   }
   return suites_text("router-profile", suites);
+}
+
+std::string to_junit(const LayoutResults& results) {
+  std::vector<Suite> suites;
+  for (const LayoutRun& run : results.runs) {
+    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture)});
+    for (const std::string& fault : run.routing_faults)
+      suite.tests.push_back({run.routing, "ids", Verdict::fail, fault});
+    for (const LayoutTier& tier : run.tiers) {
+      suite.tests.push_back({tier.name, "verdict", tier.verdict, tier.reason, tier.notes});
+      for (const LayoutCheckResult& check : tier.checks) {
+        const auto first = std::ranges::find(tier.failures, check.check, &LayoutFailure::check);
+        const std::string message = first == tier.failures.end() ? "" : first->where + ": " + first->message;
+        suite.tests.push_back({tier.name, name_of(check.check), check.verdict, message});
+      }
+    }
+  }
+  return suites_text("routerlab layout", suites);
 }
 
 std::string to_junit(const Comparison& comparison) {

@@ -75,10 +75,8 @@ void add_checks(Document& document, const LayoutRun& run) {
   for (const LayoutTier& tier : run.tiers) {
     std::vector<Cell> row = {
         {tier.name}, verdict_cell(tier.verdict), {fmt::format("{} / {}", tier.cases_run, tier.cases_declined)}};
-    for (const LayoutCheckResult& check : tier.checks) {
-      const bool cut_short = tier.verdict == Verdict::crashed && check.faults == 0;
-      row.push_back(check.cases == 0 || cut_short ? Cell{absent} : verdict_cell(check.verdict));
-    }
+    for (const LayoutCheckResult& check : tier.checks)
+      row.push_back(check.cases == 0 ? Cell{absent} : verdict_cell(check.verdict));
     row.resize(table.columns.size(), {absent});
     table.rows.push_back(std::move(row));
   }

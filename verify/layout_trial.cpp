@@ -74,8 +74,8 @@ LayoutMatrices LayoutTrial::run(LayoutStep step, const LayoutShape& shape, const
 
 void LayoutTrial::conclude() {
   for (LayoutCheckResult& score : result_.checks) {
-    // What ran around a tier that declined every case was all ours.
-    if (result_.cases_run == 0 && score.faults == 0) score.cases = 0;
+    // What ran around a tier that declined every case was all ours, and what passed before a crash was cut short.
+    if ((result_.cases_run == 0 || result_.verdict == Verdict::crashed) && score.faults == 0) score.cases = 0;
     score.verdict = score.faults > 0 ? Verdict::fail : score.cases > 0 ? Verdict::pass : Verdict::skipped;
   }
   if (result_.verdict == Verdict::crashed) return;

@@ -1,5 +1,6 @@
 """router-verify --ep and router-profile --ep: built-in kernels, users' own, planted faults, and the load."""
 
+import csv
 import ctypes
 import subprocess
 import xml.etree.ElementTree as ElementTree
@@ -95,6 +96,23 @@ def test_an_error_and_a_crash_leave_other_tiers_their_results(plugin, command):
     assert "M = 9" in results.tiers[crash].reason
 
 
+def test_junit_and_csv_hold_the_verdicts_and_the_times(plugin, tmp_path):
+    files = {"junit": tmp_path / "results.xml", "csv": tmp_path / "results.csv"}
+
+    def rows():
+        return list(csv.DictReader(files["csv"].read_text().splitlines(), restkey="extra", restval="missing"))
+
+    routerlab.verify_layout(f"{plugin}?fault=global", **FP32, **files)
+    failed = ElementTree.parse(files["junit"]).findall(".//failure/..")
+    assert [test.get("name") for test in failed] == ["verdict", "tables"]
+    assert [(row["status"], row["speedup"], "extra" in row) for row in rows()] == [("fail", "", False)]
+
+    results = routerlab.profile_layout([plugin, "cpu-layout"], **FP32 | {"batch_sizes": 9}, quick=True, **files)
+    speedups = [timing.speedup for timing in results.run.timings if timing.tier == "cpu-layout"]
+    assert len(speedups) == 6
+    assert [float(row["speedup"]) for row in rows() if row["baseline"]] == pytest.approx(speedups, rel=1e-5)
+
+
 def test_the_c_example_makes_some_tables_and_declines_some_cases(tmp_path):
     library = compile_plugin(EXAMPLES / "layout_plugin.c", tmp_path)
     tier = routerlab.verify_layout(library, **SMALL | {"ep": 8}, dp=2).tiers[str(library)]
@@ -160,7 +178,7 @@ def test_a_fixture_of_logits_has_its_tables_checked_and_no_round_trip(tmp_path):
     results = routerlab.verify_layout("cpu-layout", tmp_path / "f.h5", batch_sizes=9)
     assert passed_checks(results.tiers["cpu-layout"]) == {"tables", "tokens", "guards", "replay"}
     assert "no hidden states" in " ".join(results.text.split())
-    assert routerlab.profile_layout("cpu-layout", tmp_path / "f.h5", quick=True, load_svg=tmp_path / "load.svg")
+    assert routerlab.profile_layout("cpu-layout", tmp_path / "f.h5", quick=True, svg=tmp_path)
 
 
 def test_the_load_is_what_numpy_counts(tmp_path):
@@ -174,7 +192,7 @@ def test_the_load_is_what_numpy_counts(tmp_path):
         placement=["contiguous", "round-robin"],
         batch_sizes=[8],
         quick=True,
-        load_svg=tmp_path / "load.svg",
+        svg=tmp_path,
     )
     assert {(timing.step, timing.median_us > 0) for timing in results.run.timings} == {
         (step, True) for step in ("layout", "dispatch", "combine")
@@ -206,7 +224,7 @@ def test_a_routing_without_any_expert_has_a_load_of_nothing(tmp_path):
     unrouted = np.full((plain_fixture.TOKENS, plain_fixture.TOP_K), -1)
     write_fixture(tmp_path / "f.h5", lambda file: replace(file, "outputs/mine/expert_ids", unrouted))
     results = routerlab.profile_layout(
-        "cpu-layout", tmp_path / "f.h5", routing="recorded:mine", quick=True, load_svg=tmp_path / "load.svg"
+        "cpu-layout", tmp_path / "f.h5", routing="recorded:mine", quick=True, svg=tmp_path
     )
     assert results.run.load["by_ranks"][0]["pairs"] == [0] * 8
     assert "nan" not in results.text + (tmp_path / "load.svg").read_text()
