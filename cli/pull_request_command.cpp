@@ -107,6 +107,17 @@ std::vector<std::string> spelt_names(const std::string& list) {
   return names;
 }
 
+// Every size that was timed, so that each time has its error, and some that fill no tile.
+std::string sizes_to_verify(const ProfileResults& profiled) {
+  std::set<int64_t> sizes = {1, 3, 17, 129};
+  for (const ProfileRun& run : profiled.runs) {
+    for (const Timing& timing : run.timings) sizes.insert(timing.batch_size);
+  }
+  std::string list = format_number_list({sizes.begin(), sizes.end()});
+  std::erase(list, ' ');
+  return list;
+}
+
 Evidence gather_evidence(const PullRequestOptions& options, ContestChoice& choice) {
   if (options.baseline.empty() || options.candidates.empty())
     throw bad_input(
@@ -123,12 +134,15 @@ Evidence gather_evidence(const PullRequestOptions& options, ContestChoice& choic
   }
   std::vector<std::string> flags = options.run_flags;
   flags.insert(flags.end(), {"--tiers", choice.baseline + "," + options.candidates});
+  std::vector<std::string> timing_flags = flags;
+  timing_flags.insert(timing_flags.end(), {"--baseline", choice.baseline});
+  if (choice.stage) timing_flags.insert(timing_flags.end(), {"--stage", name_of(*choice.stage)});
+  if (choice.method == Method::eager) timing_flags.insert(timing_flags.end(), {"--methods", "eager,span"});
   Evidence evidence;
+  add_results(evidence, run_sibling("profile", timing_flags, options.keep_folder), "router-profile");
+  if (std::ranges::count(flags, "--batch-sizes") == 0)
+    flags.insert(flags.end(), {"--batch-sizes", sizes_to_verify(evidence.profiled.front())});
   add_results(evidence, run_sibling("verify", flags, options.keep_folder), "router-verify");
-  flags.insert(flags.end(), {"--baseline", choice.baseline});
-  if (choice.stage) flags.insert(flags.end(), {"--stage", name_of(*choice.stage)});
-  if (choice.method == Method::eager) flags.insert(flags.end(), {"--methods", "eager,span"});
-  add_results(evidence, run_sibling("profile", flags, options.keep_folder), "router-profile");
   return evidence;
 }
 

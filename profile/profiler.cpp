@@ -161,12 +161,15 @@ class Profiler {
       bool needs_floor = device == Device::gpu && std::ranges::count(run_.floors, method, &Floor::method) == 0;
       for (const Candidate& candidate : candidates_) {
         if (candidate.which.batch_size != size || candidate.tier->device != device) continue;
-        attempt(candidate, "chain times", [&] {
-          TimedCase timed{candidate.which, method, settings_.cold_weights};
-          chains.push_back({&candidate, timed, timer_.build_chain(timed)});
-          timed.empty_kernel = true;
-          if (std::exchange(needs_floor, false)) chains.push_back({&candidate, timed, timer_.build_chain(timed)});
-        });
+        attempt(candidate,
+                method == Method::eager || device == Device::cpu ? "times" : "times in a graph (try --methods eager)",
+                [&] {
+                  TimedCase timed{candidate.which, method, settings_.cold_weights};
+                  chains.push_back({&candidate, timed, timer_.build_chain(timed)});
+                  timed.empty_kernel = true;
+                  if (std::exchange(needs_floor, false))
+                    chains.push_back({&candidate, timed, timer_.build_chain(timed)});
+                });
       }
     }
     return chains;

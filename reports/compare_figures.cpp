@@ -31,15 +31,18 @@ void compare_figures(TierComparison& tier, const ProfileRun& before, const Profi
     for (const Method method : methods_by_preference) {
       // Spans come in coarse steps, so they count only where nothing else does.
       if (method == Method::span && std::ranges::count(tier.speeds, stage, &SpeedChange::stage) > 0) continue;
+      const bool by_host = method == Method::host_clock || method == Method::eager;
+      const double percent = by_host ? limits.host_slowdown_percent : limits.slowdown_percent;
       for (const Timing* was : timings_of(before, stage, method)) {
         const Timing* is = was->tier == tier.before ? after.find(tier.after, stage, method, was->batch_size) : nullptr;
         if (is == nullptr) continue;
-        const Speed verdict = speed_of(*was, *is, limits.slowdown_percent / 100);
+        const Speed verdict = speed_of(*was, *is, percent / 100);
         tier.speeds.push_back({stage, method, was->batch_size, was->median_us, is->median_us, verdict});
         if (verdict != Speed::slower) continue;
+        if (by_host)
+          tier.add_note("times by the host's clock follow the machine's load: to be sure, time both builds in one run");
         tier.add_change(ChangeKind::slower, was->batch_size,
-                        fmt::format("stage {}, {}: over {:g}% slower", name_of(stage), method_text(method),
-                                    limits.slowdown_percent));
+                        fmt::format("stage {}, {}: over {:g}% slower", name_of(stage), method_text(method), percent));
       }
     }
   }

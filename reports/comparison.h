@@ -25,6 +25,7 @@ struct Change {
 
 struct RegressionLimits {
   double slowdown_percent = 5;
+  double host_slowdown_percent = 15;  // times by the host's clock move more from one process to the next
   double error_factor = 2;
   bool regressions_only = false;  // other bits and other kernels are then shown, and do not count
 };

@@ -147,7 +147,7 @@ std::string conclusion(const Comparison& comparison) {
   }
   if (times) {
     return fmt::format(
-        "nothing is over {:g}% slower{}", comparison.limits.slowdown_percent,
+        "no time is slower beyond the threshold{}",
         kernels ? ", with the same kernels (bits were not recorded)" : " (kernels and bits were not recorded)");
   }
   if (bits && kernels) return "the same bits and the same kernels";

@@ -56,12 +56,9 @@ std::string without_python_words(std::string_view text) {
   return strict;
 }
 
-const Json& at(const Json& json, const Json::json_pointer& pointer) {
-  static const Json missing;
-  return json.contains(pointer) ? json[pointer] : missing;
-}
-
-const Json& at(const Json& json, const char* pointer) { return at(json, Json::json_pointer(pointer)); }
+// Null if there is none.
+Json at(const Json& json, const Json::json_pointer& pointer) { return json.contains(pointer) ? json[pointer] : Json(); }
+Json at(const Json& json, const char* pointer) { return at(json, Json::json_pointer(pointer)); }
 
 void add_setting(ModelRun& run, const std::string& name, const Json& value) {
   if (value.is_primitive() && !value.is_null())
@@ -70,7 +67,7 @@ void add_setting(ModelRun& run, const std::string& name, const Json& value) {
 
 void read_bench(const Json& json, ModelRun& run) {
   for (const KnownMetric& known : bench_metrics) {
-    const Json& value = at(json, known.pointer);
+    const Json value = at(json, known.pointer);
     if (!value.is_number() || (!run.tool.empty() && run.tool != known.tool)) continue;
     run.tool = known.tool;
     run.metrics.push_back({known.name, value.get<double>(), known.higher_is_better});
@@ -91,8 +88,8 @@ void read_lm_eval(const Json& json, ModelRun& run) {
       const std::string metric = entry.key().substr(0, comma);
       if (comma == std::string::npos || metric.ends_with("_stderr") || !entry.value().is_number()) continue;
       const std::string filter = entry.key().substr(comma + 1);
-      const Json& error = at(task.value(), Json::json_pointer() / fmt::format("{}_stderr,{}", metric, filter));
-      const Json& higher = at(json, Json::json_pointer("/higher_is_better") / task.key() / metric);
+      const Json error = at(task.value(), Json::json_pointer() / fmt::format("{}_stderr,{}", metric, filter));
+      const Json higher = at(json, Json::json_pointer("/higher_is_better") / task.key() / metric);
       run.metrics.push_back({fmt::format("{} {}{}", task.key(), metric, filter == "none" ? "" : ", " + filter),
                              entry.value().get<double>(),
                              higher.is_boolean() ? higher.get<bool>() : metric.find("perplexity") == std::string::npos,

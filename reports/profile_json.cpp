@@ -18,7 +18,7 @@ ROUTERLAB_JSON(ProfileRun, fixture, pdl, logits_dtype, weight_copies, rotation_b
                floors, ceilings, clock, warnings)
 
 ROUTERLAB_JSON(Change, kind, batch_sizes, message)
-ROUTERLAB_JSON(RegressionLimits, slowdown_percent, error_factor, regressions_only)
+ROUTERLAB_JSON(RegressionLimits, slowdown_percent, host_slowdown_percent, error_factor, regressions_only)
 ROUTERLAB_JSON(SpeedChange, stage, method, batch_size, before_us, after_us, verdict)
 ROUTERLAB_JSON(ErrorChange, measure, before, after, regressed)
 ROUTERLAB_JSON(TierComparison, before, after, outputs_compared, kernels_compared, changes, notes, speeds, errors,

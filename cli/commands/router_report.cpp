@@ -22,7 +22,12 @@ CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
   const CLI::Validator a_number(
       [](const std::string& text) { return lower_case(text).find("nan") == std::string::npos ? "" : "give a number"; },
       "");
-  command->add_option("--threshold", options.limits.slowdown_percent, "How much slower is a regression (default: 5)")
+  const auto set_both = [&limits = options.limits](double percent) {
+    limits.slowdown_percent = limits.host_slowdown_percent = percent;
+  };
+  command
+      ->add_option_function<double>("--threshold", set_both,
+                                    "How much slower is a regression (default: 5, or 15 by the host's clock)")
       ->check(a_number & CLI::Range(0.0, 1e6).description(""))
       ->type_name("PERCENT");
   command

@@ -113,7 +113,8 @@ TEST_CASE("runs that cannot be compared are refused") {
 TEST_CASE("profiles are compared by their spans' kernels") {
   const ProfileResults before = sample_profile();
   ProfileResults after = before;
-  CHECK_THAT(report_of(before, after), ContainsSubstring("nothing is over 5% slower, with the same kernels"));
+  CHECK_THAT(report_of(before, after),
+             ContainsSubstring("no time is slower beyond the threshold, with the same kernels"));
   after.runs[0].timings[0].kernels[0].name = "slow";
   CHECK_THAT(report_of(before, after), ContainsSubstring("fast, M = 8: stage logits: kernels fast_kernel became slow"));
   CHECK(!regressed(compare_results(before, after)));

@@ -169,7 +169,7 @@ def test_version_1_files_are_still_read(run, repository):
     assert "compared with itself" in words(result)
     result = run("router-report", "compare", profiled, profiled)
     assert result.returncode == 0
-    assert "nothing is over 5% slower (kernels and bits were not recorded)" in words(result)
+    assert "no time is slower beyond the threshold (kernels and bits were not recorded)" in words(result)
 
 
 @pytest.mark.gpu

@@ -72,7 +72,7 @@ def test_bad_usage_exits_2(run, kept):
         (["pr", profiled, "-o", profiled], "one of the files to read"),
         (["pr", profiled, "--before", verified, "--after", verified], "holds no metric"),
         (["pr", "--baseline", "cpu", "--candidate", "mam"], "no tier 'mam'"),
-        (["pr", "--baseline", "cpu", "--candidate", CANDIDATE, "--model", "none"], "router-verify could not run"),
+        (["pr", "--baseline", "cpu", "--candidate", CANDIDATE, "--model", "none"], "router-profile could not run"),
         (["export", profiled], "say what to write"),
         (["export", profiled, "--svg", verified], "as a folder"),
         (["export", profiled, "--csv", kept / "a", "--junit", kept / "a"], "two outputs"),
@@ -91,8 +91,8 @@ def test_a_regression_fails_compare_and_its_junit(run, kept, tmp_path):
         (tmp_path / str(microseconds)).mkdir()
         return edited(kept, tmp_path / str(microseconds), "profile", edit)
 
-    files = [setting(10), setting(11), "--junit", tmp_path / "r.xml", "--csv", tmp_path / "r.csv"]
-    assert run("router-report", "compare", *files, "--threshold", 15).returncode == 0
+    files = [setting(10), setting(12), "--junit", tmp_path / "r.xml", "--csv", tmp_path / "r.csv"]
+    assert run("router-report", "compare", *files, "--threshold", 25).returncode == 0
     assert run("router-report", "compare", *files).returncode == 1
     failed = ET.parse(tmp_path / "r.xml").findall(".//testcase[failure]")
     assert [test.get("classname") for test in failed] == [CANDIDATE]
