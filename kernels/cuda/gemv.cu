@@ -116,12 +116,12 @@ __global__ void __launch_bounds__(32 * max_warps) gemv_kernel(const __grid_const
   float sums[Tokens];
 #pragma unroll
   for (int t = 0; t < Tokens; ++t) {
-    const int token = first_token + t;
+    const int token = min(first_token + t, problem.tokens - 1);
     Chunk<Input> x[thread_chunks];
 #pragma unroll
     for (int c = 0; c < thread_chunks; ++c) {
       x[c].template load<false, Aligned>(problem.hidden + token * problem.hidden_stride_bytes, column(c),
-                                         token < problem.tokens ? problem.columns : 0);
+                                         problem.columns);
     }
 #pragma unroll
     for (int c = 0; c < thread_chunks; ++c) {
