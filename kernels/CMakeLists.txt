@@ -1,8 +1,14 @@
 # Links nothing of ours: it uses only the headers of core/ that stand alone.
-file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS common/*.cpp cpu/*.cpp)
 add_library(routerlab_kernels STATIC ${sources})
 target_include_directories(routerlab_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(routerlab_kernels PRIVATE OpenMP::OpenMP_CXX)
+
+# The shipped tuning table is compiled in.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tuning/h100.csv)
+file(READ tuning/h100.csv table)
+file(CONFIGURE OUTPUT shipped_tuning_table.inc CONTENT "R\"(@table@)\"" @ONLY)
+target_include_directories(routerlab_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 if(ROUTERLAB_HAS_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)

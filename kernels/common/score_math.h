@@ -31,9 +31,20 @@ ROUTERLAB_HOST_DEVICE float log1p_unit(float t) {
   return fmaf(series * s2, s, s + s);
 }
 
+// 1 / x, rounded to nearest, for x in [1, 2]. A GPU's division does the same, but with a branch for other exponents.
+ROUTERLAB_HOST_DEVICE float reciprocal_unit(float x) {
+#ifdef __CUDA_ARCH__
+  float rough;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(x));
+  return fmaf(rough, fmaf(-x, rough, 1.0F), rough);
+#else
+  return 1.0F / x;
+#endif
+}
+
 ROUTERLAB_HOST_DEVICE float sigmoid(float z) {
   const float t = exp_nonpositive(-fabsf(z));
-  return (z >= 0 ? 1.0F : t) / (1.0F + t);
+  return (z >= 0 ? 1.0F : t) * reciprocal_unit(1.0F + t);
 }
 
 ROUTERLAB_HOST_DEVICE float sqrt_softplus(float z) {

@@ -6,7 +6,15 @@
 namespace routerlab::kernels {
 namespace {
 
-__global__ void architecture_probe() {}
+// No attribute tells sm_90a from sm_90, so this kernel's limit on threads does.
+constexpr int threads_with_wgmma = 64;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int probe_threads = threads_with_wgmma;
+#else
+constexpr int probe_threads = 32;
+#endif
+
+__global__ void __launch_bounds__(probe_threads) architecture_probe() {}
 
 DeviceTraits look_up(int device) {
   DeviceTraits traits;
@@ -14,7 +22,16 @@ DeviceTraits look_up(int device) {
   traits.status = cudaFuncGetAttributes(&attributes, architecture_probe);
   if (traits.status != cudaSuccess) return traits;
   traits.code_architecture = attributes.ptxVersion;
-  traits.status = cudaDeviceGetAttribute(&traits.multiprocessors, cudaDevAttrMultiProcessorCount, device);
+  traits.has_wgmma = attributes.maxThreadsPerBlock == threads_with_wgmma;
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    if (traits.status == cudaSuccess) traits.status = cudaDeviceGetAttribute(&value, which, device);
+    return value;
+  };
+  traits.multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
+  traits.block_shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  traits.architecture =
+      10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
   return traits;
 }
 

@@ -14,6 +14,12 @@ struct Geometry {
   dim3 cluster = {1, 1, 1};
 };
 
+// Give the most that the kernel is ever launched with, so that two threads cannot lower it for each other.
+template <class Kernel>
+cudaError_t allow_shared_bytes(Kernel kernel, int bytes) {
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+}
+
 template <class... Parameters, class... Arguments>
 cudaError_t launch(void (*kernel)(Parameters...), const Geometry& geometry, const LaunchOptions& options,
                    const Arguments&... arguments) {

@@ -1,145 +1,89 @@
-// Picks a tiling for mma_logits_kernel and launches it.
+// Launches the variant of mma that a plan names.
 #include <algorithm>
 #include <array>
 
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/mma_logits.cuh"
-#include "kernels/cuda/mma_logits.h"
+#include "kernels/cuda/mma_cluster.cuh"
+#include "kernels/cuda/mma_whole.cuh"
+#include "kernels/cuda/planned_kernels.h"
 
 namespace routerlab::kernels {
 namespace {
 
-using Kernel = void (*)(MmaProblem);
+using Kernel = void (*)(Operands, LogitsOutput);
 
-struct Variant {
+struct WholeVariant {
   int experts, tokens, fold, max_warps;
-  Kernel kernels[2][2];  // [fp16][split]
-
-  int logits() const { return experts * tokens; }
+  Kernel bf16, fp16;
 };
 
-template <class Tile, bool Aligned = true>
-Variant variant() {
-  Variant result{Tile::experts, Tile::tokens, Tile::fold, Tile::max_warps, {}};
-  result.kernels[0][0] = mma_logits_kernel<DType::bf16, Tile, false, Aligned>;
-  result.kernels[1][0] = mma_logits_kernel<DType::fp16, Tile, false, Aligned>;
-  if constexpr (Aligned && Tile::logits >= canonical::parts) {
-    result.kernels[0][1] = mma_logits_kernel<DType::bf16, Tile, true, Aligned>;
-    result.kernels[1][1] = mma_logits_kernel<DType::fp16, Tile, true, Aligned>;
-  }
-  return result;
+template <int Fold, int ExpertFragments, int TokenFragments, bool Aligned = true>
+constexpr WholeVariant whole() {
+  using Tile = WholeTile<Fold, ExpertFragments, TokenFragments>;
+  return {Tile::experts,
+          Tile::tokens,
+          Fold,
+          Tile::max_warps,
+          mma_kernel<DType::bf16, Tile, Aligned>,
+          mma_kernel<DType::fp16, Tile, Aligned>};
 }
 
-const std::array variants = {
-    variant<MmaTile<8, 1, 1>>(), variant<MmaTile<8, 1, 2>>(), variant<MmaTile<4, 1, 1>>(), variant<MmaTile<4, 1, 2>>(),
-    variant<MmaTile<2, 1, 1>>(), variant<MmaTile<2, 1, 2>>(), variant<MmaTile<1, 1, 1>>(), variant<MmaTile<1, 1, 2>>(),
-    variant<MmaTile<1, 1, 4>>(), variant<MmaTile<1, 2, 2>>(), variant<MmaTile<1, 2, 4>>(),
+constexpr std::array whole_variants = {whole<8, 1, 1>(), whole<4, 1, 1>(), whole<4, 1, 2>(), whole<1, 1, 1>()};
+constexpr WholeVariant unaligned_variant = whole<4, 1, 2, false>();  // small enough for the largest H
+
+struct ClusterVariant {
+  int weight_bytes, experts, tokens, quads;
+  Kernel kernel;
 };
-// Small enough for the largest H.
-const Variant unaligned_variant = variant<MmaTile<4, 1, 2>, false>();
 
-int block_slices(const RouterSpec& spec, int split) {
-  return canonical::parts / split * canonical::slices_per_part(spec.hidden);
+template <class WeightRow, int ExpertFragments, int TokenFragments, int MinBlocks>
+constexpr ClusterVariant cluster() {
+  using Tile = PartTile<WeightRow, ExpertFragments, TokenFragments>;
+  return {sizeof(typename WeightRow::Element), Tile::experts, Tile::tokens, Tile::quads,
+          mma_cluster_kernel<Tile, MinBlocks>};
 }
 
-size_t shared_bytes(const RouterSpec& spec, const Variant& variant, int split) {
-  const int arriving_parts = split > 1 ? canonical::parts / split : 0;
-  return 2 * sizeof(uint64_t) + (block_slices(spec, split) + arriving_parts) * variant.logits() * sizeof(float);
-}
+// With one block on each multiprocessor, an H100 holds only 15 clusters.
+constexpr std::array cluster_variants = {cluster<SliceRow, 1, 1, 3>(),     cluster<SliceRow, 1, 2, 2>(),
+                                         cluster<SliceRow, 1, 4, 2>(),     cluster<SliceRow, 2, 1, 2>(),
+                                         cluster<SliceRow, 2, 2, 2>(),     cluster<WideSliceRow, 1, 1, 2>(),
+                                         cluster<WideSliceRow, 1, 2, 2>(), cluster<WideSliceRow, 1, 4, 1>()};
 
-bool fits(const RouterSpec& spec, const Variant& variant, int split) {
-  constexpr size_t shared_limit = 48 * 1024;  // what every GPU gives without being asked
-  const bool can_split = variant.kernels[0][1] != nullptr && device_traits().has_clusters();
-  return (split == 1 || (can_split && (split == 2 || split == 4 || split == 8))) &&
-         shared_bytes(spec, variant, split) <= shared_limit;
-}
-
-template <class Visit>
-void for_each_tiling(const RouterSpec& spec, Visit visit) {
-  for (const Variant& variant : variants) {
-    for (int split = 1; split <= canonical::parts; split *= 2) {
-      if (fits(spec, variant, split)) visit(variant, split);
-    }
-  }
-}
-
-// The fewest warps that take the slices in the fewest passes.
-int warps(const RouterSpec& spec, const Variant& variant, int split) {
-  const int64_t jobs = ceil_div(block_slices(spec, split), variant.fold);
-  return static_cast<int>(ceil_div(jobs, ceil_div(jobs, variant.max_warps)));
-}
-
-// A rough time in microseconds: the bytes that the busiest multiprocessor pulls, and the hop across a cluster.
-double estimated_time(const RouterSpec& spec, int64_t tokens, const Variant& variant, int split) {
-  const int64_t blocks = ceil_div(spec.experts, variant.experts) * ceil_div(tokens, variant.tokens) * split;
-  const int64_t waves = ceil_div(blocks, device_traits().multiprocessors);
-  const double row_kilobytes = 2e-3 * block_slices(spec, split) * canonical::slice_columns;
-  const double rows = variant.experts + 1.5 * std::min<int64_t>(variant.tokens, tokens);
-  return waves * (0.1 + rows * row_kilobytes / 100) + (split > 1 ? 0.35 : 0.0);
+cudaError_t launch_whole(const WholeVariant& variant, const Operands& operands, const LogitsOutput& output,
+                         const LaunchOptions& options) {
+  // The fewest warps that take the slices in the fewest passes, and at least enough to finish a small tile in one.
+  const int64_t jobs = ceil_div(canonical::slices(operands.columns), variant.fold);
+  const int logits = variant.experts * variant.tokens;
+  const int warps = std::max<int>(ceil_div(jobs, ceil_div(jobs, variant.max_warps)), std::min(8, logits / 4));
+  const Geometry geometry{
+      .grid = dim3(ceil_div(operands.tokens, variant.tokens), ceil_div(operands.experts, variant.experts)),
+      .threads = 32 * warps,
+      .shared_bytes = logits * canonical::parts * part_floats(operands.slices_per_part) * sizeof(float)};
+  return launch(operands.fp16 ? variant.fp16 : variant.bf16, geometry, options, operands, output);
 }
 
 }  // namespace
 
-bool mma_takes(const RouterSpec& spec) {
-  return spec.hidden > 0 && spec.input_dtype == spec.weight_dtype && size_of(spec.input_dtype) == 2;
-}
-
-std::vector<MmaTiling> mma_tilings(const RouterSpec& spec) {
-  std::vector<MmaTiling> tilings;
-  for_each_tiling(spec, [&](const Variant& v, int split) { tilings.push_back({v.experts, v.tokens, split}); });
-  return tilings;
-}
-
-MmaTiling choose_mma_tiling(const RouterSpec& spec, int64_t tokens) {
-  MmaTiling best;
-  double best_time = INFINITY;
-  if (device_traits().status != cudaSuccess) return best;
-  for_each_tiling(spec, [&](const Variant& variant, int split) {
-    const double time = estimated_time(spec, tokens, variant, split);
-    if (time < best_time) {
-      best_time = time;
-      best = {variant.experts, variant.tokens, split};
-    }
-  });
-  return best;
-}
-
-cudaError_t mma_logits(const RouterView& router, const View& hidden, const View& logits, const MmaTiling& tiling,
+cudaError_t mma_logits(const RouterView& router, const View& hidden, const View& logits, const Plan& plan,
                        const LaunchOptions& options) {
-  const RouterSpec& spec = router.spec;
-  if (device_traits().status != cudaSuccess) return device_traits().status;
-  const auto asked = std::find_if(variants.begin(), variants.end(), [&](const Variant& variant) {
-    return variant.experts == tiling.experts && variant.tokens == tiling.tokens;
-  });
-  if (!mma_takes(spec) || hidden.dtype != spec.input_dtype || hidden.rows > max_batch_size || asked == variants.end() ||
-      !fits(spec, *asked, tiling.split)) {
-    return cudaErrorInvalidValue;
+  const Operands operands(router, hidden);
+  const LogitsOutput output(router, logits);
+  if (!rows_aligned(router, hidden)) return launch_whole(unaligned_variant, operands, output, options);
+  const auto has_tile = [&](const auto& variant) {
+    return variant.experts == plan.experts && variant.tokens == plan.tokens;
+  };
+  for (const WholeVariant& variant : whole_variants) {
+    if (plan.split == 1 && has_tile(variant)) return launch_whole(variant, operands, output, options);
   }
-  if (hidden.rows == 0) return cudaSuccess;
-
-  const bool aligned = spec.hidden % 8 == 0 && hidden.rows_aligned_to(16) && router.weight.rows_aligned_to(16);
-  const Variant& variant = aligned ? *asked : unaligned_variant;
-  const int split = aligned ? tiling.split : 1;
-  const MmaProblem problem{.hidden = hidden.row<uint16_t>(0),
-                           .weight = router.weight.row<uint16_t>(0),
-                           .bias = router.bias.data,
-                           .logits = logits.data,
-                           .hidden_stride = hidden.stride,
-                           .weight_stride = router.weight.stride,
-                           .logits_stride = logits.stride,
-                           .bias_dtype = router.bias.dtype,
-                           .logits_dtype = logits.dtype,
-                           .tokens = static_cast<int>(hidden.rows),
-                           .experts = spec.experts,
-                           .columns = spec.hidden,
-                           .slices_per_part = canonical::slices_per_part(spec.hidden),
-                           .block_parts = canonical::parts / split};
-  const Geometry geometry{
-      .grid = dim3(ceil_div(hidden.rows, variant.tokens) * split, ceil_div(spec.experts, variant.experts)),
-      .threads = 32 * warps(spec, variant, split),
-      .shared_bytes = shared_bytes(spec, variant, split),
-      .cluster = dim3(split)};
-  return launch(variant.kernels[spec.input_dtype == DType::fp16][split > 1], geometry, options, problem);
+  for (const ClusterVariant& variant : cluster_variants) {
+    if (!has_tile(variant) || variant.weight_bytes != size_of(router.spec.weight_dtype)) continue;
+    const Geometry geometry{.grid = dim3(canonical::parts, ceil_div(operands.experts, variant.experts),
+                                         ceil_div(operands.tokens, variant.tokens)),
+                            .threads = part_threads(operands, variant.quads),
+                            .cluster = dim3(canonical::parts)};
+    return launch(variant.kernel, geometry, options, operands, output);
+  }
+  return cudaErrorInvalidValue;
 }
 
 }  // namespace routerlab::kernels

@@ -24,7 +24,8 @@ __device__ __forceinline__ uint4 load_constant(const void* address, bool live) {
   uint4 value{};
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0;\n"
-      "@p ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];}"
+      ".reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;\n"
+"@p ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], once;}"
       : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
       : "l"(address), "r"(static_cast<int>(live)));
   return value;
@@ -40,8 +41,49 @@ __device__ __forceinline__ uint4 load_input(const void* address, bool live) {
   return value;
 }
 
-__device__ __forceinline__ void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+// Stops the compiler from putting a computation off until its use, which may lie on the critical path.
+template <class T>
+__device__ __forceinline__ T* computed_now(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  return pointer;
+}
+
+template <class Word>
+__device__ __forceinline__ Word computed_now(Word value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// The same for the assembler, which moves work freely within a run of code but seldom past a branch. Left alone, it
+// puts set-up after the PDL wait, and a wait for the weights ahead of the loads of the hidden states.
+__device__ __forceinline__ void keep_order(int never_negative) {
+  if (never_negative < 0) __trap();
+}
+
+// Through a shuffle, so that the compiler knows that a branch on it keeps the warp together.
+__device__ __forceinline__ int warp_index() { return __shfl_sync(all_lanes, threadIdx.x / 32, 0); }
+
+// To global memory, which the compiler no longer knows a pointer from computed_now to be in.
+template <class T>
+__device__ __forceinline__ void store(T* address, T value) {
+  __stwb(address, value);
+}
+
+// These two go to the L2 every time, so that blocks of one launch can pass words to each other.
+__device__ __forceinline__ uint32_t load_relaxed(const void* address) {
+  uint32_t value;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ void store_relaxed(void* address, uint32_t first, uint32_t second) {
+  asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(first), "r"(second) : "memory");
+}
+
+// A barrier for the first Threads threads of a block.
+template <int Threads>
+__device__ __forceinline__ void synchronize_first() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
 }
 
 // sums += A B for a 16 x 16 A and a 16 x 8 B. Lane 4 g + q brings four columns of A's rows g and g + 8, and the same
@@ -82,18 +124,19 @@ __device__ __forceinline__ void expect_bytes_once(uint64_t* barrier, int bytes) 
       : "memory");
 }
 
-__device__ __forceinline__ void send_to_block(int rank, float* place, float value, uint64_t* barrier) {
-  ROUTERLAB_SM90_ASM("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-                         address_in_block(place, rank)),
-                     "r"(__float_as_uint(value)), "r"(address_in_block(barrier, rank))
-                     : "memory");
+// Both addresses are from address_in_block.
+__device__ __forceinline__ void send_to_block(uint32_t place, float4 value, uint32_t barrier) {
+  ROUTERLAB_SM90_ASM(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(place),
+      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(barrier)
+      : "memory");
 }
 
-__device__ __forceinline__ void wait_for_phase(uint64_t* barrier, int parity) {
+__device__ __forceinline__ void wait_for_phase(uint32_t barrier, int parity) {
   ROUTERLAB_SM90_ASM(
       "{.reg .pred done;\n"
       "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@!done bra again;}" ::"r"(shared_address(barrier)),
+      "@!done bra again;}" ::"r"(barrier),
       "r"(parity)
       : "memory");
 }

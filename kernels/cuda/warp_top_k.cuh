@@ -1,4 +1,5 @@
-// The k largest keys of a warp. Lane l holds experts l, l + 32, l + 64 and so on.
+// The k largest keys of a row in shared memory, found by one warp. A row is made of chunks of 32 experts, and a lane
+// takes one key of each chunk.
 #pragma once
 
 #include "kernels/common/score_math.h"
@@ -6,49 +7,50 @@
 
 namespace routerlab::kernels {
 
-// One lane's keys in shared memory, where they can be read with wide loads.
-template <int PerLane>
-struct alignas(PerLane % 4 == 0   ? 16
-               : PerLane % 2 == 0 ? 8
-                                  : 4) LaneKeys {
-  uint32_t key[PerLane];
+constexpr int chunk_words = 36;  // the gaps put neighbouring chunks into different banks
+
+__device__ __forceinline__ int key_place(int expert) { return expert + expert / 32 * (chunk_words - 32); }
+
+struct Choice {
+  int expert;  // in each lane below k, of that rank
+  uint32_t key;
+  uint32_t largest_key;
 };
 
-// Right for any keys: each round finds the largest key, then the lowest expert that has it.
-template <int PerLane>
-__device__ __noinline__ int top_k_with_ties(LaneKeys<PerLane> keys, int top_k) {
+// Right for any keys: each round finds the largest key, then the lowest expert that has it. It spoils the row.
+static __device__ __noinline__ Choice top_k_with_ties(uint32_t* keys, int chunks, int top_k) {
   const int lane = threadIdx.x % 32;
-  int chosen = 0;
+  Choice choice{0, score::no_key, score::no_key};
+  __syncwarp();
 #pragma unroll 1
   for (int slot = 0; slot < top_k; ++slot) {
-    uint32_t best = score::no_key;
-#pragma unroll
-    for (const uint32_t key : keys.key) best = max(best, key);
-    best = __reduce_max_sync(ptx::all_lanes, best);
-    int expert = max_experts;
-#pragma unroll
-    for (int j = PerLane - 1; j >= 0; --j) expert = keys.key[j] == best ? 32 * j + lane : expert;
-    expert = __reduce_min_sync(ptx::all_lanes, expert);
-#pragma unroll
-    for (int j = 0; j < PerLane; ++j) keys.key[j] = 32 * j + lane == expert ? score::no_key : keys.key[j];
-    if (lane == slot) chosen = expert;
+    Choice own{max_experts, score::no_key, 0};
+#pragma unroll 4
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      const uint32_t key = keys[chunk * chunk_words + lane];
+      if (key > own.key) own = {32 * chunk + lane, key, 0};
+    }
+    const uint32_t best = __reduce_max_sync(ptx::all_lanes, own.key);
+    const int expert = __reduce_min_sync(ptx::all_lanes, own.key == best ? own.expert : max_experts);
+    if (expert % 32 == lane) keys[key_place(expert)] = score::no_key;
+    if (lane == slot) choice = {expert, best, choice.largest_key};
+    if (slot == 0) choice.largest_key = best;
   }
-  return chosen;
+  return choice;
 }
 
-// Returns, in each lane below k, the expert of that rank.
+// Looks at the chunks chunk_of(0) to chunk_of(Chunks - 1).
 //
 // Each lane sorts its best few keys, so that a round waits for one warp-wide maximum and nothing else. That bets on
-// there being no tie and on no lane running out of sorted keys. A lost bet is seen at the end, and done again slowly.
-template <int PerLane>
-__device__ __forceinline__ int warp_top_k(const LaneKeys<PerLane>& keys, int top_k, LaneKeys<PerLane>* scratch) {
-  constexpr int depth = PerLane <= 5 ? PerLane : PerLane <= 8 ? 5 : 7;
+// there being no tie and on no lane running out of sorted keys. Returns false if the bet is lost.
+template <int Chunks, class ChunkOf>
+__device__ __forceinline__ bool top_k_without_ties(const uint32_t* keys, ChunkOf chunk_of, int top_k, Choice& choice) {
+  constexpr int depth = Chunks <= 5 ? Chunks : Chunks <= 12 ? 5 : 7;
   const int lane = threadIdx.x % 32;
-  scratch[lane] = keys;
   uint32_t sorted[depth + 1] = {};
 #pragma unroll
-  for (int j = 0; j < PerLane; ++j) {
-    uint32_t sinking = keys.key[j];
+  for (int j = 0; j < Chunks; ++j) {
+    uint32_t sinking = keys[chunk_of(j) * chunk_words + lane];
 #pragma unroll
     for (int place = 0; place < depth && place <= j; ++place) {
       const uint32_t held = sorted[place];
@@ -57,33 +59,43 @@ __device__ __forceinline__ int warp_top_k(const LaneKeys<PerLane>& keys, int top
     }
   }
 
-  uint32_t slot_key = score::no_key;
+  choice.key = score::no_key;
   uint32_t slot_holders = 1;
-  bool bet_lost = false;
-#pragma unroll 2
-  for (int slot = 0; slot < top_k; ++slot) {
+  bool lost = false;
+  const auto round = [&](int slot) {
     const uint32_t best = __reduce_max_sync(ptx::all_lanes, sorted[0]);
     const bool holds = sorted[0] == best;
 #pragma unroll
     for (int place = 0; place < depth; ++place) sorted[place] = holds ? sorted[place + 1] : sorted[place];
     const uint32_t holders = __ballot_sync(ptx::all_lanes, holds);
-    bet_lost |= sorted[0] == best;
+    lost |= sorted[0] == best;
+    if (slot == 0) choice.largest_key = best;
     if (lane == slot) {
-      slot_key = best;
+      choice.key = best;
       slot_holders = holders;
     }
-  }
-  bet_lost |= (slot_holders & (slot_holders - 1)) != 0;
-  if constexpr (depth < PerLane) bet_lost |= sorted[0] == score::no_key;
-
-  __syncwarp();
-  const int holder = 31 - __clz(slot_holders);
-  const LaneKeys<PerLane> held = scratch[holder];
-  int expert = holder;
+  };
+  // The usual k take no branch between rounds.
+  int slot = 0;
+  if (top_k >= 4) {
 #pragma unroll
-  for (int j = 1; j < PerLane; ++j) expert = held.key[j] == slot_key ? 32 * j + holder : expert;
-  if (__any_sync(ptx::all_lanes, bet_lost)) expert = top_k_with_ties(keys, top_k);
-  return expert;
+    for (; slot < 4; ++slot) round(slot);
+    if (top_k >= 8) {
+#pragma unroll
+      for (; slot < 8; ++slot) round(slot);
+    }
+  }
+#pragma unroll 1
+  for (; slot < top_k; ++slot) round(slot);
+  lost |= (slot_holders & (slot_holders - 1)) != 0;
+  if constexpr (depth < Chunks) lost |= sorted[0] == score::no_key;
+
+  const int holder = 31 - __clz(slot_holders);
+  int chunk = chunk_of(0);
+#pragma unroll
+  for (int j = 1; j < Chunks; ++j) chunk = keys[chunk_of(j) * chunk_words + holder] == choice.key ? chunk_of(j) : chunk;
+  choice.expert = 32 * chunk + holder;
+  return !__any_sync(ptx::all_lanes, lost);
 }
 
 }  // namespace routerlab::kernels

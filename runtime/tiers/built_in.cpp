@@ -50,13 +50,18 @@ TierParameters::TierParameters(std::string tier, const std::string& text) : tier
   }
 }
 
-std::optional<int> TierParameters::take_integer(const std::string& key) {
+std::optional<std::string> TierParameters::take_text(const std::string& key) {
   known_.push_back(key);
   const auto node = values_.extract(key);
-  if (!node) return std::nullopt;
-  const auto value = parse_integer(node.mapped());
+  return node ? std::optional(node.mapped()) : std::nullopt;
+}
+
+std::optional<int> TierParameters::take_integer(const std::string& key) {
+  const std::optional<std::string> text = take_text(key);
+  if (!text) return std::nullopt;
+  const auto value = parse_integer(*text);
   if (!value || *value < 0 || *value > INT32_MAX) {
-    throw bad_input("the parameter {} of {} is '{}': it must be a whole number", key, tier_, node.mapped());
+    throw bad_input("the parameter {} of {} is '{}': it must be a whole number", key, tier_, *text);
   }
   return static_cast<int>(*value);
 }

@@ -9,6 +9,7 @@ namespace routerlab {
 class TierParameters {
  public:
   TierParameters(std::string tier, const std::string& text);
+  std::optional<std::string> take_text(const std::string& key);
   std::optional<int> take_integer(const std::string& key);
   void require_all_taken() const;
 

@@ -1,10 +1,8 @@
-// The gate against cpu_gate, bit for bit, and both kernels in a chain.
-#include "fixtures/synthesize.h"
+// The gate against cpu_gate, bit for bit.
+#include "core/presets.h"
 #include "kernels/cuda/gate.h"
-#include "kernels/cuda/mma_logits.h"
 #include "tests/cpp/catch.h"
 #include "tests/gpu/device.h"
-#include "tests/gpu/late_producer.h"
 
 namespace routerlab::testing {
 namespace {
@@ -63,7 +61,7 @@ void require_bits_of_cpu(const RouterSpec& spec, DType dtype, int64_t rows, Rand
 
 // Enough rows that a warp takes a token where a block would at small M.
 int64_t many_rows(const RouterSpec& spec) {
-  return 32 * kernels::device_traits().multiprocessors / std::max(2, (spec.experts + 31) / 32) + 3;
+  return 32 * kernels::device_traits().multiprocessors / std::min(5, (spec.experts + 31) / 32) + 3;
 }
 
 TEST_CASE("gate gives the CPU's bits for every preset", "[gate]") {
@@ -95,7 +93,8 @@ TEST_CASE("gate gives the CPU's bits for random rules", "[gate]") {
 
 TEST_CASE("gate takes the widest rule, and each side of every width", "[gate]") {
   Random random(1);
-  for (const int experts : {1, 32, 33, 64, 65, 96, 97, 128, 129, 160, 161, 256, 257, 384, 385, 512, 513, 1024}) {
+  for (const int experts :
+       {1, 32, 33, 64, 65, 96, 97, 128, 129, 160, 161, 256, 257, 384, 385, 512, 513, 896, 897, 1024}) {
     for (const Scoring scoring : {Scoring::softmax, Scoring::sigmoid}) {
       for (const bool biased : {false, true}) {
         RouterSpec spec{.experts = experts, .has_selection_bias = biased};
@@ -116,80 +115,6 @@ TEST_CASE("gate refuses more groups than a warp has lanes", "[gate][small]") {
   const RouterSpec spec{.experts = 128, .rule = {.top_k = 2, .groups = 64, .top_groups = 2}};
   CHECK_THROWS_WITH(route_on_gpu(gate_case(spec, DType::fp32, 1, every_kind, random), {}, true),
                     ContainsSubstring("cudaErrorInvalidValue"));
-}
-
-template <class Handle>
-auto owned(Handle* handle, cudaError_t (*destroy)(Handle*)) {
-  return std::unique_ptr<Handle, cudaError_t (*)(Handle*)>(handle, destroy);
-}
-
-// Queues `enqueue` on a new stream, or captures it and replays the graph, and calls `check` after each of two runs.
-template <class Enqueue, class Check>
-void run_twice(bool as_graph, Enqueue enqueue, Check check) {
-  cudaStream_t stream = nullptr;
-  CUDA_OK(cudaStreamCreate(&stream));
-  const auto stream_owner = owned(stream, cudaStreamDestroy);
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  if (as_graph) {
-    CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    enqueue(stream);
-    CUDA_OK(cudaStreamEndCapture(stream, &graph));
-    CUDA_OK(cudaGraphInstantiate(&replay, graph, 0));
-  }
-  const auto graph_owner = owned(graph, cudaGraphDestroy);
-  const auto replay_owner = owned(replay, cudaGraphExecDestroy);
-  for (int run = 0; run < 2; ++run) {
-    if (as_graph) {
-      CUDA_OK(cudaGraphLaunch(replay, stream));
-    } else {
-      enqueue(stream);
-    }
-    CUDA_OK(cudaStreamSynchronize(stream));
-    check();
-  }
-}
-
-void check_chain(const std::string& model, int64_t rows, bool pdl, bool as_graph) {
-  Fixture fixture = synthesize(find_preset(model), rows, 1);
-  const RouterSpec spec = fixture.spec();
-  const DeviceRouter router(fixture.router, spec);
-  const DeviceMatrix source(fixture.tokens.hidden);
-  const DeviceMatrix hidden(spec.input_dtype, rows, spec.hidden, {}, DeviceMatrix::nan_byte);
-  const DeviceMatrix logits(DType::fp32, rows, spec.experts);
-  const DeviceMatrix ids(DType::int32, rows, spec.rule.top_k);
-  const DeviceMatrix weights(DType::fp32, rows, spec.rule.top_k);
-  const kernels::MmaTiling tiling = kernels::choose_mma_tiling(spec, rows);
-  CUDA_OK(kernels::mma_logits(router.view, source.view(), logits.view(), tiling, {.pdl = false}));
-  fixture.tokens.logits = logits.download();
-  logits.refill();
-  const Routes wanted = route_on_cpu(fixture.router, fixture.tokens);
-
-  const auto enqueue = [&](cudaStream_t stream) {
-    CUDA_OK(copy_late(source.view(), hidden.view(), stream));
-    CUDA_OK(kernels::mma_logits(router.view, hidden.view(), logits.view(), tiling, {stream, pdl}));
-    CUDA_OK(kernels::gate(router.view, logits.view(), {}, ids.view(), weights.view(), {stream, pdl}));
-  };
-  run_twice(as_graph, enqueue, [&] {
-    REQUIRE(differences(logits.download(), fixture.tokens.logits) == "");
-    REQUIRE(differences(ids.download(), wanted.ids) == "");
-    REQUIRE(differences(weights.download(), wanted.weights) == "");
-    for (const DeviceMatrix* buffer : {&hidden, &logits, &ids, &weights}) buffer->refill();
-  });
-}
-
-TEST_CASE("both kernels wait for a late producer, in a stream and in a graph", "[chain][small]") {
-  for (const char* model : {"gpt-oss-120b", "deepseek-v3"}) {
-    for (const int rows : {1, 17}) {
-      for (const bool pdl : {true, false}) {
-        for (const bool as_graph : {false, true}) {
-          DYNAMIC_SECTION(model << ", M " << rows << ", PDL " << pdl << ", graph " << as_graph) {
-            check_chain(model, rows, pdl, as_graph);
-          }
-        }
-      }
-    }
-  }
 }
 
 }  // namespace

@@ -13,11 +13,7 @@ class GateTier : public KernelTier {
   Contract contract(const RouterSpec& /*spec*/) const override { return gate_contract; }
 
   std::string declines(const RouterView& router, const Batch& /*shapes*/) override {
-    const RoutingRule& rule = router.spec.rule;
-    if (rule.drops_groups() && rule.groups > kernels::max_gate_groups) {
-      return fmt::format("takes up to {} groups, not {}", kernels::max_gate_groups, rule.groups);
-    }
-    return {};
+    return declined_groups(router.spec);
   }
 
   // One size for each of its two kernels.

@@ -1,7 +1,7 @@
 // What the tiers of our own CUDA kernels share.
 #pragma once
 
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/gate.h"
 #include "runtime/tiers/built_in.h"
 #include "runtime/worker/gpu/cuda_check.h"
 
@@ -15,6 +15,11 @@ class KernelTier : public Tier {
  protected:
   static kernels::LaunchOptions options_of(const Batch& batch) {
     return {static_cast<cudaStream_t>(batch.stream), batch.pdl};
+  }
+
+  static std::string declined_groups(const RouterSpec& spec) {
+    if (!spec.rule.drops_groups() || spec.rule.groups <= kernels::max_gate_groups) return {};
+    return fmt::format("takes up to {} groups, not {}", kernels::max_gate_groups, spec.rule.groups);
   }
 
  private:

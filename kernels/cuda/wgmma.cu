@@ -1,0 +1,128 @@
+// Launches the variant of wgmma_kernel that a plan names.
+#include <cudaTypedefs.h>
+
+#include <array>
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/planned_kernels.h"
+#include "kernels/cuda/wgmma_kernel.cuh"
+
+namespace routerlab::kernels {
+namespace {
+
+struct Variant {
+  int experts, tokens, threads;
+  size_t gating_bytes;  // 0 without a gate
+  void (*bf16)(WgmmaProblem);
+  void (*fp16)(WgmmaProblem);
+};
+
+template <int TokenGroups, int ExpertGroups, int GroupExperts, bool Gates = false>
+constexpr Variant variant() {
+  using Tile = WgmmaTile<TokenGroups, ExpertGroups, GroupExperts>;
+  Variant result{Tile::experts,
+                 Tile::tokens,
+                 Gates ? gating_threads : Tile::threads,
+                 0,
+                 wgmma_kernel<DType::bf16, Tile, Gates>,
+                 wgmma_kernel<DType::fp16, Tile, Gates>};
+  if constexpr (Gates) result.gating_bytes = sizeof(GatingMemory<Tile>);
+  return result;
+}
+
+constexpr std::array variants = {variant<1, 1, 16>(),      variant<1, 1, 32>(),       variant<1, 2, 32>(),
+                                 variant<1, 2, 64>(),      variant<2, 1, 64>(),       variant<2, 1, 96>(),
+                                 variant<2, 1, 128>(),     variant<1, 1, 32, true>(), variant<1, 2, 32, true>(),
+                                 variant<1, 2, 64, true>()};
+
+// From the driver at run time, so that the library links and loads on a machine without one.
+PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
+  void* function = nullptr;
+  cudaDriverEntryPointQueryResult found{};
+#if CUDART_VERSION >= 12050
+  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, &found);
+#else
+  cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault, &found);
+#endif
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+bool encode_map(CUtensorMap& map, const View& matrix, int box_rows) {
+  static const auto encode = map_encoder();
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(matrix.rows)};
+  const cuuint64_t stride = matrix.stride_bytes();
+  const cuuint32_t box[] = {box_columns, static_cast<cuuint32_t>(box_rows)};
+  const cuuint32_t steps[] = {1, 1};
+  return encode != nullptr &&
+         encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, sizes, &stride, box, steps,
+                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
+// Gives both rings about as many slices as fit, and no more than the block has: a small block starts sooner.
+size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
+  constexpr int budget = 224 * 1024;
+  const int slices = problem.block_parts * problem.slices_per_part;
+  const int hidden_bytes = 2 * box_row_bytes * variant.tokens;
+  const int weight_bytes = 2 * box_row_bytes * variant.experts;
+  int& hidden_stages = problem.hidden_ring.stages;
+  int& weight_stages = problem.weight_ring.stages;
+  hidden_stages = std::min<int>(
+      {slices, max_ring_stages, static_cast<int>(ceil_div(budget, hidden_bytes + problem.terms * weight_bytes))});
+  weight_stages =
+      std::min({slices * problem.terms, max_ring_stages, (budget - hidden_stages * hidden_bytes) / weight_bytes});
+  return hidden_stages * hidden_bytes + weight_stages * weight_bytes;
+}
+
+cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const View& hidden, const View& weight,
+                           const Plan& plan, const LaunchOptions& options) {
+  if (!encode_map(problem.hidden_map, hidden, variant.tokens) ||
+      !encode_map(problem.weight_map, weight, variant.experts)) {
+    return cudaErrorInvalidValue;
+  }
+  Geometry geometry{
+      .grid = dim3(ceil_div(problem.experts, variant.experts), ceil_div(problem.tokens, variant.tokens), plan.split),
+      .threads = variant.threads,
+      .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024};
+  if (plan.cluster > 1) {
+    // A pair shares the larger operand, and four blocks share both.
+    const bool shares_hidden = plan.cluster == 4 || (geometry.grid.x % 2 == 0 && (geometry.grid.y == 1 || variant.tokens >= problem.terms * variant.experts));
+    geometry.cluster = shares_hidden ? dim3(2, plan.cluster / 2) : dim3(1, 2);
+    problem.hidden_ring.partner_bit = geometry.cluster.x - 1;
+    problem.weight_ring.partner_bit = (geometry.cluster.y - 1) * geometry.cluster.x;
+    geometry.grid.x += geometry.grid.x % geometry.cluster.x;
+    geometry.grid.y += geometry.grid.y % geometry.cluster.y;
+  }
+  // Weights make way for hidden states that the L2 still holds. A batch that is small beside the L2 can go early too.
+  problem.weight_ring.evicts_first = true;
+  problem.hidden_ring.evicts_first = hidden.rows * hidden.row_bytes() <= 16 << 20;
+  const auto kernel = hidden.dtype == DType::fp16 ? variant.fp16 : variant.bf16;
+  const cudaError_t status = allow_shared_bytes(kernel, 225 * 1024);
+  return status != cudaSuccess ? status : launch(kernel, geometry, options, problem);
+}
+
+}  // namespace
+
+cudaError_t wgmma_logits(const RouterView& router, const View& weight_terms, const RouteBuffers& buffers,
+                         const PartSums& parts, const Plan& plan, const LaunchOptions& options) {
+  const RouterSpec& spec = router.spec;
+  const LogitsOutput output(router, buffers.logits);
+  WgmmaProblem problem{.tokens = static_cast<int>(buffers.hidden.rows),
+                       .experts = spec.experts,
+                       .slices = canonical::slices(spec.hidden),
+                       .slices_per_part = canonical::slices_per_part(spec.hidden),
+                       .terms = static_cast<int>(weight_terms.rows / spec.experts),
+                       .block_parts = canonical::parts / plan.split,
+                       .parts = parts,
+                       .output = output,
+                       .gate = GateProblem(router, output.dtype, buffers.tokens, buffers.ids, buffers.weights)};
+  for (const Variant& variant : variants) {
+    if (variant.experts == plan.experts && variant.tokens == plan.tokens && (variant.gating_bytes > 0) == plan.gates) {
+      return launch_variant(variant, problem, buffers.hidden, weight_terms, plan, options);
+    }
+  }
+  return cudaErrorInvalidValue;
+}
+
+}  // namespace routerlab::kernels

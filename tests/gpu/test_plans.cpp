@@ -1,0 +1,153 @@
+// Every plan gives the bits of the CPU's twin. Tests tagged [small] are quick enough for compute-sanitizer.
+#include "tests/cpp/extreme_values.h"
+#include "tests/gpu/route_bench.h"
+
+namespace routerlab::testing {
+namespace {
+
+constexpr std::array weight_types = {DType::bf16, DType::fp16, DType::fp32};
+
+RouterSpec with_operands(RouterSpec spec, int hidden, DType weight, std::optional<DType> bias) {
+  spec.hidden = hidden;
+  spec.input_dtype = weight == DType::fp32 ? DType::bf16 : weight;
+  spec.weight_dtype = weight;
+  spec.bias_dtype = bias.value_or(weight);
+  spec.has_bias = bias.has_value();
+  return spec;
+}
+
+Fixture synthetic(int hidden, int experts, DType weight, int64_t tokens, std::optional<DType> bias) {
+  const RouterSpec spec{.experts = experts, .rule = {.top_k = std::min(experts, 4)}};
+  return synthesize({"test", with_operands(spec, hidden, weight, bias)}, tokens, hidden + experts);
+}
+
+// Holds on any GPU, so that plans cannot pass by being wrong alike.
+void check_against_fp64(const Fixture& fixture, const Matrix& logits) {
+  const RouterSpec spec = fixture.spec();
+  const std::vector<float> bias = spec.has_bias ? fixture.router.bias.floats() : std::vector<float>(spec.experts);
+  Random random(1);
+  for (int sample = 0; sample < 20; ++sample) {
+    const int64_t token = random.below(logits.rows());
+    const int64_t expert = random.below(spec.experts);
+    const std::vector<float> x = fixture.tokens.hidden.floats(token);
+    const std::vector<float> w = fixture.router.weight.floats(expert);
+    double exact = bias[expert];
+    double magnitude = std::fabs(exact);
+    for (size_t i = 0; i < x.size(); ++i) {
+      exact += double{x[i]} * w[i];
+      magnitude += std::fabs(double{x[i]} * w[i]);
+    }
+    CHECK(std::fabs(logits.row<float>(token)[expert] - exact) <= 32 * 0x1p-24 * magnitude);
+  }
+}
+
+TEST_CASE("every plan gives the canonical bits for any shape", "[plans]") {
+  const std::vector<std::pair<int, int>> shapes = {{1, 7},      {8, 1},      {100, 65},   {1000, 1024}, {2176, 40},
+                                                   {2880, 128}, {7168, 256}, {8200, 130}, {65536, 7}};
+  for (const auto& [hidden, experts] : shapes) {
+    for (const DType type : weight_types) {
+      DYNAMIC_SECTION("H " << hidden << ", E " << experts << ", " << name_of(type)) {
+        const Fixture fixture =
+            synthetic(hidden, experts, type, 261, experts == 65 ? std::nullopt : std::optional(type));
+        const RouteBench bench(fixture);
+        check_against_fp64(fixture, bench.run(0, 261).logits);
+        bench.require_from_every_plan({0, 1, 17, 261});
+        bench.require_from_every_plan({35}, {.routes = false});
+      }
+    }
+  }
+}
+
+TEST_CASE("every plan keeps its bits under any stride and alignment, and rounds once", "[plans]") {
+  const std::vector<std::pair<const char*, Layouts>> arrangements = {
+      {"aligned gaps", {.hidden = {192, 0}, .weight = {8, 0}, .logits = {3, 0}, .slots = {1, 1}}},
+      {"bases on 16 bytes only", {.hidden = {8, 8}, .weight = {0, 8}, .logits = {0, 1}}},
+      {"dense", {}},
+      {"an odd stride of hidden states", {.hidden = {1, 0}}},
+      {"an odd stride of weights", {.weight = {3, 0}}},
+      {"shifted hidden states", {.hidden = {0, 1}, .logits = {1, 1}}},
+      {"shifted weights", {.weight = {8, 2}}}};
+  int index = 0;
+  for (const auto& [name, layouts] : arrangements) {
+    ++index;
+    for (const DType type : weight_types) {
+      const DType bias = float_types[index++ % 3];
+      DYNAMIC_SECTION(name_of(type) << ", " << name_of(bias) << " bias, " << name) {
+        const Fixture fixture = synthetic(1000, 66, type, 35, bias);
+        const RouteBench bench(fixture, layouts);
+        for (const DType logits : float_types) bench.require_from_every_plan({35}, {logits});
+      }
+    }
+  }
+}
+
+TEST_CASE("every plan gates any rule, with padding, ties and NaN, and without logits", "[plans]") {
+  for (int seed = 0; seed < 60; ++seed) {
+    DYNAMIC_SECTION("seed " << seed) {
+      Random random(seed);
+      RouterSpec spec = seed < std::ssize(presets()) ? presets()[seed].spec : random_gate_spec(random);
+      spec.vocabulary = std::min(spec.vocabulary, 50);
+      const int64_t rows = 70;
+      const GateCase gate = gate_case(spec, DType::fp32, rows, {Logits::ordinary}, random);
+      Fixture fixture = synthetic(136, spec.experts, weight_types[seed % 3], rows, std::nullopt);
+      const Matrix weight = fixture.router.weight;
+      fixture.router = gate.router;
+      fixture.router.weight = weight;
+      fixture.tokens.token_ids = gate.tokens.token_ids;
+      fixture.tokens.is_padding = Matrix(DType::uint8, rows, 1);
+      for (int64_t row = 0; row < rows; ++row) fixture.tokens.is_padding.row<uint8_t>(row)[0] = row % 9 == 4 ? 1 : 0;
+      write_element(fixture.tokens.hidden.view(), 2, 100, NAN);
+      for (int column = 0; column < 136; ++column) write_element(fixture.tokens.hidden.view(), 3, column, 0);
+      INFO(describe_shape(fixture.spec()) << "; " << describe_rule(fixture.spec()));
+      RouteBench(fixture).require_from_every_plan({rows}, {seed % 2 == 0 ? std::nullopt : std::optional(DType::bf16)});
+    }
+  }
+}
+
+TEST_CASE("every plan agrees with the twin on subnormals, overflow and NaN", "[plans]") {
+  for (const DType type : weight_types) {
+    DYNAMIC_SECTION(name_of(type)) {
+      Random random(5);
+      Fixture fixture = synthetic(1160, 128, type, 200, std::nullopt);
+      fixture.router.weight = extreme_matrix(type, 128, 1160, random);
+      fixture.tokens.hidden = extreme_matrix(fixture.tokens.hidden.dtype(), 200, 1160, random);
+      RouteBench(fixture).require_from_every_plan({200});
+    }
+  }
+}
+
+TEST_CASE("every plan holds with more blocks than the GPU has room for", "[plans]") {
+  const Fixture fixture = synthetic(1032, 128, DType::bf16, 4100, DType::bf16);
+  RouteBench(fixture).require_from_every_plan({4100});
+}
+
+TEST_CASE("every plan stays within its buffers", "[plans][small]") {
+  for (const auto& [hidden, type] : {std::pair(4360, DType::bf16), {1000, DType::fp32}, {100, DType::fp16}}) {
+    DYNAMIC_SECTION("H " << hidden) {
+      const Fixture fixture = synthetic(hidden, 7, type, 3, DType::bf16);
+      RouteBench(fixture, {.hidden = {8, 0}, .logits = {1, 0}}).require_from_every_plan({3}, {}, hidden != 1000);
+    }
+  }
+}
+
+TEST_CASE("route refuses what it cannot compute", "[plans][small]") {
+  const Fixture fixture = synthetic(64, 40, DType::bf16, 2, std::nullopt);
+  const RouteBench bench(fixture);
+  const DeviceOutputs outputs(fixture.spec(), 2, {});
+  const auto status = [&](auto spoil, const kernels::Plan& plan = {}) {
+    kernels::RouteBuffers buffers = bench.buffers(outputs, 0, 2);
+    spoil(buffers);
+    return kernels::route(bench.router(), buffers, plan, {});
+  };
+  const auto nothing = [](auto& /*buffers*/) {};
+  CHECK(status(nothing) == cudaSuccess);
+  CHECK(status(nothing, {kernels::PlanKernel::mma, 3, 3, 1}) == cudaErrorInvalidValue);
+  CHECK(status(nothing, *kernels::find_plan("wgmma-32x64-gates")) == cudaErrorInvalidValue);
+  CHECK(status([](auto& buffers) { --buffers.workspace_bytes; }) == cudaErrorInvalidValue);
+  CHECK(status([](auto& buffers) { buffers.weights = {}; }) == cudaErrorInvalidValue);
+  CHECK(status([](auto& buffers) { buffers.hidden.dtype = DType::fp16; }) == cudaErrorInvalidValue);
+  CHECK(status([](auto& buffers) { buffers.logits.rows = 1; }) == cudaErrorInvalidValue);
+}
+
+}  // namespace
+}  // namespace routerlab::testing

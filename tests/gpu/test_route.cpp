@@ -1,0 +1,117 @@
+// route() as a server calls it: at any batch size, behind a producer, in graphs and on two streams at once.
+#include "tests/gpu/late_producer.h"
+#include "tests/gpu/route_bench.h"
+
+namespace routerlab::testing {
+namespace {
+
+Matrix repeated(const Matrix& rows, int64_t count) {
+  if (!rows) return rows;
+  Matrix all(rows.dtype(), count, rows.columns());
+  for (int64_t row = 0; row < count; ++row) {
+    memcpy(all.view().row(row), rows.view().row(row % rows.rows()), rows.view().row_bytes());
+  }
+  return all;
+}
+
+TEST_CASE("every preset gets the twin's bits at every batch size and row", "[presets]") {
+  constexpr int64_t distinct = 331;  // a prime, so that a token meets every row of a tile
+  constexpr int64_t most = 8192;
+  for (Preset preset : presets()) {
+    DYNAMIC_SECTION(preset.name) {
+      preset.spec.vocabulary = std::min(preset.spec.vocabulary, 1000);
+      Fixture fixture = synthesize(preset, distinct, 1);
+      const Routed twin = RouteBench(fixture).expected();
+      const Routed all{repeated(twin.logits, most), repeated(twin.ids, most), repeated(twin.weights, most)};
+      fixture.tokens.hidden = repeated(fixture.tokens.hidden, most);
+      fixture.tokens.token_ids = repeated(fixture.tokens.token_ids, most);
+      const RouteBench bench(fixture);
+      for (int64_t rows = 1; rows <= most; rows = rows < 300 ? rows + 1 : rows == 300 ? 512 : 2 * rows) {
+        const int64_t first = rows < most ? rows * 7 % distinct : 0;
+        INFO("M " << rows << " from token " << first);
+        REQUIRE(bench.run(first, rows).differences_from(all.rows(first, rows)) == "");
+      }
+    }
+  }
+}
+
+template <class Handle>
+using Owned = std::unique_ptr<Handle, cudaError_t (*)(Handle*)>;
+
+Owned<CUstream_st> new_stream() {
+  cudaStream_t stream = nullptr;
+  CUDA_OK(cudaStreamCreate(&stream));
+  return {stream, cudaStreamDestroy};
+}
+
+template <class Enqueue>
+Owned<CUgraphExec_st> captured(cudaStream_t stream, Enqueue enqueue) {
+  cudaGraph_t graph = nullptr;
+  CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  enqueue();
+  CUDA_OK(cudaStreamEndCapture(stream, &graph));
+  const Owned<CUgraph_st> owner(graph, cudaGraphDestroy);
+  cudaGraphExec_t replay = nullptr;
+  CUDA_OK(cudaGraphInstantiate(&replay, graph, 0));
+  return {replay, cudaGraphExecDestroy};
+}
+
+TEST_CASE("every plan waits for a late producer, in a stream and in a graph", "[chain]") {
+  constexpr int64_t rows = 17;
+  for (const char* model : {"gpt-oss-120b", "deepseek-v3", "minimax-m2"}) {
+    const Fixture fixture = synthesize(find_preset(model), rows, 1);
+    const RouterSpec spec = fixture.spec();
+    const RouteBench bench(fixture);
+    const Routed right = bench.expected();
+    const DeviceOutputs outputs(spec, rows, {});
+    const DeviceMatrix hidden(spec.input_dtype, rows, spec.hidden, {}, DeviceMatrix::nan_byte);
+    kernels::RouteBuffers buffers = bench.buffers(outputs, 0, rows);
+    const View source = std::exchange(buffers.hidden, hidden.view());
+    const auto stream = new_stream();
+    for (const kernels::Plan& plan : bench.fitting_plans(rows, true)) {
+      INFO(model << ", " << kernels::plan_name(plan));
+      const auto enqueue = [&] {
+        CUDA_OK(copy_late(source, hidden.view(), stream.get()));
+        CUDA_OK(kernels::route(bench.router(), buffers, plan, {stream.get()}));
+      };
+      const auto graph = captured(stream.get(), enqueue);
+      for (int run = 0; run < 3; ++run) {
+        run == 0 ? enqueue() : CUDA_OK(cudaGraphLaunch(graph.get(), stream.get()));
+        REQUIRE(outputs.take().differences_from(right) == "");
+        hidden.refill();
+      }
+    }
+  }
+}
+
+TEST_CASE("calls that follow each other closely on two streams do not mix", "[chain]") {
+  constexpr int64_t rows = 40;
+  constexpr int calls = 12;
+  const Fixture fixture = synthesize(find_preset("deepseek-v3"), rows + 2 * calls, 2);
+  const std::array benches = {RouteBench(fixture), RouteBench(fixture)};
+  const std::array streams = {new_stream(), new_stream()};
+  const Routed right = benches[0].expected({std::nullopt});
+  std::vector<DeviceOutputs> outputs;
+  outputs.reserve(size_t{2} * calls);
+  for (int call = 0; call < 2 * calls; ++call) outputs.emplace_back(fixture.spec(), rows, Wanted{std::nullopt});
+  for (const kernels::Plan& plan : benches[0].fitting_plans(rows, true)) {
+    INFO(kernels::plan_name(plan));
+    const auto graph_of = [&](int side) {
+      return captured(streams[side].get(), [&] {
+        for (int call = side; call < 2 * calls; call += 2) {
+          const RouteBench& bench = benches[side];
+          CUDA_OK(
+              kernels::route(bench.router(), bench.buffers(outputs[call], call, rows), plan, {streams[side].get()}));
+        }
+      });
+    };
+    const std::array graphs = {graph_of(0), graph_of(1)};
+    for (int launch = 0; launch < 8; ++launch)
+      CUDA_OK(cudaGraphLaunch(graphs[launch % 2].get(), streams[launch % 2].get()));
+    for (int call = 0; call < 2 * calls; ++call)
+      REQUIRE(outputs[call].take().differences_from(right.rows(call, rows)) == "");
+  }
+}
+
+}  // namespace
+}  // namespace routerlab::testing
