@@ -3,9 +3,16 @@ project(routerlab VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Settings.cmake)
 include(cmake/Cuda.cmake)
-include(cmake/Dependencies.cmake)
 
-foreach(folder core kernels fixtures runtime verify profile reports cli)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+add_subdirectory(kernels)
+add_subdirectory(library)
+if(ROUTERLAB_LIBRARY_ONLY)
+  return()
+endif()
+
+include(cmake/Dependencies.cmake)
+foreach(folder core fixtures runtime verify profile reports cli)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/LightOptimization.cmake)

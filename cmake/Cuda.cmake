@@ -43,6 +43,12 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake knows this flag onl
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
 find_package(CUDAToolkit 12.1 REQUIRED)
+set(ROUTERLAB_HAS_CUDA ON)
+message(STATUS "GPU tiers: CUDA ${CUDAToolkit_VERSION} for ${architectures}")
+if(ROUTERLAB_LIBRARY_ONLY)
+  return()
+endif()
+
 set(cupti_hints ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_BIN_DIR}/../extras/CUPTI)
 find_path(ROUTERLAB_CUPTI_INCLUDE cupti.h HINTS ${cupti_hints} PATH_SUFFIXES include)
 find_library(ROUTERLAB_CUPTI_LIBRARY cupti HINTS ${cupti_hints} PATH_SUFFIXES lib64)
@@ -52,6 +58,3 @@ endif()
 add_library(routerlab_cupti INTERFACE IMPORTED)
 target_include_directories(routerlab_cupti INTERFACE ${ROUTERLAB_CUPTI_INCLUDE})
 target_link_libraries(routerlab_cupti INTERFACE ${ROUTERLAB_CUPTI_LIBRARY})
-
-set(ROUTERLAB_HAS_CUDA ON)
-message(STATUS "GPU tiers: CUDA ${CUDAToolkit_VERSION} for ${architectures}")

@@ -1,5 +1,6 @@
 # Options, compiler flags, and the layout of the build tree.
 option(ROUTERLAB_TESTS "Build the tests" OFF)
+option(ROUTERLAB_LIBRARY_ONLY "Build only the kernel library, which needs no other package" OFF)
 option(ROUTERLAB_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

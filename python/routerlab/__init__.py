@@ -1,5 +1,7 @@
 """Verify and profile mixture-of-experts router kernels. Importing this package does not import torch."""
 
+from typing import TYPE_CHECKING
+
 from .api import profile, verify
 from .errors import BadInput, RouterlabError, Unavailable
 from .layout import LayoutCase, LayoutResults, profile_layout, verify_layout
@@ -9,6 +11,10 @@ from .router import Case, GateOut, Out, Router
 from .tier import tier
 from .verify_results import TierResult, VerifyResults
 
+if TYPE_CHECKING:
+    from .torch_op import route as route
+
+# `route` is left out, so that `from routerlab import *` needs no torch.
 __all__ = [
     "BadInput",
     "Case",
@@ -30,3 +36,11 @@ __all__ = [
     "verify",
     "verify_layout",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name != "route":
+        raise AttributeError(f"module 'routerlab' has no attribute '{name}'")
+    from .torch_op import route
+
+    return route

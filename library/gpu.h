@@ -1,0 +1,11 @@
+// The library's GPU half: gpu/ has it, and no_gpu/ refuses. Failures are thrown.
+#pragma once
+
+#include "library/arguments.h"
+
+namespace routerlab::library {
+
+size_t workspace_bytes(const RouterSpec& spec, int64_t tokens);
+void route_on_gpu(const Arguments& arguments, const rl_route_call& call);
+
+}  // namespace routerlab::library

@@ -1,0 +1,47 @@
+/* routerlab's router for your own program: hidden states to expert ids and weights, with the same bits for a token at
+ * every batch size. Link routerlab::route. Every function returns NULL when all is well, or else a message that stays
+ * valid until the thread's next call.
+ */
+#ifndef ROUTERLAB_ROUTE_H
+#define ROUTERLAB_ROUTE_H
+
+#include <routerlab/plugin.h> /* for rl_router and rl_matrix */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RL_ROUTE_API __attribute__((visibility("default")))
+
+/* Start from zeros. The batch size M is hidden.rows. */
+typedef struct rl_route_call {
+  rl_matrix hidden;          /* [M, H] */
+  rl_matrix logits;          /* [M, E], or absent. The gate reads them as they are stored, else as fp32 */
+  rl_matrix ids;             /* [M, k] int32, best first. Leave out ids and weights for logits alone */
+  rl_matrix weights;         /* [M, k] fp32 */
+  const int32_t* token_ids;  /* [M], for a router with a hash table */
+  const uint8_t* is_padding; /* [M], or NULL. A row that is not 0 here gets id -1 and weight 0 */
+
+  /* For the GPU only. */
+  void* stream;    /* a cudaStream_t. It may be capturing a graph */
+  void* workspace; /* or NULL for the library's own, one for each stream, which it allocates when it needs to */
+  size_t workspace_bytes;
+  int32_t pdl; /* 1: overlap with the kernel ahead in the stream, which then must not write the router's arrays */
+} rl_route_call;
+
+/* Queues the router on the current device. With a workspace given, it neither allocates nor synchronises. */
+RL_ROUTE_API const char* rl_route(const rl_router* router, const rl_route_call* call);
+
+/* The workspace for batches of up to `tokens` on the current device. Fill it with zeros once, before its first use.
+ * Calls that can run at the same time need one each. */
+RL_ROUTE_API const char* rl_route_workspace_bytes(const rl_router* router, int32_t hidden_dtype, int64_t tokens,
+                                                  size_t* bytes);
+
+/* The bits that rl_route gives on Hopper, from and to host memory. It needs no GPU. */
+RL_ROUTE_API const char* rl_route_on_cpu(const rl_router* router, const rl_route_call* call);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ROUTERLAB_ROUTE_H */

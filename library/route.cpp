@@ -1,0 +1,48 @@
+#include <stdexcept>
+#include <string>
+
+#include "kernels/cpu/twin.h"
+#include "library/gpu.h"
+
+namespace {
+
+using namespace routerlab::library;
+
+template <class Work>
+const char* message_of(Work work) {
+  thread_local std::string message;
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception& error) {
+    message = error.what();
+    return message.c_str();
+  }
+}
+
+}  // namespace
+
+const char* rl_route(const rl_router* router, const rl_route_call* call) {
+  return message_of([&] {
+    const Arguments arguments = checked_arguments(router, call);
+    if (arguments.hidden) route_on_gpu(arguments, *call);
+  });
+}
+
+const char* rl_route_workspace_bytes(const rl_router* router, int32_t hidden_dtype, int64_t tokens, size_t* bytes) {
+  return message_of([&] {
+    if (bytes == nullptr) throw std::invalid_argument("bytes is NULL");
+    check_batch_size(tokens);
+    *bytes = workspace_bytes(checked_router(router, hidden_dtype).spec, tokens);
+  });
+}
+
+const char* rl_route_on_cpu(const rl_router* router, const rl_route_call* call) {
+  return message_of([&] {
+    const Arguments checked = checked_arguments(router, call);
+    if (!checked.hidden) return;
+    check_hashed_experts(checked);
+    routerlab::kernels::twin_route(checked.router, checked.hidden, checked.tokens, checked.logits, checked.ids,
+                                   checked.weights);
+  });
+}

@@ -1,0 +1,31 @@
+"""routerlab/route.h, for ctypes."""
+
+import functools
+from ctypes import CDLL, POINTER, Structure, c_char_p, c_int32, c_size_t, c_void_p
+
+from ._paths import built_file
+from .worker.abi import Matrix, Router
+
+
+class RouteCall(Structure):
+    _fields_ = (
+        ("hidden", Matrix),
+        ("logits", Matrix),
+        ("ids", Matrix),
+        ("weights", Matrix),
+        ("token_ids", c_void_p),
+        ("is_padding", c_void_p),
+        ("stream", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("pdl", c_int32),
+    )
+
+
+@functools.cache
+def library() -> CDLL:
+    loaded = CDLL(str(built_file("lib/routerlab/librouterlab_route.so")))
+    for function in (loaded.rl_route, loaded.rl_route_on_cpu):
+        function.argtypes = (POINTER(Router), POINTER(RouteCall))
+        function.restype = c_char_p
+    return loaded

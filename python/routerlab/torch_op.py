@@ -1,0 +1,205 @@
+"""`routerlab.route`: the tier `auto` as the torch operator `routerlab::route`.
+
+The operator is opaque to torch.compile, so the kernel is chosen for each call's batch size and never frozen in a trace.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ._route_library import RouteCall, library
+from .errors import BadInput, RouterlabError
+from .worker import abi
+
+_FLOATS = {torch.bfloat16: abi.BF16, torch.float16: abi.FP16, torch.float32: abi.FP32}
+_TYPES = _FLOATS | {torch.int32: abi.INT32}
+_INTEGERS = (torch.int32, torch.int64)
+_INT32_MAX = 2**31 - 1
+
+
+def route(
+    x: Tensor,
+    weight: Tensor,
+    top_k: int,
+    *,
+    bias: Tensor | None = None,
+    scoring: str = "softmax",
+    renormalize: bool = True,
+    epsilon: float = 0.0,
+    scale: float = 1.0,
+    groups: int = 1,
+    top_groups: int = 1,
+    group_score: str = "top2sum",
+    selection_bias: Tensor | None = None,
+    expert_scale: Tensor | None = None,
+    hash_table: Tensor | None = None,
+    token_ids: Tensor | None = None,
+    is_padding: Tensor | None = None,
+    return_logits: bool = False,
+    logits_dtype: torch.dtype = torch.float32,
+    pdl: bool = False,
+) -> tuple[Tensor, ...]:
+    """Routes `x` [..., H] with `weight` [E, H]. Returns `(weights, ids)`, or `(logits, weights, ids)`.
+
+    A token gets the same bits in any batch, and CPU tensors get the bits of a Hopper GPU. There is no backward pass.
+    `pdl` lets the call overlap the kernel ahead of it, which then must not write any of the router's tensors.
+    """
+    tensors = (x, weight, bias, selection_bias, expert_scale, hash_table, token_ids, is_padding)
+    rule = (top_k, scoring, renormalize, epsilon, scale, groups, top_groups, group_score)
+    logits, weights, ids = torch.ops.routerlab.route(*tensors, *rule, return_logits, logits_dtype, pdl)
+    return (logits, weights, ids) if return_logits else (weights, ids)
+
+
+@torch.library.custom_op("routerlab::route", mutates_args=(), device_types=("cpu", "cuda"))
+def _operator(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    selection_bias: Tensor | None,
+    expert_scale: Tensor | None,
+    hash_table: Tensor | None,
+    token_ids: Tensor | None,
+    is_padding: Tensor | None,
+    top_k: int,
+    scoring: str,
+    renormalize: bool,
+    epsilon: float,
+    scale: float,
+    groups: int,
+    top_groups: int,
+    group_score: str,
+    return_logits: bool,
+    logits_dtype: torch.dtype,
+    pdl: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    logits, weights, ids = _empty_outputs(x, weight, top_k, return_logits, logits_dtype)
+    experts, hidden = weight.shape
+    _require("x", x, x, (*x.shape[:-1], hidden), tuple(_FLOATS))
+    _require("weight", weight, x, weight.shape, tuple(_FLOATS))
+    for name, per_expert in (("bias", bias), ("selection_bias", selection_bias), ("expert_scale", expert_scale)):
+        _require(name, per_expert, x, (experts,), tuple(_FLOATS))
+    vocabulary = len(hash_table) if hash_table is not None and hash_table.dim() > 0 else 0
+    _require("hash_table", hash_table, x, (max(vocabulary, 1), top_k), _INTEGERS)
+    _require("token_ids", token_ids, x, x.shape[:-1], _INTEGERS)
+    _require("is_padding", is_padding, x, x.shape[:-1], (torch.bool, torch.uint8))
+
+    arrays = _Arrays()
+    router = abi.Router(
+        hidden=_int32(hidden),
+        experts=_int32(experts),
+        top_k=top_k,
+        scoring=_position("scoring", scoring, abi.SCORINGS),
+        renormalize=renormalize,
+        groups=_int32(groups),
+        top_groups=_int32(top_groups),
+        group_score=_position("group_score", group_score, abi.GROUP_SCORES),
+        epsilon=epsilon,
+        scale=scale,
+        weight=arrays.matrix(weight),
+        bias=arrays.matrix(bias),
+        selection_bias=arrays.address(selection_bias, torch.float32),
+        expert_scale=arrays.address(expert_scale, torch.float32),
+        hash_table=arrays.address(hash_table, torch.int32),
+        vocabulary=_int32(vocabulary),
+    )
+    router_is_constant = not arrays.copies
+    call = RouteCall(
+        hidden=arrays.matrix(x),
+        logits=arrays.matrix(logits),
+        ids=arrays.matrix(ids),
+        weights=arrays.matrix(weights),
+        token_ids=arrays.address(token_ids, torch.int32),
+        is_padding=arrays.address(None if is_padding is None else is_padding.view(torch.uint8), torch.uint8),
+        pdl=pdl and router_is_constant,
+    )
+    if x.is_cuda:
+        with torch.cuda.device(x.device):
+            call.stream = torch.cuda.current_stream().cuda_stream
+            error = library().rl_route(router, call)
+    else:
+        error = library().rl_route_on_cpu(router, call)
+    if error:
+        message = error.decode()
+        raise RouterlabError(message) if "CUDA" in message else BadInput(message)
+    return (logits if return_logits else logits.new_empty(0)), weights, ids
+
+
+@_operator.register_fake
+def _shapes(x: Tensor, weight: Tensor, *others: object) -> tuple[Tensor, Tensor, Tensor]:
+    top_k, return_logits, logits_dtype = others[6], others[-3], others[-2]
+    logits, weights, ids = _empty_outputs(x, weight, top_k, return_logits, logits_dtype)  # type: ignore[arg-type]
+    return (logits if return_logits else logits.new_empty(0)), weights, ids
+
+
+def _empty_outputs(
+    x: Tensor, weight: Tensor, top_k: int, return_logits: bool, logits_dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    if x.dim() < 1 or weight.dim() != 2:
+        raise BadInput(f"x is {list(x.shape)} and weight is {list(weight.shape)}: they must be [..., H] and [E, H]")
+    if not 1 <= top_k <= weight.shape[0]:
+        raise BadInput(f"top_k is {top_k}: it must be from 1 to the number of experts, {weight.shape[0]}")
+    if logits_dtype not in _FLOATS:
+        raise BadInput(f"logits_dtype is {logits_dtype}: it must be {_either(tuple(_FLOATS))}")
+    # The gate reads rounded logits only from a buffer of their type.
+    stores_logits = return_logits or logits_dtype != torch.float32
+    tokens = x.shape[:-1]
+    return (
+        x.new_empty((*tokens, weight.shape[0]) if stores_logits else (0,), dtype=logits_dtype),
+        x.new_empty((*tokens, top_k), dtype=torch.float32),
+        x.new_empty((*tokens, top_k), dtype=torch.int32),
+    )
+
+
+class _Arrays:
+    """Describes tensors to the library, and keeps alive the copies of those that it cannot read as they lie."""
+
+    def __init__(self) -> None:
+        self.copies: list[Tensor] = []
+
+    def matrix(self, tensor: Tensor | None) -> abi.Matrix:
+        if tensor is None:
+            return abi.Matrix()
+        columns = tensor.shape[-1]
+        rows = tensor.reshape(tensor.shape[:-1].numel(), columns)
+        if rows.stride(1) != 1 or rows.stride(0) < columns:
+            rows = rows.contiguous()
+        return abi.Matrix(self._kept(rows, tensor), _TYPES[rows.dtype], len(rows), columns, rows.stride(0))
+
+    def address(self, tensor: Tensor | None, dtype: torch.dtype) -> int | None:
+        if tensor is None:
+            return None
+        # An id beyond int32 must stay out of range, and not wrap into it.
+        narrowed = tensor.clamp(-1, _INT32_MAX) if tensor.dtype == torch.int64 else tensor
+        return self._kept(narrowed.to(dtype).contiguous(), tensor)
+
+    def _kept(self, used: Tensor, given: Tensor) -> int | None:
+        if used.data_ptr() != given.data_ptr():
+            self.copies.append(used)
+        return used.data_ptr() if used.numel() else None
+
+
+def _require(name: str, tensor: Tensor | None, x: Tensor, shape: Sequence[int], dtypes: Sequence[torch.dtype]) -> None:
+    if tensor is None:
+        return
+    if tensor.device != x.device:
+        raise BadInput(f"{name} is on {tensor.device} and x is on {x.device}: move them to one device")
+    if tuple(tensor.shape) != tuple(shape):
+        raise BadInput(f"{name} is {list(tensor.shape)}: it must be {list(shape)}")
+    if tensor.dtype not in dtypes:
+        raise BadInput(f"{name} is {tensor.dtype}: it must be {_either(dtypes)}")
+
+
+def _position(name: str, value: str, choices: Sequence[str]) -> int:
+    if value not in choices:
+        raise BadInput(f"{name} is '{value}': it must be {_either(choices)}")
+    return choices.index(value)
+
+
+def _either(choices: Sequence[object]) -> str:
+    return f"{', '.join(map(str, choices[:-1]))} or {choices[-1]}"
+
+
+def _int32(value: int) -> int:
+    """ctypes would wrap a larger value into the range that the library accepts."""
+    return max(-_INT32_MAX, min(value, _INT32_MAX))
