@@ -1,6 +1,7 @@
 #include "cli/layout_command.h"
 #include "cli/main.h"
 #include "cli/run_options.h"
+#include "cli/tune_command.h"
 #include "core/names.h"
 #include "profile/profiler.h"
 #include "reports/profile_report.h"
@@ -116,8 +117,16 @@ int main(int argc, char** argv) {
   app.add_option("--rounds", options.rounds, "Of interleaved timing; a verdict needs 9 (default: as a pilot run finds)")
       ->check(CLI::Range(1, 10000))
       ->type_name("N");
+  std::string tuning_table;
+  CLI::Option* tunes = app.add_option("--tune", tuning_table, "Find auto's quickest plans, and add them to this table")
+                           ->type_name("FILE");
+  for (const char* flag : {"--tiers", "--list-tiers", "--baseline", "--methods", "--weights", "--pdl", "--json",
+                           "--markdown", "--csv", "--junit", "--svg"}) {
+    tunes->excludes(flag);
+  }
   const LayoutCommand layout(LayoutCommand::Kind::profile, app, options);
   return run_command(app, argc, argv, [&](const std::string& command) {
-    return layout.wanted() ? layout.run(command) : profile(options, command);
+    if (layout.wanted()) return layout.run(command);
+    return tunes->count() > 0 ? tune(tuning_table, options, options.rounds) : profile(options, command);
   });
 }

@@ -43,7 +43,8 @@ bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device
   if (std::find(all_plans().begin(), all_plans().end(), plan) == all_plans().end()) return false;
   if (plan.kernel == PlanKernel::wgmma) {
     const bool parts_fit = plan.split == 1 || which.tokens * token_parts_bytes(which.experts) <= max_parts_bytes;
-    return device.has_wgmma && parts_fit && (plan.cluster < 4 || which.experts > plan.experts) && (!plan.gates || (which.routes && which.experts <= plan.experts));
+    return device.has_wgmma && parts_fit && (plan.cluster < 4 || which.experts > plan.experts) &&
+           (!plan.gates || (which.routes && which.experts <= plan.experts));
   }
   if (plan.split == 1) {
     const int part_floats = (canonical::slices_per_part(which.hidden) + 3) / 4 * 4;
@@ -54,6 +55,20 @@ bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device
   const bool clusters_fit =
       device.has_clusters && which.hidden <= max_quick_hidden && which.tokens <= int64_t{max_grid_rows} * plan.tokens;
   return registers_fit && (plan.kernel == PlanKernel::fused || clusters_fit);
+}
+
+PlanGrid grid_of(const Plan& plan, const PlanCase& which) {
+  PlanGrid grid{(which.experts + plan.experts - 1) / plan.experts, (which.tokens + plan.tokens - 1) / plan.tokens};
+  if (plan.cluster == 1) return grid;
+  // A pair shares the larger operand, and four blocks share both.
+  const int weight_rows = (which.weight_bytes == 4 ? 3 : 1) * plan.experts;
+  const bool shares_hidden =
+      plan.cluster == 4 || (grid.columns % 2 == 0 && (grid.rows == 1 || plan.tokens >= weight_rows));
+  grid.cluster_columns = shares_hidden ? 2 : 1;
+  grid.cluster_rows = plan.cluster / grid.cluster_columns;
+  grid.columns += grid.columns % grid.cluster_columns;
+  grid.rows += grid.rows % grid.cluster_rows;
+  return grid;
 }
 
 std::string plan_name(const Plan& plan) {

@@ -14,11 +14,11 @@ enum class PlanKernel { mma, fused, wgmma };
 
 struct Plan {
   PlanKernel kernel = PlanKernel::fused;
-  int experts = 16;     // of one block
-  int tokens = 8;       // of one block
-  int split = 8;        // blocks that share a tile, each with some of H
-  int cluster = 1;  // wgmma: blocks that share their copies of the operands
-  bool gates = false;   // wgmma: the gate is in its epilogue
+  int experts = 16;    // of one block
+  int tokens = 8;      // of one block
+  int split = 8;       // blocks that share a tile, each with some of H
+  int cluster = 1;     // wgmma: blocks that share their copies of the operands
+  bool gates = false;  // wgmma: the gate is in its epilogue
 
   bool operator==(const Plan&) const = default;
 };
@@ -58,6 +58,15 @@ constexpr int part_lines(int split) { return 9 - 8 / split; }
 const std::vector<Plan>& all_plans();
 
 bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device);
+
+// Columns are tiles of experts, and rows are tiles of tokens. Both are padded to whole clusters.
+struct PlanGrid {
+  int64_t columns, rows;
+  int cluster_columns = 1;  // these blocks need the same hidden states
+  int cluster_rows = 1;     // these need the same weights
+};
+
+PlanGrid grid_of(const Plan& plan, const PlanCase& which);
 
 // Such as wgmma-128x64-split2-cluster2: experts, then tokens.
 std::string plan_name(const Plan& plan);

@@ -7,30 +7,60 @@
 #include "kernels/common/canonical_order.h"
 
 namespace routerlab::kernels {
+namespace {
+
+// The constants below are microseconds, fitted to an H100's times for ten routers.
+struct Work {
+  double tokens, million_logits, terms;
+  double block_slices;
+  double blocks_per_multiprocessor;
+};
+
+constexpr double row_kilobytes = 2e-3 * canonical::slice_columns;  // of one slice
+
+// Bound by the bytes that reach registers: those of the busiest multiprocessor, and those of all.
+double mma_microseconds(const Plan& plan, const PlanCase& which, const Work& work) {
+  const double rows = plan.experts * which.weight_bytes / 2.0 + 1.08 * std::min<double>(plan.tokens, work.tokens);
+  const double kilobytes = rows * work.block_slices * row_kilobytes;
+  const double multiplying = 0.126 * work.terms * plan.tokens * plan.experts / 256;
+  const double logits = 1.26 + std::ceil(work.blocks_per_multiprocessor) * (multiplying + 0.0039 * kilobytes) +
+                        work.blocks_per_multiprocessor * 0.021 * kilobytes;
+  if (plan.kernel == PlanKernel::mma) return logits + (which.routes ? 0.67 : 0.0);
+  const bool slow_path = which.hidden > max_quick_hidden || which.experts > 512;
+  return (slow_path ? 4 : 1) * logits + 0.45 + 24 * work.million_logits;
+}
+
+// A slice is bound by the warpgroups or by the L2, and a batch by memory.
+double wgmma_microseconds(const Plan& plan, const PlanCase& which, const Work& work, const PlanGrid& grid) {
+  // Clusters of four leave some multiprocessors idle.
+  const double waves = std::ceil(work.blocks_per_multiprocessor * (plan.cluster == 4 ? 1.1 : 1.0) - 1e-6);
+  const double tile = 1e-4 * plan.tokens * plan.experts;
+  const double copied_rows = 1.0 * plan.tokens / grid.cluster_columns + work.terms * plan.experts / grid.cluster_rows;
+  const double slice = std::max(work.terms * (0.156 + 0.372 * tile),
+                                0.0184 * copied_rows * row_kilobytes * work.blocks_per_multiprocessor / waves);
+  const bool blocks_overlap = work.block_slices * row_kilobytes * (plan.tokens + work.terms * plan.experts) <= 100;
+  const double streaming = std::max(waves * work.block_slices * slice, 5.84e-7 * work.tokens * which.hidden);
+  const double parts = plan.split > 1 ? 1.85 * part_lines(plan.split) * work.million_logits + 0.44 * tile : 0.0;
+  const bool second_kernel = plan.split > 1 || (which.routes && !plan.gates);
+  return 0.37 + 1.33 * (blocks_overlap ? 1 : waves) + streaming + parts + (second_kernel ? 1.04 : 0.0) +
+         (work.terms > 1 ? 1.8 : 0.0) + 0.005 * plan.cluster;
+}
+
+}  // namespace
 
 double estimated_microseconds(const Plan& plan, const PlanCase& which, const PlanDevice& device) {
-  const double tokens = static_cast<double>(std::max<int64_t>(which.tokens, 1));
-  const double blocks = std::ceil(1.0 * which.experts / plan.experts) * std::ceil(tokens / plan.tokens) * plan.split;
-  const double waves = std::ceil(blocks / device.multiprocessors);
-  const double slices = 1.0 * canonical::parts / plan.split * canonical::slices_per_part(which.hidden);
-  const double live = std::min<double>(plan.tokens, tokens);
-  const double logits = tokens * which.experts;
-  const double gate = which.routes ? 0.5 + logits * 2.2e-6 : 0.0;
-  if (plan.kernel != PlanKernel::wgmma) {
-    const double kilobytes = 0.256 * slices * (plan.experts * which.weight_bytes / 2.0 + live);
-    const double base = 0.8 + waves * (0.1 + kilobytes / 45) + gate;
-    if (plan.kernel == PlanKernel::fused)
-      return (which.hidden > max_quick_hidden || which.experts > 512 ? 4 : 1) * base + 0.35 + logits * 3e-5;
-    return base + (plan.split > 1 ? 0.25 : 0.0) + (which.routes ? 0.7 : 0.0);
-  }
-  const double terms = which.weight_bytes == 4 ? 3 : 1;
-  const double rows = live + terms * plan.experts;
-  const double slice =
-      std::max({rows * 0.256 / (plan.cluster == 4 ? 95 : plan.cluster == 2 ? 80 : 57), terms * plan.tokens * plan.experts * 4.3e-5, terms * 0.18});
-  const double parts = plan.split > 1 ? part_lines(plan.split) * logits * 1.2e-6 : 0.0;
-  const bool second_kernel = plan.split > 1 || (which.routes && !plan.gates);
-  return waves * (1.5 + slices * slice) + parts + gate + (second_kernel ? 0.7 : 0.0) + (plan.cluster > 1 ? 0.4 : 0.0) +
-         (terms > 1 ? 2.0 : 0.0);
+  const PlanGrid grid = grid_of(plan, which);
+  const double tokens = static_cast<double>(which.tokens);
+  const double blocks = static_cast<double>(grid.columns * grid.rows * plan.split);
+  const int block_slices = canonical::parts / plan.split * canonical::slices_per_part(which.hidden);
+  const Work work{.tokens = tokens,
+                  .million_logits = 1e-6 * tokens * which.experts,
+                  .terms = which.weight_bytes == 4 ? 3.0 : 1.0,
+                  .block_slices = 1.0 * std::min(block_slices, canonical::slices(which.hidden)),
+                  .blocks_per_multiprocessor = std::max(blocks, 1.0) / device.multiprocessors};
+  const double gate = which.routes ? 0.4 + 4.3 * work.million_logits : 0.0;
+  return gate + (plan.kernel == PlanKernel::wgmma ? wgmma_microseconds(plan, which, work, grid)
+                                                  : mma_microseconds(plan, which, work));
 }
 
 std::vector<Plan> ranked_plans(const PlanCase& which, const PlanDevice& device) {

@@ -23,7 +23,8 @@ cudaError_t finish_parts(const RouterView& router, const PartSums& parts, const 
   const GateProblem gate(router, source.output.dtype, buffers.tokens, buffers.ids, buffers.weights);
   cudaError_t status = cudaErrorInvalidValue;
   FewGateShapes::Then<WidestGateShape>::visit_first(gate, [&]<class Shape>(Shape) {
-    status = launch(gate_block_kernel<Shape, StoredPartsReader, PartsToLogits>, {.grid = grid, .threads = Shape::threads}, options, source, gate);
+    status = launch(gate_block_kernel<Shape, StoredPartsReader, PartsToLogits>,
+                    {.grid = grid, .threads = Shape::threads}, options, source, gate);
   });
   return status;
 }

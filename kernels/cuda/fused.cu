@@ -56,11 +56,10 @@ __global__ void __launch_bounds__(32 * max_part_warps, MinBlocks)
   ptx::launch_dependents();
   const int token = blockIdx.z * Tile::tokens + (blockIdx.y - problem.expert_tiles) * canonical::parts + blockIdx.x;
   if (token >= problem.operands.tokens) return;
-  if (problem.gate.ids == nullptr)
-    return add_up_logits<true>(problem.mailbox, token, problem.operands.experts);
+  if (problem.gate.ids == nullptr) return add_up_logits<true>(problem.mailbox, token, problem.operands.experts);
   Shapes::visit_first(problem.gate, [&]<class Shape>(Shape) {
-    gate_by_team<Shape, MailboxReader>(
-        problem.gate, problem.mailbox, token, reinterpret_cast<RowGate<Shape>&>(shared.row));
+    gate_by_team<Shape, MailboxReader>(problem.gate, problem.mailbox, token,
+                                       reinterpret_cast<RowGate<Shape>&>(shared.row));
   });
 }
 
@@ -80,16 +79,13 @@ constexpr Variant variant() {
 // The limits on registers let waiting blocks, and the kernel ahead, share a multiprocessor with these.
 constexpr std::array variants = {variant<SliceRow, 1, 1, 3>(),     variant<SliceRow, 1, 2, 2>(),
                                  variant<SliceRow, 1, 4, 2>(),     variant<SliceRow, 2, 1, 2>(),
-                                 variant<SliceRow, 2, 2, 2>(),
-                                 variant<WideSliceRow, 1, 1, 2>(), variant<WideSliceRow, 1, 2, 2>(),
-                                 variant<WideSliceRow, 1, 4, 1>()
-};
+                                 variant<SliceRow, 2, 2, 2>(),     variant<WideSliceRow, 1, 1, 2>(),
+                                 variant<WideSliceRow, 1, 2, 2>(), variant<WideSliceRow, 1, 4, 1>()};
 constexpr std::array slow_variants = {variant<SliceRow, 1, 1, 1, false>(), variant<WideSliceRow, 1, 1, 1, false>()};
 
 const Variant* find_variant(const Plan& plan, int weight_bytes) {
   for (const Variant& variant : variants) {
-    if (variant.weight_bytes == weight_bytes && variant.experts == plan.experts &&
-        variant.tokens == plan.tokens) {
+    if (variant.weight_bytes == weight_bytes && variant.experts == plan.experts && variant.tokens == plan.tokens) {
       return &variant;
     }
   }

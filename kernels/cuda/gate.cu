@@ -1,5 +1,5 @@
-// A block gates a token while such blocks leave room on the GPU, since one warp would spend longer on the scores than on
-// the choice. Beyond that a warp does.
+// A block gates a token while such blocks leave room on the GPU, since one warp would spend longer on the scores than
+// on the choice. Beyond that a warp does.
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/team_gate.cuh"
@@ -71,7 +71,8 @@ template <class Shape>
 cudaError_t launch_gate(const View& logits, const GateProblem& gate, const LaunchOptions& options) {
   const DeviceTraits& device = device_traits();
   if (logits.rows * Shape::threads <= 1024 * device.multiprocessors) {
-    return launch(gate_block_kernel<Shape, LogitsReader, View>, {.grid = dim3(logits.rows), .threads = Shape::threads}, options, logits, gate);
+    return launch(gate_block_kernel<Shape, LogitsReader, View>, {.grid = dim3(logits.rows), .threads = Shape::threads},
+                  options, logits, gate);
   }
   // Under PDL, small blocks would pile up on whichever multiprocessors the kernel ahead leaves first, and those would
   // finish last. So there is one block for each, with too much shared memory for two to share one.
@@ -82,7 +83,8 @@ cudaError_t launch_gate(const View& logits, const GateProblem& gate, const Launc
   const size_t shared_bytes = std::max(warps * row_bytes, device.block_shared_bytes / 2 + 1024);
   const cudaError_t status = allow_shared_bytes(gate_warp_kernel<Shape>, device.block_shared_bytes);
   if (status != cudaSuccess) return status;
-  return launch(gate_warp_kernel<Shape>, {dim3(device.multiprocessors), 32 * warps, shared_bytes}, options, logits, gate);
+  return launch(gate_warp_kernel<Shape>, {dim3(device.multiprocessors), 32 * warps, shared_bytes}, options, logits,
+                gate);
 }
 
 template <int... Chunks>
@@ -101,9 +103,7 @@ cudaError_t gate(const RouterView& router, const View& logits, const TokenInputs
   if (logits.rows == 0) return cudaSuccess;
   const GateProblem problem(router, logits.dtype, tokens, ids, weights);
   cudaError_t status = cudaErrorInvalidValue;
-  Shapes::visit_first(problem, [&]<class Shape>(Shape) {
-    status = launch_gate<Shape>(logits, problem, options);
-  });
+  Shapes::visit_first(problem, [&]<class Shape>(Shape) { status = launch_gate<Shape>(logits, problem, options); });
   return status;
 }
 

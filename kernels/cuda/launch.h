@@ -17,7 +17,7 @@ struct DeviceTraits {
   cudaError_t status = cudaSuccess;  // an error when this build has no code for the device
   int multiprocessors = 0;
   int block_shared_bytes = 0;  // the most that a block can ask for
-  int architecture = 0;  // of the device, such as 89
+  int architecture = 0;        // of the device, such as 89
   // The architecture that the running code was compiled for, such as 90. It can be older than the device, and
   // then lacks the instructions of PDL and clusters.
   int code_architecture = 0;

@@ -30,8 +30,8 @@ class PartTile {
   }
 
   // Starts to load the weights.
-  __device__ __forceinline__ PartTile(const Operands& operands, int part, int first_expert,
-                                      int first_token, SliceSums& slice_sums)
+  __device__ __forceinline__ PartTile(const Operands& operands, int part, int first_expert, int first_token,
+                                      SliceSums& slice_sums)
       : operands_(operands), slice_sums_(slice_sums) {
     const int warp = threadIdx.x / 32;
     const int row = threadIdx.x % 32 / 4;

@@ -25,7 +25,7 @@ __device__ __forceinline__ uint4 load_constant(const void* address, bool live) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0;\n"
       ".reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;\n"
-"@p ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], once;}"
+      "@p ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], once;}"
       : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
       : "l"(address), "r"(static_cast<int>(live)));
   return value;

@@ -60,8 +60,14 @@ class RingFiller : RingPlace<Rows> {
   using Place = RingPlace<Rows>;
 
  public:
-  __device__ __forceinline__ RingFiller(const RingShape& shape, RingBarriers& barriers, uint32_t address, const CUtensorMap& map)
-      : Place(shape, barriers), map_(map), address_(address), policy_(ptx::cache_policy(shape.evicts_first)), partner_bit_(shape.partner_bit), rank_(ptx::cluster_rank()) {}
+  __device__ __forceinline__ RingFiller(const RingShape& shape, RingBarriers& barriers, uint32_t address,
+                                        const CUtensorMap& map)
+      : Place(shape, barriers),
+        map_(map),
+        address_(address),
+        policy_(ptx::cache_policy(shape.evicts_first)),
+        partner_bit_(shape.partner_bit),
+        rank_(ptx::cluster_rank()) {}
 
   __device__ __forceinline__ void fill(int slice, int first_row) {
     ptx::wait_for_phase(Place::drained(), Place::phase_ ^ 1);
@@ -70,7 +76,8 @@ class RingFiller : RingPlace<Rows> {
     const int column = slice * canonical::slice_columns;
     if (partner_bit_ != 0) {
       const int box = (rank_ & partner_bit_) != 0;
-      ptx::copy_box_to_blocks(1 << rank_ | 1 << (rank_ ^ partner_bit_), to + box * Place::box_bytes, map_, column + box * box_columns, first_row, Place::filled(), policy_);
+      ptx::copy_box_to_blocks(1 << rank_ | 1 << (rank_ ^ partner_bit_), to + box * Place::box_bytes, map_,
+                              column + box * box_columns, first_row, Place::filled(), policy_);
     } else {
       ptx::copy_box(to, map_, column, first_row, Place::filled(), policy_);
       ptx::copy_box(to + Place::box_bytes, map_, column + box_columns, first_row, Place::filled(), policy_);
@@ -100,10 +107,12 @@ class RingDrainer : RingPlace<Rows> {
   using Place = RingPlace<Rows>;
 
  public:
-  __device__ __forceinline__ RingDrainer(const RingShape& shape, RingBarriers& barriers, uint32_t address, int first_row)
+  __device__ __forceinline__ RingDrainer(const RingShape& shape, RingBarriers& barriers, uint32_t address,
+                                         int first_row)
       : Place(shape, barriers),
         rows_(__shfl_sync(ptx::all_lanes, (address + first_row * box_row_bytes & 0x3FFFF) / 16, 0)),
-        signalled_(ptx::computed_now(ptx::address_in_block(barriers.drained, ptx::cluster_rank() ^ threadIdx.x % 2 * shape.partner_bit))),
+        signalled_(ptx::computed_now(
+            ptx::address_in_block(barriers.drained, ptx::cluster_rank() ^ threadIdx.x % 2 * shape.partner_bit))),
         signals_(threadIdx.x % 32 <= (shape.partner_bit != 0)) {}
 
   __device__ __forceinline__ void wait() const { ptx::wait_for_phase(Place::filled(), Place::phase_); }

@@ -55,8 +55,7 @@ bool encode_map(CUtensorMap& map, const View& matrix, int box_rows) {
   const cuuint32_t steps[] = {1, 1};
   return encode != nullptr &&
          encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, sizes, &stride, box, steps,
-                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
@@ -81,19 +80,14 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
       !encode_map(problem.weight_map, weight, variant.experts)) {
     return cudaErrorInvalidValue;
   }
-  Geometry geometry{
-      .grid = dim3(ceil_div(problem.experts, variant.experts), ceil_div(problem.tokens, variant.tokens), plan.split),
-      .threads = variant.threads,
-      .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024};
-  if (plan.cluster > 1) {
-    // A pair shares the larger operand, and four blocks share both.
-    const bool shares_hidden = plan.cluster == 4 || (geometry.grid.x % 2 == 0 && (geometry.grid.y == 1 || variant.tokens >= problem.terms * variant.experts));
-    geometry.cluster = shares_hidden ? dim3(2, plan.cluster / 2) : dim3(1, 2);
-    problem.hidden_ring.partner_bit = geometry.cluster.x - 1;
-    problem.weight_ring.partner_bit = (geometry.cluster.y - 1) * geometry.cluster.x;
-    geometry.grid.x += geometry.grid.x % geometry.cluster.x;
-    geometry.grid.y += geometry.grid.y % geometry.cluster.y;
-  }
+  const PlanGrid grid =
+      grid_of(plan, {.experts = problem.experts, .weight_bytes = problem.terms > 1 ? 4 : 2, .tokens = problem.tokens});
+  const Geometry geometry{.grid = dim3(grid.columns, grid.rows, plan.split),
+                          .threads = variant.threads,
+                          .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024,
+                          .cluster = dim3(grid.cluster_columns, grid.cluster_rows)};
+  problem.hidden_ring.partner_bit = grid.cluster_columns - 1;
+  problem.weight_ring.partner_bit = (grid.cluster_rows - 1) * grid.cluster_columns;
   // Weights make way for hidden states that the L2 still holds. A batch that is small beside the L2 can go early too.
   problem.weight_ring.evicts_first = true;
   problem.hidden_ring.evicts_first = hidden.rows * hidden.row_bytes() <= 16 << 20;

@@ -163,7 +163,8 @@ class WgmmaBlock {
       ptx::begin_wgmmas(chain);
 #pragma unroll
       for (int block = 0; block < canonical::slice_blocks; ++block) {
-        ptx::wgmma<Type>(chain, states + hidden.offset_of(block), weights + weight.offset_of(block), block > 0 ? 1 : term);
+        ptx::wgmma<Type>(chain, states + hidden.offset_of(block), weights + weight.offset_of(block),
+                         block > 0 ? 1 : term);
       }
       ptx::finish_wgmmas(chain);
       weight.release();
@@ -190,8 +191,10 @@ class WgmmaBlock {
       const int right = 2 * i;
       const int offset = right / PartSums::line * canonical::parts * PartSums::line + right % PartSums::line;
       if (right >= live_experts) break;
-      if (live_tokens > 0) *reinterpret_cast<float4*>(upper + offset) = {sums[i], sums[i + 1], sums[i + 4], sums[i + 5]};
-      if (live_tokens > 8) *reinterpret_cast<float4*>(lower + offset) = {sums[i + 2], sums[i + 3], sums[i + 6], sums[i + 7]};
+      if (live_tokens > 0)
+        *reinterpret_cast<float4*>(upper + offset) = {sums[i], sums[i + 1], sums[i + 4], sums[i + 5]};
+      if (live_tokens > 8)
+        *reinterpret_cast<float4*>(lower + offset) = {sums[i + 2], sums[i + 3], sums[i + 6], sums[i + 7]};
     }
 #pragma unroll
     for (float& sum : sums) sum = 0;

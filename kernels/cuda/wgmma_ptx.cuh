@@ -22,7 +22,9 @@ __device__ __forceinline__ void arrive_expecting(uint32_t barrier, int bytes) {
 
 // The address is from address_in_block.
 __device__ __forceinline__ void arrive_if(bool arrives, uint32_t barrier) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0;\n@p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(barrier), "r"(static_cast<int>(arrives)) : "memory");
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0;\n@p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(barrier),
+               "r"(static_cast<int>(arrives))
+               : "memory");
 }
 
 // True in one lane of the warp, in a way that lets the compiler keep that lane's work in uniform registers.
@@ -61,8 +63,8 @@ __device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap& map, in
 }
 
 // To the same place, and the same barrier, in each block of the cluster whose bit is set.
-__device__ __forceinline__ void copy_box_to_blocks(uint16_t blocks, uint32_t to, const CUtensorMap& map, int column, int row,
-                                                 uint32_t barrier, uint64_t policy) {
+__device__ __forceinline__ void copy_box_to_blocks(uint16_t blocks, uint32_t to, const CUtensorMap& map, int column,
+                                                   int row, uint32_t barrier, uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
       "[%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(to),

@@ -1,0 +1,72 @@
+// Plans and the tuning table, which need no GPU.
+#include "core/random.h"
+#include "kernels/common/plan_estimate.h"
+#include "kernels/common/tuning_table.h"
+#include "tests/cpp/catch.h"
+
+namespace routerlab::kernels {
+namespace {
+
+const std::string heading = "architecture,hidden,experts,weight_bytes,stage,tokens,plan,microseconds\n";
+constexpr PlanDevice hopper{90, 132, true, true};
+constexpr PlanDevice ampere{80, 108, false, false};
+
+TEST_CASE("every plan has a name of its own", "[plans]") {
+  for (const Plan& plan : all_plans()) CHECK(find_plan(plan_name(plan)) == plan);
+  CHECK_FALSE(find_plan("fused-3x3"));
+}
+
+TEST_CASE("any case gets a plan that fits it, on any GPU", "[plans]") {
+  Random random(1);
+  const auto up_to = [&](int bits) { return 1 + static_cast<int>(random.below(int64_t{1} << random.below(bits + 1))); };
+  for (int i = 0; i < 500; ++i) {
+    const PlanCase which{up_to(16), up_to(10), i % 3 == 0 ? 4 : 2, i % 2 == 0, up_to(20) - i % 2};
+    for (const PlanDevice& device : {hopper, ampere, PlanDevice{120, 170, true, false}}) {
+      const Plan plan = active_tuning_table().choose(which, device);
+      INFO("case " << i << ": " << plan_name(plan));
+      REQUIRE(plan_fits(plan, which, device));
+      REQUIRE((device.has_wgmma || plan.kernel != PlanKernel::wgmma));
+    }
+  }
+}
+
+TEST_CASE("a table's row covers the batch sizes just below it", "[plans]") {
+  const TuningTable table(
+      "\xEF\xBB\xBF" + heading + "90,2880,128,2,route,64,mma-2x1,9.50\r\n\n90,2880,128,2,route,4,mma-4x4,1.00", "t");
+  REQUIRE(table.error().empty());
+  const auto chosen = [&](int64_t tokens, const PlanDevice& device = hopper, bool routes = true) {
+    return plan_name(table.choose({2880, 128, 2, routes, tokens}, device));
+  };
+  CHECK(chosen(3) == "mma-4x4");
+  CHECK(chosen(33) == "mma-2x1");
+  CHECK(chosen(64) == "mma-2x1");
+  for (const std::string& untuned : {chosen(8), chosen(65), chosen(64, ampere), chosen(64, hopper, false)})
+    CHECK(untuned != "mma-2x1");
+  CHECK(table.choose({2880, 128, 2, true, 64}, hopper, PlanKernel::fused).kernel == PlanKernel::fused);
+  CHECK(TuningTable(table.text(), "again").text() == table.text());
+}
+
+TEST_CASE("tuning a router again replaces its rows and no others", "[plans]") {
+  TuningTable table(
+      heading + "90,8,8,2,route,1,mma-2x1,1.00\n90,8,8,2,route,2,mma-2x1,1.00\n90,16,8,2,route,1,mma-2x1,1.00\n", "t");
+  table.replace({{90, {8, 8, 2, true, 4}, *find_plan("fused-16x8"), 2}});
+  CHECK(table.text() == heading + "90,8,8,2,route,4,fused-16x8,2.00\n90,16,8,2,route,1,mma-2x1,1.00\n");
+}
+
+TEST_CASE("a damaged table names its line", "[plans]") {
+  for (const char* row : {"90,8,8,2,route,1,mma-3x3,1", "90,8,8,2,gate,1,mma-2x1,1", "90,8,8,2,route,-1,mma-2x1,1",
+                          "90,8,8", "90,8,8,2,route,1,mma-2x1,1,more", "90,99999999999,8,2,route,1,mma-2x1,1"}) {
+    CHECK_THAT(TuningTable(heading + row, "mine.csv").error(), ContainsSubstring("line 2 of mine.csv"));
+  }
+  CHECK_THAT(TuningTable("", "mine.csv").error(), ContainsSubstring("line 1 of mine.csv"));
+  for (const char* path : {"/no/such/file", "/", "/dev/zero"})
+    CHECK_THAT(TuningTable::from_file(path).error(), ContainsSubstring("cannot be read"));
+}
+
+TEST_CASE("the shipped table reads, and its plans fit an H100", "[plans]") {
+  REQUIRE(active_tuning_table().error().empty());
+  for (const TuningRow& row : active_tuning_table().rows()) CHECK(plan_fits(row.plan, row.which, hopper));
+}
+
+}  // namespace
+}  // namespace routerlab::kernels
