@@ -10,7 +10,7 @@ namespace routerlab::kernels {
 // The grid is (parts, expert tiles, token tiles).
 template <class Tile, int MinBlocks>
 __global__ void __launch_bounds__(32 * max_part_warps, MinBlocks)
-    mma_cluster_kernel(const __grid_constant__ Operands operands, const __grid_constant__ LogitsOutput output) {
+    mma_logits_cluster_kernel(const __grid_constant__ Operands operands, const __grid_constant__ LogitsOutput output) {
 #if __CUDA_ARCH__ >= 900
   constexpr int own_quads = Tile::quads / canonical::parts;
   __shared__ typename Tile::SliceSums slice_sums;

@@ -24,8 +24,8 @@ constexpr WholeVariant whole() {
           Tile::tokens,
           Fold,
           Tile::max_warps,
-          mma_kernel<DType::bf16, Tile, Aligned>,
-          mma_kernel<DType::fp16, Tile, Aligned>};
+          mma_logits_kernel<DType::bf16, Tile, Aligned>,
+          mma_logits_kernel<DType::fp16, Tile, Aligned>};
 }
 
 constexpr std::array whole_variants = {whole<8, 1, 1>(), whole<4, 1, 1>(), whole<4, 1, 2>(), whole<1, 1, 1>()};
@@ -40,7 +40,7 @@ template <class WeightRow, int ExpertFragments, int TokenFragments, int MinBlock
 constexpr ClusterVariant cluster() {
   using Tile = PartTile<WeightRow, ExpertFragments, TokenFragments>;
   return {sizeof(typename WeightRow::Element), Tile::experts, Tile::tokens, Tile::quads,
-          mma_cluster_kernel<Tile, MinBlocks>};
+          mma_logits_cluster_kernel<Tile, MinBlocks>};
 }
 
 // With one block on each multiprocessor, an H100 holds only 15 clusters.

@@ -120,7 +120,7 @@ class WholeLane {
 // The grid is (token tiles, expert tiles).
 template <DType Type, class Tile, bool Aligned>
 __global__ void __launch_bounds__(Tile::max_warps * 32)
-    mma_kernel(const __grid_constant__ Operands operands, const __grid_constant__ LogitsOutput output) {
+    mma_logits_kernel(const __grid_constant__ Operands operands, const __grid_constant__ LogitsOutput output) {
   extern __shared__ float4 slice_sums[];
   const int first_token = blockIdx.x * Tile::tokens;
   const int first_expert = blockIdx.y * Tile::experts;
