@@ -160,8 +160,10 @@ bool was_saved_by(const RunComparison& run, const FixtureSummary& saved) {
 
 void compare_outputs(Comparison& comparison, const Fixture& before, const Fixture& after) {
   const FixtureSummary summary = summarize(after);
-  if (const FixtureSummary other = summarize(before); other.hash != summary.hash)
-    throw different_fixtures(other, summary);
+  if (const FixtureSummary other = summarize(before); other.hash != summary.hash) {
+    throw bad_input("{}\nFor two recordings with different inputs, use router-report recordings",
+                    different_fixtures(other, summary).what());
+  }
   if (comparison.runs.empty()) {
     comparison.runs.push_back(compare_alone(before, after, summary));
     return;

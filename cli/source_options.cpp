@@ -102,9 +102,12 @@ std::vector<FixtureSource> SourceOptions::sources(int64_t synthetic_tokens) cons
     return file_sources({shipped_fixture_path().string()});
   }
   std::vector<FixtureSource> all;
-  for (const Preset& shape : shapes())
-    all.push_back(synthetic_source(shape, tokens().value_or(synthetic_tokens), seed_));
+  for (const Preset& shape : shapes()) all.push_back(synthetic(shape, synthetic_tokens));
   return all;
+}
+
+FixtureSource SourceOptions::synthetic(const Preset& shape, int64_t usual_tokens) const {
+  return synthetic_source(shape, tokens().value_or(usual_tokens), seed_);
 }
 
 std::vector<Preset> SourceOptions::shapes() const {

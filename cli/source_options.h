@@ -34,6 +34,8 @@ class SourceOptions {
 
   // One for each file, by model and layer, or for each shape. Bad flags and bad files are found at once.
   std::vector<FixtureSource> sources(int64_t synthetic_tokens) const;
+  // Of any shape, with the --tokens and --seed that were given.
+  FixtureSource synthetic(const Preset& shape, int64_t usual_tokens) const;
 
  private:
   std::vector<Preset> shapes() const;

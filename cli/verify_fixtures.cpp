@@ -7,6 +7,7 @@
 #include "core/progress.h"
 #include "verify/chunks.h"
 #include "verify/shards.h"
+#include "verify/sweep.h"
 
 namespace routerlab::cli {
 namespace {
@@ -53,6 +54,14 @@ FixturePlan plan_fixture(const FixtureSource& source, const VerifyOptions& optio
   settings.launch = options.launch_settings(spec);
   settings.batch_sizes = options.chosen_batch_sizes(spec, 0, usual_batch_sizes(settings, tokens));
   std::vector<ListedTier> tiers = options.listed_tiers(source);
+  if (!options.baseline.empty()) {
+    const std::vector<ListedTier> baseline = list_tiers(options.baseline, source.recordings);
+    if (baseline.size() != 1 || baseline.front().is_recording())
+      throw bad_input("--baseline is '{}': name one tier that can be run", options.baseline);
+    settings.baseline = baseline.front().name;
+    settings.hides_baseline = std::ranges::count(tiers, settings.baseline, &ListedTier::name) == 0;
+    if (settings.hides_baseline) tiers.push_back(baseline.front());
+  }
   std::vector<std::string> names(tiers.size());
   std::ranges::transform(tiers, names.begin(), &ListedTier::name);
   require_expected_tiers(settings.expected_kernels, names);
@@ -84,6 +93,9 @@ std::map<std::string, std::string> shared_settings(const VerifyOptions& options,
           {"--tiers", options.tiers},
           {"--batch-sizes", options.batch_sizes},
           {"--checks", join(checks, ",")},
+          {"--probes", options.probes},
+          {"--waive", options.waived_probes},
+          {"--baseline", options.baseline},
           {"--logits-dtype", options.logits_dtype},
           {"--stage", options.stage},
           {"--row-stride", std::to_string(options.row_stride)},
@@ -96,16 +108,41 @@ std::map<std::string, std::string> shared_settings(const VerifyOptions& options,
 // What compares batch sizes, or looks at first calls, is done on a fixture's first chunk.
 VerifySettings for_later_chunks(VerifySettings settings) {
   settings.later_chunk = true;
-  for (const Check check : {Check::invariance, Check::warmup, Check::dispatch}) settings.checks.erase(check);
+  for (const Check check : {Check::invariance, Check::probes, Check::races, Check::warmup, Check::dispatch})
+    settings.checks.erase(check);
   settings.expected_kernels.clear();
   return settings;
 }
 
+// Probes depend on the shape and the rule, which a model's layers share, and so do the kernels that a sweep finds.
+VerifySettings for_later_layers(VerifySettings settings, const VerifyOptions& options) {
+  for (const Check check : {Check::probes, Check::races}) {
+    if (!options.asks_for(check)) settings.checks.erase(check);
+  }
+  if (!options.asks_for(Check::invariance)) settings.swept_devices.clear();
+  return settings;
+}
+
+std::vector<FixtureSource> sources_for(const VerifyOptions& options) {
+  if (!options.sweep) return options.source.sources(options.quick ? 512 : 4096);
+  std::vector<FixtureSource> sources;
+  for (const Preset& shape : sweep_shapes())
+    sources.push_back(options.source.synthetic(shape, options.quick ? 32 : 256));
+  return sources;
+}
+
 }  // namespace
 
+bool VerifyOptions::asks_for(Check check) const {
+  return std::ranges::any_of(split(checks, ','), [&](const std::string& piece) {
+    const std::string name = lower_case(trimmed(piece));
+    return name == name_of(check) || name == "all";
+  });
+}
+
 void verify_fixtures(const VerifyOptions& options, const VerifySettings& settings, VerifyResults& results) {
-  const std::vector<FixtureSource> sources = options.source.sources(options.quick ? 512 : 4096);
-  results.by_layer = sources.size() > 1 && !options.source.has_shape();
+  const std::vector<FixtureSource> sources = sources_for(options);
+  results.by_layer = sources.size() > 1 && !options.sweep && !options.source.has_shape();
   if (sources.size() > 1 && settings.keep_outputs)
     throw bad_input("--save-outputs takes one {}", results.by_layer ? "fixture" : "shape: give one value each");
 
@@ -113,7 +150,11 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
   shard.settings = shared_settings(options, settings, sources);
   std::vector<FixturePlan> plans;
   for (const FixtureSource& source : sources) {
-    const FixturePlan& plan = plans.emplace_back(plan_fixture(source, options, settings));
+    const bool seen = results.by_layer && std::ranges::any_of(results.runs, [&](const VerifyRun& earlier) {
+                        return earlier.fixture.spec == source.outline.spec;
+                      });
+    const FixturePlan& plan =
+        plans.emplace_back(plan_fixture(source, options, seen ? for_later_layers(settings, options) : settings));
     shard.tokens.push_back(plan.tokens);
     results.runs.push_back({.fixture = source.outline, .chunk_tokens = plan.chunk_tokens});
   }
@@ -132,7 +173,10 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
       total.fixture = sources[range.fixture].summarize();
     }
     std::vector<ListedTier> tiers = plan.tiers;
-    std::erase_if(tiers, [&](const ListedTier& tier) { return has_crashed(total, tier.name); });
+    std::erase_if(tiers, [&](const ListedTier& tier) {
+      const bool only_compared = plan.settings.hides_baseline && tier.name == plan.settings.baseline;
+      return has_crashed(total, tier.name) || (only_compared && range.first_token > 0);
+    });
     if (!worker) worker.emplace(options.worker_options(tiers));
 
     Fixture fixture = read(range.first_token, range.tokens);

@@ -13,6 +13,14 @@ struct VerifyOptions : RunOptions {
   std::vector<std::string> expected_kernels;
   std::string trace_path;
   std::optional<std::string> shard;
+  std::string probes = "default";
+  std::string waived_probes;
+  std::string baseline;
+  std::string failure_folder = "routerlab-failures";
+  bool sweep = false;
+
+  // By name or by `all`, and not just as one of the default checks.
+  bool asks_for(Check check) const;
 };
 
 // Fills in the runs and the environment. If `results` has a shard, only that one's chunks are verified, and it keeps

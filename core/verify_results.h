@@ -86,7 +86,8 @@ struct Difference {
   int64_t reordered = 0;   // with the same set in another order
   int64_t reweighted = 0;  // with the same set and other weights
 
-  bool identical() const { return logits_differing + rerouted + reordered + reweighted == 0; }
+  int64_t changes() const { return logits_differing + rerouted + reordered + reweighted; }
+  bool identical() const { return changes() == 0; }
 };
 
 // One tier at one batch size.

@@ -1,5 +1,7 @@
 #include "reports/difference_tables.h"
 
+#include <set>
+
 #include "core/names.h"
 #include "reports/sections.h"
 
@@ -136,10 +138,17 @@ void add_batch_differences(Document& document, const VerifyRun& run) {
     std::vector<CaseResult> cases = by_batch_size(tier.cases);
     std::erase_if(cases, [](const CaseResult& result) { return result.from_main_case.tokens == 0; });
     if (*tier.batch_invariant) {
-      std::vector<int64_t> sizes;
-      sizes.reserve(cases.size());
-      for (const CaseResult& result : cases) sizes.push_back(result.batch_size);
-      remarks.add(tier.name, "the same bits at M = " + batch_sizes_text(sizes));
+      std::set<int64_t> sizes;
+      for (const CaseResult& result : cases) sizes.insert(result.batch_size);
+      std::vector<std::string> ways;
+      if (tier.invariance) {
+        for (const BitClass& one : tier.invariance->classes)
+          sizes.insert(one.batch_sizes.begin(), one.batch_sizes.end());
+        for (const Rebatching& one : tier.invariance->rebatchings) ways.push_back(one.name);
+      }
+      remarks.add(tier.name,
+                  fmt::format("the same bits at M = {}{}{}", batch_sizes_text(std::vector(sizes.begin(), sizes.end())),
+                              ways.empty() ? "" : ", and no change with ", join(ways, ", ")));
       continue;
     }
     remarks.add(tier.name, fmt::format("not invariant; the table compares with M = {}", tier.main_batch_size));

@@ -13,16 +13,28 @@ ROUTERLAB_JSON(RoutingAgreement, tokens, same, near_ties, faults, max_near_tie_m
 ROUTERLAB_JSON(WeightErrors, count, max_absolute, max_relative)
 ROUTERLAB_JSON(Difference, tokens, logits, logits_differing, max_ulp, ulp_dtype, max_absolute, rerouted, reordered,
                reweighted)
-ROUTERLAB_JSON(CaseResult, batch_size, verdict, reason, rows, outputs_hash, from_main_case, kernels)
+ROUTERLAB_JSON(CaseResult, batch_size, verdict, reason, rows, outputs_hash, from_main_case, kernels, max_logit_error,
+               max_weight_error)
 ROUTERLAB_JSON(LateLoad, batch_size, modules_loaded, files_compiled, cost_ms)
+ROUTERLAB_JSON(ProbeResult, name, verdict, exemption, baseline_fails_too, detail)
+ROUTERLAB_JSON(Fault, kind, found_by, diagnosis, saved, replay)
+ROUTERLAB_JSON(BitClass, batch_sizes, from_first_class, kernels)
+ROUTERLAB_JSON(Rebatching, name, difference)
+ROUTERLAB_JSON(InvarianceAudit, classes, rebatchings, ulp_histogram, tokens, tokens_at_risk)
 ROUTERLAB_JSON(TierResult, name, stage, device, named, verdict, reason, cases_run, cases_declined, precision,
                declaration, declares_invariant, batch_invariant, main_batch_size, checks, logit_errors, routing,
-               weight_errors, cases, late_loads, failures, notes)
+               weight_errors, cases, late_loads, failures, notes, probes, faults, invariance)
 ROUTERLAB_JSON(PairResult, first, second, difference)
-ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs, chunk_tokens)
+ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs, chunk_tokens, baseline)
 ROUTERLAB_JSON(ChunkResult, fixture, first_token, run)
 ROUTERLAB_JSON(Shard, index, count, settings, tokens, required_audits, chunks)
 ROUTERLAB_JSON(VerifyResults, command, environment, runs, by_layer, shard, missing_shards, warnings)
+
+ROUTERLAB_JSON(RouteFlip, token, cause, only_first, only_second, margin, beyond_tolerance)
+ROUTERLAB_JSON(RecordingSide, fixture, recording)
+ROUTERLAB_JSON(RecordingComparison, command, first, second, two_inputs, same_router, has_weights, difference,
+               inputs_differing, max_input_difference, max_weight_difference, flips_by_cause, flips_beyond_tolerance,
+               flips)
 
 namespace {
 
@@ -68,6 +80,10 @@ std::string to_json_text(const VerifyResults& results) { return labelled_text(re
 std::string to_json_text(const ProfileResults& results) { return labelled_text(results, profile_format); }
 
 std::string to_json_text(const Comparison& comparison) { return labelled_text(comparison, "routerlab-compare"); }
+
+std::string to_json_text(const RecordingComparison& comparison) {
+  return labelled_text(comparison, "routerlab-recordings");
+}
 
 Results parse_results(std::string_view text, std::string_view source) {
   try {

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "core/profile_results.h"
+#include "core/recording_comparison.h"
 #include "core/verify_results.h"
 #include "reports/comparison.h"
 
@@ -15,6 +16,7 @@ using Results = std::variant<VerifyResults, ProfileResults>;
 std::string to_json_text(const VerifyResults& results);
 std::string to_json_text(const ProfileResults& results);
 std::string to_json_text(const Comparison& comparison);
+std::string to_json_text(const RecordingComparison& comparison);
 
 // Both throw bad_input for anything but results of a version that this build knows. `source` names the text in errors.
 Results parse_results(std::string_view text, std::string_view source);

@@ -4,7 +4,9 @@
 
 #include "core/names.h"
 #include "reports/difference_tables.h"
+#include "reports/fault_report.h"
 #include "reports/fixture_report.h"
+#include "reports/invariance_report.h"
 #include "reports/kernel_table.h"
 #include "reports/layer_summary.h"
 #include "reports/sections.h"
@@ -56,6 +58,7 @@ void add_failures(Document& document, const VerifyRun& run) {
   std::vector<std::string> lines;
   for (const TierResult& tier : run.tiers) {
     for (const Failure& failure : tier.failures) {
+      if (failure.check == Check::probes || failure.check == Check::races) continue;  // their own section has them
       const std::string where = failure.batch_size > 0 ? fmt::format(", M = {}", failure.batch_size) : "";
       lines.push_back(fmt::format("{}, {}{}: {}", tier.name, name_of(failure.check), where, failure.message));
     }
@@ -201,11 +204,14 @@ void add_run(Document& document, const VerifyRun& run, const VerifyResults& resu
     document.list(std::move(facts));
   }
   add_verdicts(document, run);
+  add_faults(document, run);
   add_failures(document, run);
+  add_probes(document, run);
   add_notes(document, run);
   add_checks(document, run);
   add_accuracy(document, run);
   add_batch_differences(document, run);
+  add_invariance_audit(document, run);
   add_declined_cases(document, run);
   add_tier_pairs(document, run);
   add_kernels(document, run);

@@ -12,6 +12,15 @@ struct TierCrash : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// It threw or returned an error, and left the worker and the GPU sound.
+struct TierError : TierCrash {
+  using TierCrash::TierCrash;
+};
+
+struct TierHang : TierCrash {
+  using TierCrash::TierCrash;
+};
+
 // This measurement cannot be made here, through no fault of the tier's results.
 struct NotMeasurable : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -21,7 +30,8 @@ struct TierInfo {
   std::optional<Stage> stage;  // absent for a tier that gives logits or a route, and shows which by what it returns
   Device device = Device::cpu;
   bool batch_invariant = false;
-  std::string unavailable;  // why this machine cannot run it
+  std::string unavailable;                           // why this machine cannot run it
+  std::map<std::string, std::string> preconditions;  // the probes that it is not meant to pass, and why
 };
 
 // How every case of a run is launched.
@@ -29,6 +39,9 @@ struct LaunchSettings {
   DType logits_dtype = DType::fp32;  // for the tiers that leave it open
   int64_t row_stride = 0;            // of the hidden states; 0 for dense rows
   bool pdl = true;
+  // Both in elements, of the hidden states or of a gate's logits.
+  int64_t row_gap = 0;       // added to the stride
+  int64_t input_offset = 0;  // of the first row from an aligned address
 };
 
 // One tier doing one stage at one batch size. A logits tier that is asked for a route gets the built-in gate.
@@ -46,6 +59,7 @@ struct RunReply {
   DType logits_dtype = DType::fp32;   // that a gate was given
   bool used_own_memory = false;       // and so had no guard bands
   std::vector<std::string> overruns;  // guard bands that were written to
+  std::vector<std::string> changed_inputs;
 };
 
 struct FirstCallReply {

@@ -56,16 +56,18 @@ Message WorkerClient::exchange(const Message& message, const std::vector<const M
     throw TierCrash("the worker " + stop(5));
   } catch (const ChannelTimeout&) {
     stop(0);
-    throw TierCrash(
-        fmt::format("no answer in {:g} s: it hangs, or needs a longer --timeout", options_.timeout_seconds));
+    throw TierHang(fmt::format("no answer in {:g} s: it hangs, or needs a longer --timeout", options_.timeout_seconds));
   }
   if (!reply.fields.contains("error")) return {reply.fields["result"], std::move(reply.matrices)};
-  if (reply.fields.value("spoilt", false)) stop(0);
   const std::string error = reply.fields["error"];
+  if (reply.fields.value("spoilt", false)) {
+    stop(0);
+    throw TierCrash(error);
+  }
   if (reply.fields.contains("exit_code"))
     throw Error(static_cast<ExitCode>(reply.fields["exit_code"].get<int>()), error);
   if (reply.fields.contains("not_measurable")) throw NotMeasurable(error);
-  throw TierCrash(error);
+  throw TierError(error);
 }
 
 void WorkerClient::greet() {
@@ -136,7 +138,7 @@ Environment WorkerClient::environment() {
 
 std::string WorkerClient::declines(const Case& which) { return request("declines", which).fields; }
 
-RunReply WorkerClient::run(const Case& which, int64_t launches) {
+RunReply WorkerClient::run(const Case& which, const Launches& launches) {
   Message message = request("run", Json{{"case", which}, {"launches", launches}});
   auto reply = message.fields.get<RunReply>();
   reply.outputs = {std::move(message.matrices.at(0)), std::move(message.matrices.at(1)),
@@ -144,7 +146,11 @@ RunReply WorkerClient::run(const Case& which, int64_t launches) {
   return reply;
 }
 
-std::vector<KernelLaunch> WorkerClient::kernels(const Case& which) { return request("kernels", which).fields; }
+std::vector<std::vector<KernelLaunch>> WorkerClient::kernels(const Case& which,
+                                                             const std::vector<int64_t>& batch_sizes) {
+  return request("kernels", Json{{"case", which}, {"batch_sizes", batch_sizes}}).fields;
+}
+
 void WorkerClient::warm_up(const Case& which) { request("warm_up", which); }
 FirstCallReply WorkerClient::first_call(const Case& which) { return request("first_call", which).fields; }
 Message WorkerClient::time(const Message& timing_request) { return request("time", timing_request.fields); }

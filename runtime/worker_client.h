@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/router.h"
+#include "runtime/launches.h"
 #include "runtime/process.h"
 #include "runtime/requests.h"
 
@@ -42,10 +43,10 @@ class WorkerClient {
 
   // Why the tier does not take this case, or nothing.
   std::string declines(const Case& which);
-  // Launch i takes the tokens from i x M on, wrapping round at the end.
-  RunReply run(const Case& which, int64_t launches);
-  // The kernels of one call, by CUPTI.
-  std::vector<KernelLaunch> kernels(const Case& which);
+  RunReply run(const Case& which, const Launches& launches);
+  RunReply run(const Case& which, int64_t launches) { return run(which, Launches{launches}); }
+  // The kernels of one call at each size, by CUPTI. Each size must have run, so that no compiling is listed.
+  std::vector<std::vector<KernelLaunch>> kernels(const Case& which, const std::vector<int64_t>& batch_sizes);
 
   void warm_up(const Case& which);
   FirstCallReply first_call(const Case& which);

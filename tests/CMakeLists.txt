@@ -1,3 +1,5 @@
+add_subdirectory(gallery)
+
 find_package(Catch2 REQUIRED)
 
 # Catch2's macros are slow to optimise, and the heavy work is in the libraries.

@@ -1,4 +1,6 @@
 routerlab_library(verify PUBLIC routerlab_runtime routerlab_fixtures PRIVATE OpenMP::OpenMP_CXX ZLIB::ZLIB)
+file(GLOB probe_sources CONFIGURE_DEPENDS probes/*.cpp)
+target_sources(routerlab_verify PRIVATE ${probe_sources})
 
 # The reference's products for one vector width. They are optimised in every build type, which inlines the few
 # functions of the standard library that Eigen calls: the linker could otherwise keep a wide copy for every caller.

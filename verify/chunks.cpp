@@ -5,6 +5,7 @@
 
 #include "core/content_hash.h"
 #include "core/names.h"
+#include "verify/difference.h"
 #include "verify/missing_declaration.h"
 #include "verify/tally.h"
 
@@ -43,17 +44,6 @@ void add(WeightErrors& total, const WeightErrors& more) {
   raise(total.max_relative, more.max_relative);
 }
 
-void add(Difference& total, const Difference& more) {
-  total.tokens += more.tokens;
-  total.logits += more.logits;
-  total.logits_differing += more.logits_differing;
-  raise(total.max_ulp, more.max_ulp);
-  raise(total.max_absolute, more.max_absolute);
-  total.rerouted += more.rerouted;
-  total.reordered += more.reordered;
-  total.reweighted += more.reweighted;
-}
-
 template <class Value>
 void add(std::optional<Value>& total, const std::optional<Value>& more) {
   if (total && more) add(*total, *more);
@@ -79,9 +69,11 @@ void add_main_case(TierResult& total, const TierResult& later) {
   const auto main = std::ranges::find(total.cases, total.main_batch_size, &CaseResult::batch_size);
   const auto more = std::ranges::find(later.cases, later.main_batch_size, &CaseResult::batch_size);
   if (main == total.cases.end() || more == later.cases.end()) return;
+  raise(main->max_logit_error, more->max_logit_error);
+  raise(main->max_weight_error, more->max_weight_error);
   main->rows += more->rows;
   main->outputs_hash = ContentHash().add(main->outputs_hash).add(more->outputs_hash).hex();
-  add(main->from_main_case, more->from_main_case);
+  accumulate(main->from_main_case, more->from_main_case);
   if (more->verdict == Verdict::fail || more->verdict == Verdict::crashed) {
     main->verdict = more->verdict;
     main->reason = more->reason;
@@ -109,6 +101,9 @@ void add_tier(TierResult& total, const TierResult& later) {
     add(total.weight_errors, later.weight_errors);
     add_main_case(total, later);
     for (const Failure& failure : later.failures) keep_failure(total.failures, failure);
+    for (const Fault& fault : later.faults) {
+      if (std::ranges::count(total.faults, fault.kind, &Fault::kind) == 0) total.faults.push_back(fault);
+    }
   } else if (total.cases_run > 0 || later.cases_run > 0) {
     // As when one shard ran on a machine without a GPU.
     const std::string cause = total.cases_run == 0 ? total.reason : later.reason;
@@ -138,11 +133,7 @@ ChunkResult place_chunk(VerifyRun run, int64_t fixture, int64_t first_token) {
     if (tier.verdict == Verdict::crashed && first_token > 0)
       tier.reason = fmt::format("in tokens {} to {}, {}", first_token, first_token + run.tokens - 1, tier.reason);
     for (Failure& failure : tier.failures) {
-      if (failure.token < 0) continue;
-      const std::string opening = fmt::format("token {}", failure.token);
-      failure.token += first_token;
-      if (failure.message.starts_with(opening))
-        failure.message.replace(0, opening.size(), fmt::format("token {}", failure.token));
+      if (failure.token >= 0) renumber_token(failure, failure.token + first_token);
     }
   }
   return {fixture, first_token, std::move(run)};
@@ -150,6 +141,7 @@ ChunkResult place_chunk(VerifyRun run, int64_t fixture, int64_t first_token) {
 
 void fold_chunk(VerifyRun& total, const VerifyRun& chunk) {
   total.tokens += chunk.tokens;
+  if (total.baseline.empty()) total.baseline = chunk.baseline;
   for (const PairResult& pair : chunk.pairs) {
     if (has_crashed(total, pair.first) || has_crashed(total, pair.second)) continue;
     const auto known = std::ranges::find_if(
@@ -157,7 +149,7 @@ void fold_chunk(VerifyRun& total, const VerifyRun& chunk) {
     if (known == total.pairs.end()) {
       total.pairs.push_back(pair);
     } else {
-      add(known->difference, pair.difference);
+      accumulate(known->difference, pair.difference);
     }
   }
   for (const TierResult& tier : chunk.tiers) {

@@ -91,6 +91,17 @@ Difference difference(const Outputs& a, const Outputs& b) {
   return compare_rows(a, b, a.rows(), [&](int64_t token) { return token < b.rows(); }).difference;
 }
 
+void accumulate(Difference& total, const Difference& more) {
+  total.tokens += more.tokens;
+  total.logits += more.logits;
+  total.logits_differing += more.logits_differing;
+  total.max_ulp = std::max(total.max_ulp, more.max_ulp);
+  total.max_absolute = std::max(total.max_absolute, more.max_absolute);
+  total.rerouted += more.rerouted;
+  total.reordered += more.reordered;
+  total.reweighted += more.reweighted;
+}
+
 RowComparison compare_rows(const Outputs& a, const Outputs& b, int64_t tokens,
                            const std::function<bool(int64_t)>& counts) {
   Comparer comparer(a, b);

@@ -10,6 +10,9 @@ namespace routerlab {
 // Over their common first rows.
 Difference difference(const Outputs& a, const Outputs& b);
 
+// Adds what was found on further tokens.
+void accumulate(Difference& total, const Difference& more);
+
 struct RowComparison {
   Difference difference;
   std::optional<Failure> first;  // its token and expert, and both values in a phrase

@@ -1,6 +1,7 @@
 #include "verify/findings.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace routerlab {
 
@@ -12,6 +13,12 @@ void keep_failure(std::vector<Failure>& failures, const Failure& failure) {
     ++alike;
   }
   if (alike < Findings::failures_kept) failures.push_back(failure);
+}
+
+void renumber_token(Failure& failure, int64_t token) {
+  const std::string opening = "token " + std::to_string(std::exchange(failure.token, token));
+  if (failure.message.starts_with(opening))
+    failure.message.replace(0, opening.size(), "token " + std::to_string(token));
 }
 
 void Findings::merge(const Findings& later) {
@@ -33,6 +40,10 @@ void Findings::merge(const Findings& later) {
   raise(weights.max_relative, later.weights.max_relative);
   for (const auto& [check, count] : later.faults) faults[check] += count;
   for (const Failure& failure : later.failures) keep_failure(failures, failure);
+  for (const int64_t row : later.faulty_rows) add_faulty_row(row);
+  invalid_ids += later.invalid_ids;
+  unwritten_logits += later.unwritten_logits;
+  non_finite_weights += later.non_finite_weights;
 }
 
 }  // namespace routerlab

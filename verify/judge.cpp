@@ -36,7 +36,7 @@ class RowJudge {
     if (outputs_.logits) check_logits();
     if (!outputs_.ids && !outputs_.weights) return;
 
-    exact_ = reference_routing(router_, truth_.logits.row(token_), token_id());
+    exact_ = truth_.routing(token_);
     if (!outputs_.ids) return check_weights_without_ids();
     ++findings_.routing.tokens;
     const bool valid = ids_are_valid(false);
@@ -47,11 +47,11 @@ class RowJudge {
  private:
   template <class... Arguments>
   void fault(Check check, int expert, fmt::format_string<const Arguments&...> format, const Arguments&... arguments) {
+    findings_.add_faulty_row(row_);
     findings_.add_fault(check, token_, expert,
                         [&] { return fmt::format("token {}{}", token_, fmt::format(format, arguments...)); });
   }
 
-  int32_t token_id() const { return router_.hash_table ? truth_.tokens.token_ids.row<int32_t>(token_)[0] : 0; }
   std::span<const int32_t> chosen() const { return outputs_.ids.row<int32_t>(row_).first(top_k_); }
   TokenBounds bounds(const std::vector<Interval>& logits) const { return {router_, precision_, declared_, logits}; }
   // The tier's own logits are the tighter guide, where it returned finite ones.
@@ -66,6 +66,7 @@ class RowJudge {
     for (int slot = 0; slot < top_k_; ++slot) {
       const float weight = outputs_.weights ? outputs_.weights.floats(row_)[slot] : 0.0F;
       if (chosen()[slot] != no_expert) {
+        ++findings_.invalid_ids;
         return fault(Check::routing, chosen()[slot], " is padding, but slot {} holds expert {} and not -1", slot,
                      chosen()[slot]);
       }
@@ -98,6 +99,7 @@ class RowJudge {
               "where {} logits allow {:.3g}",
               expert, logits[expert], exact, error, error / unit, name_of(precision_.logits), room);
       }
+      findings_.unwritten_logits += std::isnan(logits[expert]) ? 1 : 0;
       all_finite &= std::isfinite(logits[expert]);
       if (!std::isfinite(logits[expert])) continue;
       LogitErrors& errors = findings_.logits;
@@ -132,6 +134,7 @@ class RowJudge {
       } else {
         continue;
       }
+      ++findings_.invalid_ids;
       return false;
     }
     return true;
@@ -143,7 +146,7 @@ class RowJudge {
     if (!same && router_.hash_table) {
       const auto [wanted, got] = std::mismatch(exact_.ids.begin(), exact_.ids.end(), chosen().begin());
       fault(Check::routing, *got, ": it chose expert {} where the hash table has {} for token id {}", *got, *wanted,
-            token_id());
+            truth_.token_id(token_));
       return false;
     }
     const Flip flip = same ? Flip{} : describe_flip(router_, exact_, chosen());
@@ -183,7 +186,10 @@ class RowJudge {
             expert, weight, exact, own_.empty() ? "the reference logits" : "its own logits", name_of(precision_.scores),
             name_of(precision_.weights), allowed.low, allowed.high);
     }
-    if (!std::isfinite(weight)) return;
+    if (!std::isfinite(weight)) {
+      ++findings_.non_finite_weights;
+      return;
+    }
     WeightErrors& errors = findings_.weights;
     ++errors.count;
     errors.max_absolute = std::max(errors.max_absolute, std::fabs(weight - exact));

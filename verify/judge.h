@@ -3,6 +3,7 @@
 
 #include "verify/findings.h"
 #include "verify/reference_logits.h"
+#include "verify/reference_routing.h"
 
 namespace routerlab {
 
@@ -11,6 +12,9 @@ struct Truth {
   const Router& router;
   const Tokens& tokens;
   const ReferenceLogits& logits;
+
+  int32_t token_id(int64_t token) const { return router.hash_table ? tokens.token_ids.row<int32_t>(token)[0] : 0; }
+  TokenRouting routing(int64_t token) const { return reference_routing(router, logits.row(token), token_id(token)); }
 };
 
 // `declared` stands in for the outputs' own declaration, so that others can be tried.

@@ -58,6 +58,16 @@ Matrix ReferenceLogits::as_fp32() const {
   return matrix;
 }
 
+ReferenceLogits ReferenceLogits::gather(std::span<const int64_t> chosen_tokens) const {
+  const auto rows_of = [&]<class Value>(const std::vector<Value>& all) {
+    std::vector<Value> rows;
+    for (const int64_t token : chosen_tokens)
+      rows.insert(rows.end(), all.begin() + token * experts, all.begin() + (token + 1) * experts);
+    return rows;
+  };
+  return {experts, rows_of(values), rows_of(magnitudes), rows_of(tolerances)};
+}
+
 ReferenceLogits reference_logits(const Router& router, const Matrix& hidden, const ReferenceBuild& build) {
   const int64_t experts = router.weight.rows();
   const int64_t columns = hidden.columns();

@@ -22,6 +22,7 @@ struct ReferenceLogits {
   // False for a row with NaN or infinity, or whose sums can overflow fp32.
   bool finite(int64_t token) const;
   Matrix as_fp32() const;
+  ReferenceLogits gather(std::span<const int64_t> chosen_tokens) const;
 };
 
 struct SegmentSums;

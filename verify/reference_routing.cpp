@@ -84,6 +84,21 @@ TokenRouting reference_routing(const Router& router, std::span<const double> log
   return routing;
 }
 
+double routing_margin(const Router& router, const TokenRouting& routing) {
+  double margin = std::numeric_limits<double>::infinity();
+  if (router.hash_table) return margin;
+  const int32_t experts = static_cast<int32_t>(routing.ranking.size());
+  for (int32_t expert = 0; expert < experts; ++expert) {
+    const int32_t group = expert / (experts / router.rule.groups);
+    if (!routing.kept_groups.empty() && std::ranges::count(routing.kept_groups, group) == 0) {
+      margin = std::min(margin, routing.group_scores[routing.kept_groups.back()] - routing.group_scores[group]);
+    } else if (std::ranges::count(routing.ids, expert) == 0) {
+      margin = std::min(margin, routing.ranking[routing.ids.back()] - routing.ranking[expert]);
+    }
+  }
+  return margin;
+}
+
 std::vector<double> reference_weights(const Router& router, std::span<const double> scores,
                                       std::span<const int32_t> ids) {
   const RoutingRule& rule = router.rule;

@@ -19,6 +19,10 @@ struct TokenRouting {
 // `token_id` matters only with a hash table.
 TokenRouting reference_routing(const Router& router, std::span<const double> logits, int32_t token_id = 0);
 
+// How far the ranking is from choosing other experts: the gap at rank k, or at the cut between groups if that is less.
+// Infinite where there is no other choice.
+double routing_margin(const Router& router, const TokenRouting& routing);
+
 // For any choice of experts.
 std::vector<double> reference_weights(const Router& router, std::span<const double> scores,
                                       std::span<const int32_t> ids);

@@ -18,6 +18,8 @@ class Tally {
   // Counts only for a check that never ran.
   void skip(Check check, std::string reason);
   void fail(const Failure& failure, int64_t faults = 1);
+  // For a check whose faults are probes, each of which fails once.
+  void fail_once_more(const Failure& failure) { fail(failure, checks_[failure.check].faults + 1); }
 
   // Keeps checks that the result already has, and a verdict of crashed.
   void finish();

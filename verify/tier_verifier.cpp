@@ -7,6 +7,8 @@
 #include "core/progress.h"
 #include "runtime/tier_name.h"
 #include "verify/missing_declaration.h"
+#include "verify/probes/catalogue.h"
+#include "verify/triage.h"
 #include "verify/warm_up_audit.h"
 
 namespace routerlab {
@@ -29,61 +31,73 @@ void TierVerifier::verify_recording(const ListedTier& tier, const Recording& rec
     return;
   }
   result_.cases_run = 1;
-  check_values(references_.from_hidden_states(), outputs, 0, false);
-  for (const Check check : {Check::guards, Check::determinism, Check::invariance, Check::warmup}) {
+  const Findings findings = check_values(references_.from_hidden_states(), outputs, 0);
+  for (const Check check :
+       {Check::guards, Check::determinism, Check::invariance, Check::probes, Check::races, Check::warmup}) {
     tally_.skip(check, "a recording cannot be run");
   }
+  if (main_case_failed_) triage_recording(subject_, references_, {recording.name, outputs, {}, {}}, findings);
   outputs_ = {tier.name, std::move(outputs), {}, {}};
-  finish();
 }
 
-void TierVerifier::verify_tier(const ListedTier& tier, WorkerClient& worker) {
+void TierVerifier::verify_tier(const ListedTier& tier) {
   show_progress("loading " + tier.name);
-  const std::optional<TierInfo> info = open_tier(worker, tier, settings_.stage, result_);
+  const std::optional<TierInfo> info = open_tier(subject_.worker, tier, settings_.stage, result_);
   off_stage_ = !info && result_.verdict == Verdict::unsupported;
+  subject_.lost = !info;
   if (!info) return;
+  subject_.info = *info;
+  for (const auto& [probe, reason] : info->preconditions)
+    probes::require_probe(probe, "a precondition of " + tier.name);
   outputs_.name = tier.name;
   result_.declares_invariant = info->batch_invariant;
-  is_gate_ = info->stage == Stage::gate;
   slow_launches_ = settings_.quick || info->device == Device::cpu || parse_tier_name(tier.name).needs_python();
   try {
-    sort_out_cases(worker);
+    sort_out_cases();
     if (result_.cases_declined == std::ssize(result_.cases)) {
       result_.verdict = Verdict::unsupported;
       result_.reason = result_.cases.front().reason;
       return;
     }
-    if (settings_.later_chunk)
-      std::erase_if(result_.cases, [&](const CaseResult& one) { return one.batch_size != result_.main_batch_size; });
-    for (const bool main : {true, false}) {
-      for (CaseResult& which : result_.cases) {
-        if (which.verdict == Verdict::skipped && (which.batch_size == result_.main_batch_size) == main)
-          verify_case(worker, which);
-      }
-    }
-    std::sort(outputs_.batch_sizes.begin(), outputs_.batch_sizes.end());
-    conclude_invariance();
+    verify_cases();
     current_batch_size_ = -1;
+    if (subject_.on_gpu() && !settings_.later_chunk) list_kernels();
+    conclude_invariance();
+    if (triage_) triage_();
+    for (const auto& add : lesser_faults_) add();
     if (settings_.wants(Check::warmup)) {
       std::vector<Case> cases;
-      for (const int64_t size : outputs_.batch_sizes) cases.push_back(case_at(size));
-      audit_warm_up(cases, worker, result_, tally_);
+      for (const int64_t size : outputs_.batch_sizes) cases.push_back(subject_.case_at(size));
+      audit_warm_up(cases, subject_.worker, result_, tally_);
     }
   } catch (const TierCrash& crash) {
-    result_.verdict = Verdict::crashed;
-    result_.reason =
-        current_batch_size_ < 0 ? crash.what() : fmt::format("at M = {}: {}", current_batch_size_, crash.what());
-    for (CaseResult& which : result_.cases) {
-      if (which.verdict != Verdict::skipped) continue;
-      if (which.batch_size == current_batch_size_) which.verdict = Verdict::crashed;
-      which.reason = "the tier crashed";
-    }
+    note_crash(crash);
   }
-  finish();
 }
 
-Case TierVerifier::case_at(int64_t batch_size) const {
-  return {result_.name, is_gate_ ? Stage::gate : settings_.stage.value_or(Stage::route), batch_size, settings_.launch};
+void TierVerifier::verify_cases() {
+  if (settings_.later_chunk)
+    std::erase_if(result_.cases, [&](const CaseResult& one) { return one.batch_size != result_.main_batch_size; });
+  for (const bool main : {true, false}) {
+    for (CaseResult& which : result_.cases) {
+      if (which.verdict == Verdict::skipped && (which.batch_size == result_.main_batch_size) == main)
+        verify_case(which);
+    }
+  }
+  std::sort(outputs_.batch_sizes.begin(), outputs_.batch_sizes.end());
+}
+
+void TierVerifier::note_crash(const TierCrash& crash) {
+  const int64_t size = current_batch_size_;
+  subject_.lost = true;
+  subject_.mark_crashed(size < 0 ? crash.what() : fmt::format("at M = {}: {}", size, crash.what()));
+  for (CaseResult& which : result_.cases) {
+    if (which.verdict != Verdict::skipped) continue;
+    if (which.batch_size == size) which.verdict = Verdict::crashed;
+    which.reason = "the tier crashed";
+  }
+  // One that crashes in its first case needs no help to do so again.
+  if (size >= 0 && result_.cases_run > 0) add_fault(FaultKind::shapes, Check::guards, 0, {size});
 }
 
 // The main case covers every token. So do the others, where launches are cheap.
@@ -97,10 +111,10 @@ int64_t TierVerifier::launches_at(int64_t batch_size) const {
 }
 
 // Cases that the tier takes stay skipped until they have run.
-void TierVerifier::sort_out_cases(WorkerClient& worker) {
+void TierVerifier::sort_out_cases() {
   for (const int64_t size : settings_.batch_sizes) {
     current_batch_size_ = size;
-    const std::string declined = worker.declines(case_at(size));
+    const std::string declined = subject_.worker.declines(subject_.case_at(size));
     result_.cases.push_back({size, declined.empty() ? Verdict::skipped : Verdict::unsupported, declined});
     if (!declined.empty()) {
       ++result_.cases_declined;
@@ -110,26 +124,20 @@ void TierVerifier::sort_out_cases(WorkerClient& worker) {
   }
 }
 
-RunReply TierVerifier::run(WorkerClient& worker, int64_t batch_size, int64_t launches) const {
-  RunReply reply = worker.run(case_at(batch_size), launches);
+RunReply TierVerifier::run(int64_t batch_size, int64_t launches) const {
+  RunReply reply = subject_.run(batch_size, {.count = launches});
   // The last launch wraps round only to fill its batch.
   const int64_t wanted = std::max(settings_.later_chunk ? 0 : batch_size, references_.tokens());
   if (reply.outputs.rows() > wanted) reply.outputs = reply.outputs.first(wanted);
-  if (settings_.stage == Stage::logits) reply.outputs.ids = reply.outputs.weights = {};
   return reply;
 }
 
-void TierVerifier::verify_case(WorkerClient& worker, CaseResult& which) {
+void TierVerifier::verify_case(CaseResult& which) {
   const int64_t size = current_batch_size_ = which.batch_size;
   const bool is_main = size == result_.main_batch_size;
   show_progress(fmt::format("verifying {} at M = {}", result_.name, size));
-  RunReply reply = run(worker, size, launches_at(size));
+  RunReply reply = run(size, launches_at(size));
   Outputs& outputs = reply.outputs;
-  if (is_gate_ && reply.logits_dtype != DType::fp32) {
-    // Saved outputs are judged against the hidden states, and must own to the rounding of the gate's input.
-    std::optional<DType>& precision = outputs.declaration.logits_precision;
-    precision = coarser(reply.logits_dtype, precision.value_or(DType::fp32));
-  }
   which.rows = outputs.rows();
   which.outputs_hash = ContentHash().add(outputs.logits).add(outputs.ids).add(outputs.weights).hex();
   if (is_main) result_.stage = reply.stage;
@@ -139,18 +147,10 @@ void TierVerifier::verify_case(WorkerClient& worker, CaseResult& which) {
   which.from_main_case = comparison.difference;
   const bool same_as_main = !is_main && outputs.rows() > 0 && outputs == main.first(outputs.rows());
 
-  const Truth truth = is_gate_ ? references_.from_gate_logits(reply.logits_dtype) : references_.from_hidden_states();
-  bool failed = check_values(truth, outputs, size, same_as_main);
+  bool failed = check_case_values(reply, which, same_as_main);
   failed |= check_guards(reply, size);
-  failed |= check_determinism(worker, outputs, size);
+  failed |= check_determinism(outputs, size);
   failed |= check_invariance(comparison, size);
-  if (result_.device == Device::gpu && !settings_.later_chunk) {
-    try {
-      which.kernels = worker.kernels(case_at(size));
-    } catch (const NotMeasurable& cause) {
-      add_once(result_.notes, fmt::format("Its kernels were not listed: {}.", cause.what()));
-    }
-  }
   which.verdict = failed ? Verdict::fail : Verdict::pass;
   ++result_.cases_run;
 
@@ -162,9 +162,34 @@ void TierVerifier::verify_case(WorkerClient& worker, CaseResult& which) {
   }
 }
 
-bool TierVerifier::check_values(const Truth& truth, const Outputs& outputs, int64_t batch_size, bool same_as_main) {
-  if (outputs.rows() == 0 || (same_as_main && !main_case_failed_)) return false;
-  const Findings findings = judge(truth, outputs);
+bool TierVerifier::check_case_values(const RunReply& reply, CaseResult& which, bool same_as_main) {
+  const Outputs& outputs = reply.outputs;
+  const CaseResult& main = *std::ranges::find(result_.cases, result_.main_batch_size, &CaseResult::batch_size);
+  if (outputs.rows() == 0) return false;
+  if (same_as_main && !main_case_failed_ && outputs.rows() == main.rows) {
+    which.max_logit_error = main.max_logit_error;
+    which.max_weight_error = main.max_weight_error;
+    return false;
+  }
+  Findings findings = check_values(subject_.truth(references_, reply), outputs, which.batch_size);
+  if (findings.logits.count > 0) which.max_logit_error = findings.logits.max_absolute;
+  if (findings.weights.count > 0) which.max_weight_error = findings.weights.max_absolute;
+  const bool failed = std::ranges::any_of(findings.faults, [&](const auto& one) { return settings_.wants(one.first); });
+  if (failed && !triage_) {
+    triage_ = [this, reply, findings = std::move(findings), size = which.batch_size] {
+      current_batch_size_ = size;
+      triage_case(subject_, references_, size, reply, findings);
+      current_batch_size_ = -1;
+    };
+  }
+  return failed;
+}
+
+Findings TierVerifier::check_values(const Truth& truth, const Outputs& outputs, int64_t batch_size) {
+  Findings findings = judge(truth, outputs);
+  for (const auto& [check, count] : findings.faults) {
+    if (settings_.wants(check)) subject_.wrong_on_fixture.insert(check);
+  }
   const bool failed = tally_.add(findings, outputs, batch_size);
   if (batch_size == result_.main_batch_size) {
     main_case_failed_ = failed;
@@ -179,7 +204,7 @@ bool TierVerifier::check_values(const Truth& truth, const Outputs& outputs, int6
   if (outputs.declaration.tanh_sigmoid && findings.weights.max_relative > 1e-4 && !outputs.logits) {
     add_once(result_.notes, "It builds sigmoid from tanh, so its small scores have lost their relative precision.");
   }
-  return failed;
+  return findings;
 }
 
 bool TierVerifier::check_guards(const RunReply& reply, int64_t batch_size) {
@@ -189,34 +214,57 @@ bool TierVerifier::check_guards(const RunReply& reply, int64_t batch_size) {
     tally_.ran(Check::guards);
   }
   for (const std::string& overrun : reply.overruns) tally_.fail({Check::guards, batch_size, -1, no_expert, overrun});
-  return !reply.overruns.empty() && settings_.wants(Check::guards);
+  if (reply.overruns.empty() || !settings_.wants(Check::guards)) return false;
+  lesser_faults_.emplace_back([=, this] { add_fault(FaultKind::layout, Check::guards, 0, {batch_size}); });
+  return true;
 }
 
-bool TierVerifier::check_determinism(WorkerClient& worker, const Outputs& outputs, int64_t batch_size) {
+bool TierVerifier::check_determinism(const Outputs& outputs, int64_t batch_size) {
   if (!settings_.wants(Check::determinism) || batch_size == 0) return false;
-  const int64_t launches =
-      std::min(launches_at(batch_size), batch_size == result_.main_batch_size ? 1024 : few_launches);
-  const Outputs again = run(worker, batch_size, launches).outputs;
+  const int64_t others = subject_.on_gpu() ? few_launches : std::clamp<int64_t>(64 / batch_size, 1, few_launches);
+  const int64_t launches = std::min(launches_at(batch_size), batch_size == result_.main_batch_size ? 1024 : others);
+  const Outputs again = run(batch_size, launches).outputs;
   // Row for row, since a batch larger than the fixture holds a token twice.
   const RowComparison comparison =
       compare_rows(again, outputs, again.rows(), [&](int64_t row) { return references_.has_answer(row); });
   tally_.ran(Check::determinism);
   if (!comparison.first) return false;
-  const Difference& found = comparison.difference;
   tally_.fail({Check::determinism, batch_size, comparison.first->token, comparison.first->expert,
                comparison.first->message + " in an earlier run with the same inputs"},
-              found.logits_differing + found.rerouted + found.reordered + found.reweighted);
+              comparison.difference.changes());
+  lesser_faults_.emplace_back([=, this, token = comparison.first->token] {
+    if (!triage_) add_fault(FaultKind::variance, Check::determinism, token, {batch_size});
+  });
   return true;
 }
 
 bool TierVerifier::check_invariance(const RowComparison& comparison, int64_t batch_size) {
-  const bool required = result_.declares_invariant || settings_.require_invariant;
-  if (!comparison.first || !required || !settings_.wants(Check::invariance)) return false;
-  const Difference& found = comparison.difference;
+  if (!comparison.first || !subject_.must_be_invariant() || !settings_.wants(Check::invariance)) return false;
   tally_.fail({Check::invariance, batch_size, comparison.first->token, comparison.first->expert,
                fmt::format("{} at M = {}", comparison.first->message, result_.main_batch_size)},
-              found.logits_differing + found.rerouted + found.reordered + found.reweighted);
+              comparison.difference.changes());
+  lesser_faults_.emplace_back([=, this, token = comparison.first->token] {
+    if (!triage_) add_fault(FaultKind::variance, Check::invariance, token, {batch_size, result_.main_batch_size});
+  });
   return true;
+}
+
+void TierVerifier::add_fault(FaultKind kind, Check check, int64_t last_token, const std::set<int64_t>& batch_sizes) {
+  if (subject_.has_fault(kind)) return;
+  const int64_t tokens = std::min(std::max<int64_t>(last_token + 1, 32), references_.tokens());
+  const References evidence = references_.sample(run_of(0, tokens));
+  subject_.add_fault({kind, subject_.lost ? "crash" : name_of(check)}, &evidence.fixture(),
+                     {{"batch-sizes", size_list(batch_sizes)}, {"checks", name_of(check)}});
+}
+
+void TierVerifier::list_kernels() {
+  try {
+    const auto launched = subject_.worker.kernels(subject_.case_at(result_.main_batch_size), outputs_.batch_sizes);
+    for (size_t i = 0; i < launched.size(); ++i)
+      std::ranges::find(result_.cases, outputs_.batch_sizes[i], &CaseResult::batch_size)->kernels = launched[i];
+  } catch (const NotMeasurable& cause) {
+    add_once(result_.notes, fmt::format("Its kernels were not listed: {}.", cause.what()));
+  }
 }
 
 void TierVerifier::conclude_invariance() {
@@ -233,11 +281,6 @@ void TierVerifier::conclude_invariance() {
                                     ? ""
                                     : fmt::format("M = {} gave other bits than M = {}", format_number_list(differing),
                                                   result_.main_batch_size));
-}
-
-void TierVerifier::finish() {
-  if (result_.verdict != Verdict::crashed) audit_dispatch(result_, settings_.expected_kernels);
-  tally_.finish();
 }
 
 }  // namespace routerlab

@@ -1,12 +1,38 @@
 #include "verify/verifier.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "core/progress.h"
 #include "verify/difference.h"
+#include "verify/invariance_audit.h"
+#include "verify/probes/prober.h"
 #include "verify/tier_verifier.h"
 
 namespace routerlab {
+namespace {
+
+std::vector<Subject*> runnable(std::deque<Subject>& subjects) {
+  std::vector<Subject*> found;
+  for (Subject& subject : subjects) {
+    if (subject.runnable() && !subject.sizes_run().empty()) found.push_back(&subject);
+  }
+  return found;
+}
+
+bool failed(const ProbeResult& probe) { return probe.verdict == Verdict::fail || probe.verdict == Verdict::crashed; }
+
+void mark_shared_failures(TierResult& tier, const TierResult& baseline) {
+  if (baseline.cases_run == 0) {
+    tier.notes.push_back(fmt::format("The baseline {} did not run: {}", baseline.name, baseline.reason));
+  }
+  for (ProbeResult& probe : tier.probes) {
+    const auto theirs = std::ranges::find(baseline.probes, probe.name, &ProbeResult::name);
+    probe.baseline_fails_too = failed(probe) && theirs != baseline.probes.end() && failed(*theirs);
+  }
+}
+
+}  // namespace
 
 Verification verify_fixture(const Fixture& fixture, const std::vector<ListedTier>& tiers,
                             const VerifySettings& settings, WorkerClient& worker) {
@@ -15,20 +41,35 @@ Verification verify_fixture(const Fixture& fixture, const std::vector<ListedTier
   References references(fixture);
   worker.load(fixture.router, fixture.tokens, &references.gate_logits());
 
-  Verification verification{{.tokens = fixture.tokens.count()}, {}};
+  Verification verification{{.tokens = fixture.tokens.count(), .baseline = settings.baseline}, {}};
+  std::deque<Subject> subjects;
+  const auto is_baseline = [&](const auto& tier) { return tier.name == settings.baseline; };
   for (const ListedTier& tier : tiers) {
-    TierVerifier verifier(references, settings);
+    TierVerifier verifier(subjects.emplace_back(settings, worker), references);
     if (tier.is_recording()) {
       verifier.verify_recording(
           tier, *std::find_if(fixture.recordings.begin(), fixture.recordings.end(),
                               [&](const auto& r) { return r.name == tier.name.substr(recording_prefix.size()); }));
     } else {
-      verifier.verify_tier(tier, worker);
+      verifier.verify_tier(tier);
     }
     // `all` with --stage means the tiers of that stage.
-    if (verifier.off_stage() && !tier.named) continue;
-    verification.run.tiers.push_back(verifier.result());
-    if (verifier.outputs().outputs.rows() > 0) verification.outputs.push_back(std::move(verifier.outputs()));
+    if (verifier.off_stage() && !tier.named && !is_baseline(tier)) subjects.pop_back();
+    const bool hidden = is_baseline(tier) && settings.hides_baseline;
+    if (verifier.outputs().outputs.rows() > 0 && !hidden) verification.outputs.push_back(std::move(verifier.outputs()));
+  }
+
+  if (settings.wants(Check::invariance)) audit_invariance(references, runnable(subjects), worker);
+  if (settings.wants(Check::probes) || settings.wants(Check::races))
+    probes::run_probes(references, runnable(subjects), settings, worker);
+
+  std::vector<TierResult>& results = verification.run.tiers;
+  for (Subject& subject : subjects) results.push_back(subject.conclude());
+  if (const auto baseline = std::ranges::find_if(results, is_baseline); baseline != results.end()) {
+    for (TierResult& tier : results) {
+      if (!is_baseline(tier) && tier.cases_run > 0) mark_shared_failures(tier, *baseline);
+    }
+    if (settings.hides_baseline) results.erase(baseline);
   }
 
   const std::vector<Recording>& outputs = verification.outputs;

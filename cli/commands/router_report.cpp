@@ -1,6 +1,7 @@
 // router-report: works on the files that the other commands wrote.
 #include "cli/main.h"
 #include "cli/merge_command.h"
+#include "cli/recordings_command.h"
 #include "cli/report_commands.h"
 #include "core/text.h"
 
@@ -119,8 +120,16 @@ int main(int argc, char** argv) {
   const CLI::App* is_export = add_export(app, exports);
   merge.add_flags(*app.add_subcommand("merge", "Join the shards of router-verify --shard into the result of one run"));
 
+  RecordingsCommand recordings;
+  CLI::App* routes = app.add_subcommand("recordings", "How two recordings' routes differ, and what caused each flip");
+  routes->add_option("recordings", recordings.sides, "Two fixtures, or one that holds two recordings")
+      ->type_name("FILE[:NAME]");
+  routes->add_option("--markdown", recordings.markdown_path, "Also write the report as markdown")->type_name("FILE");
+  routes->add_option("--json", recordings.json_path, "Also write the comparison as JSON")->type_name("FILE");
+
   return run_command(app, argc, argv, [&](const std::string& line) {
     if (is_pull_request->parsed()) return pull_request_command(pull_request, line);
+    if (routes->parsed()) return recordings.run(line);
     if (is_compare->parsed()) return compare_command(comparison, line);
     return is_export->parsed() ? export_command(exports) : merge.run();
   });

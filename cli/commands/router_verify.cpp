@@ -6,6 +6,7 @@
 #include "reports/results_json.h"
 #include "reports/verify_report.h"
 #include "runtime/host_environment.h"
+#include "verify/probes/catalogue.h"
 #include "verify/shards.h"
 #include "verify/torch_trace.h"
 
@@ -17,8 +18,8 @@ std::set<Check> chosen_checks(const VerifyOptions& options) {
   for (const std::string& piece : split(options.checks, ',')) {
     const std::string name = lower_case(trimmed(piece));
     if (name == "all" || name == "default") {
-      checks.insert(
-          {Check::logits, Check::routing, Check::weights, Check::guards, Check::determinism, Check::invariance});
+      checks.insert({Check::logits, Check::routing, Check::weights, Check::guards, Check::determinism,
+                     Check::invariance, Check::probes, Check::races});
       if (name == "all") checks.insert(Check::warmup);
     } else {
       checks.insert(parse_name<Check>(name, "--checks"));
@@ -29,6 +30,14 @@ std::set<Check> chosen_checks(const VerifyOptions& options) {
     throw bad_input("the dispatch check needs to know what should run: add --expect-kernel NAME:SIZES");
   }
   return checks;
+}
+
+// A CPU takes too long over every batch size for a run that did not ask for them.
+std::set<Device> swept_devices(const VerifyOptions& options) {
+  if (!options.batch_sizes.empty()) return {};
+  if (options.asks_for(Check::invariance)) return {Device::cpu, Device::gpu};
+  if (options.quick || options.sweep) return {};
+  return {Device::gpu};
 }
 
 std::vector<Check> required_audits(const VerifySettings& settings) {
@@ -49,6 +58,13 @@ ExitCode verify(const VerifyOptions& options, const std::string& command) {
                           .quick = options.quick,
                           .require_invariant = options.require_invariant,
                           .keep_outputs = !options.outputs_path.empty()};
+  settings.probes = probes::parse_probe_list(options.probes, "--probes");
+  if (!options.waived_probes.empty())
+    settings.waived_probes = probes::parse_probe_list(options.waived_probes, "--waive");
+  if (options.probes != "default" && !settings.wants(Check::probes) && !settings.wants(Check::races))
+    throw bad_input("--probes picks among probes that --checks leaves out: add probes or races to --checks");
+  settings.swept_devices = swept_devices(options);
+  if (lower_case(options.failure_folder) != "none") settings.failure_folder = options.failure_folder;
   for (const std::string& text : options.expected_kernels)
     settings.expected_kernels.push_back(parse_kernel_expectation(text));
   options.require_outputs_writable({options.trace_path}, options.outputs_path);
@@ -79,9 +95,20 @@ int main(int argc, char** argv) {
   CLI::App app("Checks router kernels against an FP64 reference, and against each other.", "router-verify");
   VerifyOptions options;
   options.add_flags(app);
-  app.add_option("--checks", options.checks,
-                 "Of logits, routing, weights, guards, determinism, invariance (the default) and warmup; or all")
+  app.add_option(
+         "--checks", options.checks,
+         "Of logits, routing, weights, guards, determinism, invariance, probes, races (the default) and warmup; or all")
       ->type_name("LIST");
+  app.add_option("--probes", options.probes, "Only these probes; or default; or all, which adds large-offsets")
+      ->type_name("LIST");
+  app.add_option("--waive", options.waived_probes, "Probes to leave out, which the report then shows as waived")
+      ->type_name("LIST");
+  app.add_option("--baseline", options.baseline, "Mark the probes that this tier fails too")->type_name("TIER");
+  app.add_flag("--sweep", options.sweep, "Synthetic routers of awkward shapes, and every preset")
+      ->excludes("--fixture", "--model", "--hidden", "--experts", "--top-k");
+  app.add_option("--save-failures", options.failure_folder,
+                 "Where each failure is saved as a small fixture; or none (default: routerlab-failures)")
+      ->type_name("FOLDER");
   app.add_flag("--require-invariant", options.require_invariant, "Fail any tier whose bits change with the batch size");
   app.add_option("--save-outputs", options.outputs_path, "Write the fixture with what the tiers returned")
       ->type_name("FILE");
@@ -96,7 +123,7 @@ int main(int argc, char** argv) {
   app.add_option("--trace", options.trace_path, "Audit a torch profiler trace in place of running tiers")
       ->type_name("FILE")
       ->excludes("--fixture", "--model", "--tiers", "--checks", "--save-outputs", "--require-invariant",
-                 "--batch-sizes", "--shard");
+                 "--batch-sizes", "--shard", "--probes", "--waive", "--baseline", "--sweep");
   const LayoutCommand layout(LayoutCommand::Kind::verify, app, options);
   return run_command(app, argc, argv, [&](const std::string& command) {
     return layout.wanted() ? layout.run(command) : verify(options, command);

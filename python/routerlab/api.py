@@ -48,6 +48,11 @@ def verify(
     expect_kernel: str | Iterable[str] = (),
     trace: File | None = None,
     shard: str | None = None,
+    probes: str | Iterable[str] | None = None,
+    waive: str | Iterable[str] | None = None,
+    baseline: str | Function | None = None,
+    sweep: bool = False,
+    save_failures: File | None = None,
 ) -> VerifyResults:
     """Runs router-verify on a function, a tier's name, a list of both, or a dict from names to functions.
 
@@ -74,6 +79,11 @@ def verify(
         save_outputs=save_outputs,
         trace=trace,
         shard=shard,
+        probes=probes,
+        waive=waive,
+        baseline=_baseline_name(baseline, callables),
+        sweep=sweep,
+        save_failures=save_failures,
     )
     for expectation in [expect_kernel] if isinstance(expect_kernel, str) else expect_kernel:
         arguments += _flags(expect_kernel=expectation)
@@ -104,11 +114,6 @@ def profile(
 ) -> ProfileResults:
     """Runs router-profile, with arguments as for `verify`. A function given as `baseline` must be among the tiers."""
     names, callables = _name_tiers(tiers)
-    if callable(baseline):
-        matches = [f"python:{name}" for name, function in callables.items() if function == baseline]
-        if not matches:
-            raise BadInput("the function given as the baseline must be one of the tiers too")
-        baseline = matches[0]
     arguments = _fixture_flags(fixture) + _flags(
         tiers=names,
         model=model,
@@ -124,12 +129,21 @@ def profile(
         no_pdl=not pdl,
         quick=quick,
         timeout=timeout,
-        baseline=baseline,
+        baseline=_baseline_name(baseline, callables),
         methods=methods,
         weights=weights,
         rounds=rounds,
     )
     return _run("router-profile", arguments, callables, ProfileResults)
+
+
+def _baseline_name(baseline: str | Function | None, callables: Mapping[str, Function]) -> str | None:
+    if not callable(baseline):
+        return baseline
+    matches = [f"python:{name}" for name, function in callables.items() if function == baseline]
+    if not matches:
+        raise BadInput("the function given as the baseline must be one of the tiers too")
+    return matches[0]
 
 
 def _name_tiers(tiers: Tiers) -> tuple[list[str], dict[str, Function]]:

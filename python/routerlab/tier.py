@@ -47,6 +47,7 @@ class Declaration:
     prepare: Callable[[Router], Any] | None = None
     warm_up: tuple[int, ...] | Callable[[Router], Any] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
+    preconditions: Mapping[str, str] = field(default_factory=dict)
 
 
 def tier(
@@ -70,6 +71,7 @@ def tier(
     prepare: Callable[[Router], Any] | None = None,
     warm_up: Iterable[int] | Callable[[Router], Any] = (),
     versions: Mapping[str, object] | None = None,
+    preconditions: str | Iterable[str] | Mapping[str, str] = (),
 ) -> Callable[[Function], Function]:
     """Declares what a signature cannot say; docs/python.md explains each argument.
 
@@ -104,6 +106,7 @@ def tier(
         prepare=prepare,
         warm_up=warm_up if callable(warm_up) else _batch_sizes(warm_up),
         versions={name: str(version) for name, version in (versions or {}).items()},
+        preconditions=_reasons_by_probe(preconditions),
     )
 
     def declare(function: Function) -> Function:
@@ -144,6 +147,14 @@ def _check_choice(argument: str, value: str | None, choices: tuple[str, ...]) ->
 def _check_count(argument: str, value: object, least: int) -> None:
     if not isinstance(value, int) or value < least:
         raise BadInput(f"routerlab.tier: {argument} must be a whole number of at least {least}, not {value!r}")
+
+
+def _reasons_by_probe(given: str | Iterable[str] | Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(given, Iterable):
+        raise TypeError(f"routerlab.tier: preconditions must be probes' names, or a dict of reasons, not {given!r}")
+    if isinstance(given, Mapping):
+        return {str(probe): str(reason) for probe, reason in given.items()}
+    return dict.fromkeys([given] if isinstance(given, str) else map(str, given), "")
 
 
 def _batch_sizes(sizes: Iterable[int]) -> tuple[int, ...]:

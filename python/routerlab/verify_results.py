@@ -1,6 +1,6 @@
 """What `routerlab.verify` returns: core/verify_results.h, which explains each member."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .results import FixtureSummary, KernelLaunch, Results, TierOutcome, only_run
@@ -75,6 +75,8 @@ class CaseResult:
     outputs_hash: str
     from_main_case: Difference
     kernels: list[KernelLaunch] | None = None
+    max_logit_error: float | None = None
+    max_weight_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,46 @@ class LateLoad:
     modules_loaded: int
     files_compiled: int
     cost_ms: float
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    name: str
+    verdict: str
+    exemption: str  # "none", "precondition" or "waived"
+    baseline_fails_too: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    found_by: str
+    diagnosis: str
+    saved: str
+    replay: str
+
+
+@dataclass(frozen=True)
+class BitClass:
+    batch_sizes: list[int]
+    from_first_class: Difference
+    kernels: list[str]
+
+
+@dataclass(frozen=True)
+class Rebatching:
+    name: str
+    difference: Difference
+
+
+@dataclass(frozen=True)
+class InvarianceAudit:
+    classes: list[BitClass]
+    rebatchings: list[Rebatching]
+    ulp_histogram: list[int]
+    tokens: int
+    tokens_at_risk: int
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -99,6 +141,14 @@ class TierResult(TierOutcome):
     cases: list[CaseResult]
     late_loads: list[LateLoad]
     failures: list[Failure]
+    probes: dict[str, ProbeResult] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    invariance: InvarianceAudit | None = None
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of fault that were found, with the likeliest cause first."""
+        return list(dict.fromkeys(fault.kind for fault in self.faults))
 
     def check(self, name: str) -> CheckResult:
         for result in self.checks:
@@ -127,6 +177,7 @@ class VerifyRun:
     tiers: dict[str, TierResult]
     pairs: list[PairResult]
     chunk_tokens: int = 0  # how many were verified at a time; 0 if all were
+    baseline: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

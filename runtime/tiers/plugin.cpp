@@ -75,6 +75,11 @@ class PluginTier : public Tier {
       if (equals != std::string::npos)
         versions_[std::string(trimmed(entry.substr(0, equals)))] = entry.substr(equals + 1);
     }
+    for (const std::string& entry : split(tier.preconditions != nullptr ? tier.preconditions : "", ';')) {
+      const size_t equals = entry.find('=');
+      const std::string probe(trimmed(entry.substr(0, equals)));
+      if (!probe.empty()) preconditions_[probe] = equals == std::string::npos ? "" : trimmed(entry.substr(equals + 1));
+    }
     if (tier.warm_up_sizes != nullptr)
       warm_up_sizes_.assign(tier.warm_up_sizes, tier.warm_up_sizes + tier.warm_up_count);
     if (warm_up_sizes_.empty() && tier.warm_up == nullptr) warm_up_sizes_ = {smallest_batch};
@@ -82,7 +87,10 @@ class PluginTier : public Tier {
 
   TierInfo info() const override {
     return {tier_.stage == RL_DEFAULT ? std::nullopt : std::optional(static_cast<Stage>(tier_.stage)),
-            static_cast<Device>(tier_.device), tier_.batch_invariant != 0};
+            static_cast<Device>(tier_.device),
+            tier_.batch_invariant != 0,
+            {},
+            preconditions_};
   }
 
   Contract contract(const RouterSpec& /*spec*/) const override {
@@ -154,7 +162,7 @@ class PluginTier : public Tier {
 
   rl_tier tier_;
   std::unique_ptr<std::string> parameters_;
-  std::map<std::string, std::string> versions_;
+  std::map<std::string, std::string> versions_, preconditions_;
   std::vector<int64_t> warm_up_sizes_;
 };
 

@@ -5,8 +5,6 @@
 namespace routerlab {
 namespace {
 
-constexpr int nan_byte = 0xFF;  // NaN in every floating type
-
 View dense(DType dtype, int64_t rows, int64_t columns) { return {nullptr, dtype, rows, columns, columns}; }
 
 Batch shapes_for(Stage stage, const Contract& contract, DType logits_dtype, const RouterSpec& spec, const Case& which) {
@@ -35,6 +33,7 @@ std::string choose(const std::vector<DispatchPiece>& pieces, DType logits_dtype,
     if (stage != Stage::gate && fixture.spec().hidden == 0) return "the fixture has logits, and no hidden states";
     step = {tier, (*tier)->contract(fixture.spec()), {}};
     step.shapes = shapes_for(stage, step.contract, logits_dtype, fixture.spec(), which);
+    (stage == Stage::gate ? step.shapes.logits : step.shapes.hidden).stride += which.settings.row_gap;
     declined = (*tier)->declines(fixture.router(), step.shapes);
     if (declined.empty() || !choice.passes_on) break;
   }
@@ -88,7 +87,7 @@ Declaration of_pair(const Declaration& logits, Declaration gate) {
 }  // namespace
 
 CallPlan::CallPlan(const Pipeline& pipeline, const ResidentFixture& fixture, const Case& which)
-    : gate_named(pipeline.gate_named) {
+    : gate_named(pipeline.gate_named), input_offset(which.settings.input_offset) {
   // A gate that reads only one type decides for a logits tier that can write any.
   DType logits_dtype = which.settings.logits_dtype;
   if (gate_named)
@@ -97,21 +96,22 @@ CallPlan::CallPlan(const Pipeline& pipeline, const ResidentFixture& fixture, con
   if (!declined.empty() || which.stage != Stage::route || (*first.tier)->info().stage == Stage::route) return;
 
   const DType written = first.shapes.logits.dtype;
-  declined = choose(pipeline.gate, written, fixture, which, gate);
+  Case gate_case = which;
+  gate_case.settings.row_gap = 0;  // it reads the first step's logits
+  declined = choose(pipeline.gate, written, fixture, gate_case, gate);
   if (declined.empty() && gate.shapes.logits.dtype != written) {
     declined = fmt::format("takes {} logits, not {}", name_of(gate.shapes.logits.dtype), name_of(written));
   }
   if (!declined.empty()) declined = "its gate declines: " + declined;
 }
 
-Call::Call(const CallPlan& plan, ResidentFixture& fixture)
+Call::Call(const CallPlan& plan, ResidentFixture& fixture, bool input_in_host_memory)
     : plan_(plan), fixture_(fixture), is_gate_(plan.first.shapes.hidden.columns == 0) {
   if (!plan.declined.empty()) throw TierCrash("it now declines a case that it took before: " + plan.declined);
   const Device device = fixture.device();
   const Batch& shapes = plan.first.shapes;
   const View& input = is_gate_ ? shapes.logits : shapes.hidden;
-  input_ = Buffer(device, input.dtype, input.rows, input.columns, input.stride);
-  fill(device, input_.view(), nan_byte);  // stays between the rows
+  input_ = PoisonedBuffer(device, input, plan.input_offset, input_in_host_memory);
   if (fixture.token_ids()) token_ids_ = Buffer(device, DType::int32, shapes.tokens, 1);
   if (fixture.is_padding()) is_padding_ = Buffer(device, DType::uint8, shapes.tokens, 1);
   if (!is_gate_) logits_ = GuardedBuffer(device, shapes.logits);
@@ -124,17 +124,27 @@ Call::Call(const CallPlan& plan, ResidentFixture& fixture)
   load_tokens(0);
 }
 
-void Call::load_tokens(int64_t first) {
+void Call::load_tokens(int64_t first, std::span<const int64_t> order, const View& staging) {
   const View& source = is_gate_ ? fixture_.logits(input().dtype) : fixture_.hidden();
+  const auto token_of = [&](int64_t row) {
+    return order.empty() ? (first + row) % fixture_.token_count() : order[(first + row) % std::ssize(order)];
+  };
   for (int64_t row = 0; row < input().rows;) {
-    const int64_t token = (first + row) % fixture_.token_count();
-    const int64_t count = std::min(input().rows - row, fixture_.token_count() - token);
-    for (const auto& [to, from] : {std::pair(input(), source), std::pair(token_ids_.view(), fixture_.token_ids()),
-                                   std::pair(is_padding_.view(), fixture_.is_padding())}) {
+    const int64_t token = token_of(row);
+    int64_t count = 1;
+    while (row + count < input().rows && token_of(row + count) == token + count) ++count;
+    for (const auto& [to, from] :
+         {std::pair(staging ? staging : input(), source), std::pair(token_ids_.view(), fixture_.token_ids()),
+          std::pair(is_padding_.view(), fixture_.is_padding())}) {
       if (to) copy(fixture_.device(), to.slice(row, count), from.slice(token, count));
     }
     row += count;
   }
+}
+
+std::array<Matrix, 3> Call::download_inputs() const {
+  const Device device = fixture_.device();
+  return {download(device, input()), download(device, token_ids_.view()), download(device, is_padding_.view())};
 }
 
 void Call::prefill_outputs() {

@@ -21,6 +21,7 @@ struct CallPlan {
   Step first;
   Step gate;  // without a tier where none can be needed
   bool gate_named = false;
+  int64_t input_offset = 0;
 };
 
 struct Launched {
@@ -32,15 +33,18 @@ struct Launched {
 
 class Call {
  public:
-  Call(const CallPlan& plan, ResidentFixture& fixture);
+  Call(const CallPlan& plan, ResidentFixture& fixture, bool input_in_host_memory = false);
 
   const CallPlan& plan() const { return plan_; }
   bool is_gate() const { return is_gate_; }
   // Hidden states, or a gate's logits.
   const View& input() const { return input_.view(); }
 
-  // Takes the tokens from `first` on, wrapping round at the end of the fixture.
-  void load_tokens(int64_t first);
+  // Takes the tokens from `first` on, wrapping round at the end of the fixture, or of `order` if that lists them.
+  // With `staging`, the hidden states or logits go there in place of the input.
+  void load_tokens(int64_t first, std::span<const int64_t> order = {}, const View& staging = {});
+  // The input, the token ids and the padding mask, as they are now.
+  std::array<Matrix, 3> download_inputs() const;
   void prefill_outputs();
   // `tokens` launches fewer rows than were planned.
   Launched launch(int copy = 0, bool verifying = false, std::optional<int64_t> tokens = std::nullopt);
@@ -57,7 +61,8 @@ class Call {
   CallPlan plan_;
   ResidentFixture& fixture_;
   bool is_gate_;
-  Buffer input_, token_ids_, is_padding_;
+  PoisonedBuffer input_;
+  Buffer token_ids_, is_padding_;
   GuardedBuffer logits_, ids_, weights_, workspace_;
   GuardedBuffer gate_ids_, gate_weights_, gate_workspace_;
 };

@@ -7,7 +7,6 @@
 namespace routerlab {
 namespace {
 
-constexpr int nan_byte = 0xFF;       // NaN in every floating type
 constexpr int ordinary_byte = 0x3C;  // a normal number in every floating type
 
 using C = rl_layout_batch;

@@ -1,9 +1,11 @@
 #include "runtime/worker/memory.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/error.h"
 #include "runtime/worker/gpu.h"
+#include "runtime/worker/stress.h"
 
 namespace routerlab {
 namespace {
@@ -15,7 +17,39 @@ constexpr int64_t guard_rows = 128;
 
 int64_t guard_bytes(const View& view) { return (guard_rows * view.stride_bytes() / alignment + 1) * alignment; }
 
+size_t bytes_for(const View& view) { return (view.rows * view.stride_bytes() / alignment + 1) * alignment; }
+
+// All work is on one stream, so what is queued for a block's last owner ends before the next one's begins.
+struct Spares {
+  static constexpr size_t largest_block = size_t{64} << 20;
+  static constexpr size_t most_bytes = size_t{512} << 20;
+
+  bool wanted = false;
+  size_t bytes = 0;
+  std::multimap<size_t, void*> blocks;
+} spares;
+
+void* take_gpu_memory(size_t bytes) {
+  const auto block = spares.blocks.extract(bytes);
+  if (!block) return gpu::allocate(bytes);
+  spares.bytes -= bytes;
+  return block.mapped();
+}
+
+void return_gpu_memory(void* memory, size_t bytes) {
+  if (!spares.wanted || bytes > Spares::largest_block || spares.bytes + bytes > Spares::most_bytes)
+    return gpu::release(memory);
+  spares.blocks.emplace(bytes, memory);
+  spares.bytes += bytes;
+}
+
 }  // namespace
+
+SpareMemory::SpareMemory() { spares.wanted = true; }
+
+SpareMemory::~SpareMemory() {
+  for (const auto& [bytes, memory] : std::exchange(spares, {}).blocks) gpu::release(memory);
+}
 
 void fill(Device device, const View& view, int byte) {
   const int64_t bytes = view.rows * view.stride_bytes();
@@ -46,11 +80,13 @@ Matrix download(Device device, const View& view) {
 
 Buffer::Buffer(Device device, DType dtype, int64_t rows, int64_t columns, int64_t stride)
     : view_{nullptr, dtype, rows, columns, std::max(stride, columns)} {
-  const size_t bytes = (rows * view_.stride_bytes() / alignment + 1) * alignment;
+  size_t bytes = bytes_for(view_);
   if (device == Device::gpu) {
-    memory_ = {gpu::allocate(bytes), gpu::release};
+    if (bytes <= Spares::largest_block) bytes = std::bit_ceil(bytes);
+    memory_ = {take_gpu_memory(bytes), {return_gpu_memory, bytes}};
   } else {
-    memory_ = {std::aligned_alloc(alignment, bytes), std::free};
+    memory_ = {std::aligned_alloc(alignment, bytes),
+               {[](void* memory, size_t /*bytes*/) { std::free(memory); }, bytes}};
     if (!memory_) throw machine_unable("there is no room for {} MB more: use smaller batch sizes", bytes >> 20);
   }
   view_.data = memory_.get();
@@ -61,6 +97,27 @@ Buffer::Buffer(Device device, const Matrix& contents) {
   *this = Buffer(device, contents.dtype(), contents.rows(), contents.columns());
   copy(device, view_, contents.view());
   synchronize(device);
+}
+
+Buffer Buffer::mapped(DType dtype, int64_t rows, int64_t columns) {
+  Buffer buffer;
+  buffer.view_ = {nullptr, dtype, rows, columns, columns};
+  buffer.memory_ = {gpu::allocate_mapped(bytes_for(buffer.view_)),
+                    {[](void* memory, size_t /*bytes*/) { gpu::release_mapped(memory); }, 0}};
+  buffer.view_.data = buffer.memory_.get();
+  return buffer;
+}
+
+PoisonedBuffer::PoisonedBuffer(Device device, const View& shape, int64_t offset, bool mapped) : view_(shape) {
+  // As aligned as the allocation itself, for any tile's liking.
+  constexpr int64_t band = 64 * alignment;
+  const int64_t start = band + offset * size_of(shape.dtype);
+  const int64_t bytes = start + shape.rows * shape.stride_bytes() + band;
+  bytes_ = mapped ? Buffer::mapped(DType::uint8, bytes, 1) : Buffer(device, DType::uint8, bytes, 1);
+  view_.data = bytes_.view().row(start);
+  // The host never has to find pages for a vast gap that nothing touches.
+  const bool vast_gaps = device == Device::cpu && shape.stride - shape.columns > (1 << 20);
+  if (!vast_gaps) fill(device, bytes_.view(), nan_byte);
 }
 
 GuardedBuffer::GuardedBuffer(Device device, const View& shape) : device_(device), view_(shape) {

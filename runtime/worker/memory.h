@@ -8,6 +8,8 @@
 
 namespace routerlab {
 
+constexpr int nan_byte = 0xFF;  // NaN in every floating type
+
 // These queue on the GPU's stream, and are done at once on the host.
 void fill(Device device, const View& view, int byte);
 void copy(Device device, const View& to, const View& from);
@@ -16,17 +18,49 @@ void* stream_of(Device device);
 
 Matrix download(Device device, const View& view);
 
+// While one exists, the GPU memory of small buffers is kept for the next: a sweep makes thousands, and the driver is
+// slow to free them.
+class SpareMemory {
+ public:
+  SpareMemory();
+  ~SpareMemory();
+  SpareMemory(const SpareMemory&) = delete;
+  SpareMemory& operator=(const SpareMemory&) = delete;
+};
+
 // Aligned to 256 bytes, and never null, even without rows.
 class Buffer {
  public:
   Buffer() = default;
   Buffer(Device device, DType dtype, int64_t rows, int64_t columns, int64_t stride = 0);
   Buffer(Device device, const Matrix& contents);
+  // In host memory that the GPU reads over the bus. Use it as the GPU's.
+  static Buffer mapped(DType dtype, int64_t rows, int64_t columns);
 
   const View& view() const { return view_; }
 
  private:
-  std::unique_ptr<void, void (*)(void*)> memory_{nullptr, nullptr};
+  struct Release {
+    void (*release)(void* memory, size_t bytes);
+    size_t bytes;
+    void operator()(void* memory) const { release(memory, bytes); }
+  };
+
+  std::unique_ptr<void, Release> memory_{nullptr, Release{}};
+  View view_;
+};
+
+// An input with NaN before its first row, between its rows and after its last.
+class PoisonedBuffer {
+ public:
+  PoisonedBuffer() = default;
+  // `offset` elements lie between an aligned address and the first row.
+  PoisonedBuffer(Device device, const View& shape, int64_t offset, bool mapped);
+
+  const View& view() const { return view_; }
+
+ private:
+  Buffer bytes_;
   View view_;
 };
 

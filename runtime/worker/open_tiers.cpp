@@ -18,6 +18,7 @@ TierInfo dispatch_info(const std::vector<DispatchPiece>& pieces, const std::stri
     if ((info.stage == Stage::gate) != (whole.stage == Stage::gate)) {
       throw bad_input("'{}' dispatches between a gate and a tier that takes hidden states: pair them with +", name);
     }
+    whole.preconditions.insert(info.preconditions.begin(), info.preconditions.end());
     if (info.stage != whole.stage) whole.stage.reset();
     // Two invariant tiers need not agree with each other.
     whole.batch_invariant &= piece.tier == pieces.front().tier;
@@ -68,7 +69,9 @@ Pipeline& OpenTiers::pipeline(const std::string& name) {
       }
       if (gate.device != info.device) throw bad_input("'{}' mixes CPU and GPU tiers: keep to one device", name);
     }
-    info = {Stage::route, info.device, info.batch_invariant && gate.batch_invariant, gate.unavailable};
+    info = {Stage::route, info.device, info.batch_invariant && gate.batch_invariant, gate.unavailable,
+            info.preconditions};
+    info.preconditions.insert(gate.preconditions.begin(), gate.preconditions.end());
   }
   return pipelines_[name] = std::move(pipeline);
 }

@@ -6,9 +6,24 @@
 #include "runtime/worker/gpu.h"
 
 namespace routerlab {
+namespace {
+
+Condition of_router(Condition condition) {
+  return condition == Condition::slow_weight || condition == Condition::slow_vectors ? condition : Condition::none;
+}
+
+}  // namespace
+
+const std::array<ResidentFixture::RouterArray, 5> ResidentFixture::router_arrays = {
+    {{"weight", &Router::weight, &ResidentFixture::weight_},
+     {"bias", &Router::bias, &ResidentFixture::bias_},
+     {"selection bias", &Router::selection_bias, &ResidentFixture::selection_bias_},
+     {"expert scales", &Router::expert_scale, &ResidentFixture::expert_scale_},
+     {"hash table", &Router::hash_table, &ResidentFixture::hash_table_}}};
 
 ResidentFixture::ResidentFixture(Device device, const Router& router, const Tokens& tokens)
     : device_(device),
+      router_(router),
       tokens_(tokens),
       spec_(spec_of(router, tokens)),
       weight_(device, router.weight),
@@ -34,6 +49,34 @@ RouterView ResidentFixture::router(int copy) const {
           selection_bias_.view().row<float>(0),
           expert_scale_.view().row<float>(0),
           hash_table_.view().row<int32_t>(0)};
+}
+
+bool ResidentFixture::must_move_router(Condition condition) const { return of_router(condition) != slowed_; }
+
+void ResidentFixture::move_router(Condition condition) {
+  synchronize(device_);
+  for (const auto& [name, given, held] : router_arrays) {
+    const Matrix& values = router_.*given;
+    const Condition slows_it = given == &Router::weight ? Condition::slow_weight : Condition::slow_vectors;
+    if (!values || (slows_it != condition && slows_it != slowed_)) continue;
+    this->*held = slows_it == condition ? Buffer::mapped(values.dtype(), values.rows(), values.columns())
+                                        : Buffer(device_, values.dtype(), values.rows(), values.columns());
+  }
+  slowed_ = of_router(condition);
+  restore_router();
+}
+
+std::vector<std::string> ResidentFixture::changed_arrays() const {
+  std::vector<std::string> changed;
+  for (const auto& [name, given, held] : router_arrays) {
+    if (download(device_, (this->*held).view()) != router_.*given) changed.emplace_back(name);
+  }
+  return changed;
+}
+
+void ResidentFixture::restore_router() {
+  for (const auto& [name, given, held] : router_arrays) copy(device_, (this->*held).view(), (router_.*given).view());
+  synchronize(device_);
 }
 
 Rotation ResidentFixture::rotation() {

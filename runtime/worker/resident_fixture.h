@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/router.h"
+#include "runtime/launches.h"
 #include "runtime/requests.h"
 #include "runtime/worker/memory.h"
 
@@ -11,7 +12,7 @@ namespace routerlab {
 
 class ResidentFixture {
  public:
-  // `tokens` must outlive this.
+  // Both must outlive this.
   ResidentFixture(Device device, const Router& router, const Tokens& tokens);
 
   Device device() const { return device_; }
@@ -26,11 +27,28 @@ class ResidentFixture {
   // Copy 0 is the router itself. The others exist after `rotation`, and differ only in where their weights lie.
   RouterView router(int copy = 0) const;
 
+  // Puts in mapped host memory the part of the router that this condition slows, and the rest on the device. No
+  // tier's state may outlive a move.
+  bool must_move_router(Condition condition) const;
+  void move_router(Condition condition);
+  // The names of its arrays that no longer hold what they were given.
+  std::vector<std::string> changed_arrays() const;
+  void restore_router();
+
   // Makes enough copies of the weights that each has left the L2 before its turn comes again.
   Rotation rotation();
 
  private:
+  struct RouterArray {
+    const char* name;
+    Matrix Router::*given;
+    Buffer ResidentFixture::*held;
+  };
+  static const std::array<RouterArray, 5> router_arrays;
+
   Device device_;
+  const Router& router_;
+  Condition slowed_ = Condition::none;
   const Tokens& tokens_;
   RouterSpec spec_;
   Buffer weight_, bias_, selection_bias_, expert_scale_, hash_table_;

@@ -8,27 +8,6 @@
 namespace routerlab {
 namespace {
 
-// Gathers one output of every launch on the device, so that the host waits only once.
-class Gathered {
- public:
-  Gathered(Device device, int64_t launches) : device_(device), launches_(launches) {}
-
-  void add(const View& output, int64_t launch) {
-    if (launch == 0 && output) all_ = Buffer(device_, output.dtype, launches_ * output.rows, output.columns);
-    if (static_cast<bool>(output) != static_cast<bool>(all_.view()) || (output && output.dtype != all_.view().dtype)) {
-      throw TierCrash("what it returns, or the types, changed between two launches of one batch size");
-    }
-    if (output) copy(device_, all_.view().slice(launch * output.rows, output.rows), output);
-  }
-
-  Matrix matrix() const { return download(device_, all_.view()); }
-
- private:
-  Device device_;
-  int64_t launches_;
-  Buffer all_;
-};
-
 // Of one piece, launched alone.
 void warm_up_piece(DispatchPiece piece, ResidentFixture& fixture, Case which) {
   OpenTier& tier = *piece.tier;
@@ -64,39 +43,23 @@ void warm_up_piece(DispatchPiece piece, ResidentFixture& fixture, Case which) {
 
 }  // namespace
 
-RunReply run_case(const CallPlan& plan, ResidentFixture& fixture, int64_t launches) {
-  Call call(plan, fixture);
-  Gathered logits(fixture.device(), launches);
-  Gathered ids(fixture.device(), launches);
-  Gathered weights(fixture.device(), launches);
-  RunReply reply{.logits_dtype = plan.first.shapes.logits.dtype};
-  for (int64_t launch = 0; launch < launches; ++launch) {
-    call.load_tokens(launch * plan.first.shapes.tokens);
-    call.prefill_outputs();
-    const Launched launched = call.launch(0, true);
-    logits.add(launched.logits, launch);
-    ids.add(launched.ids, launch);
-    weights.add(launched.weights, launch);
-    reply.stage = launched.stage;
-    reply.outputs.declaration = launched.declaration;
-    reply.used_own_memory |= launched.used_own_memory;
-  }
-  synchronize(fixture.device());
-  reply.outputs.logits = logits.matrix();
-  reply.outputs.ids = ids.matrix().as_int32();
-  reply.outputs.weights = weights.matrix();
-  reply.overruns = call.overruns();
-  return reply;
-}
-
-std::vector<KernelLaunch> list_kernels(const CallPlan& plan, ResidentFixture& fixture) {
-  Call call(plan, fixture);
-  call.launch();  // so that compiling and tuning stay out of the list
+std::vector<std::vector<KernelLaunch>> list_kernels(const Pipeline& pipeline, ResidentFixture& fixture, Case which,
+                                                    const std::vector<int64_t>& batch_sizes) {
+  // The second mark keeps the next call's preparation out of this one's list.
   const auto calls = gpu::trace([&] {
-    gpu::mark();
-    call.launch();
+    for (const int64_t size : batch_sizes) {
+      which.batch_size = size;
+      Call call(CallPlan(pipeline, fixture, which), fixture);
+      gpu::mark();
+      call.launch();
+      gpu::mark();
+      gpu::synchronize();
+    }
   });
-  return calls.front().kernels;
+  if (calls.size() != 2 * batch_sizes.size()) throw NotMeasurable("CUPTI lost some of the calls");
+  std::vector<std::vector<KernelLaunch>> kernels;
+  for (size_t i = 0; i < calls.size(); i += 2) kernels.push_back(calls[i].kernels);
+  return kernels;
 }
 
 void warm_up(const Pipeline& pipeline, ResidentFixture& fixture, const Case& smallest) {

@@ -1,13 +1,13 @@
-// The worker's side of verification: running a case, listing its kernels, and watching its first call.
+// The worker's side of verification: listing a case's kernels, and watching its first call.
 #pragma once
 
 #include "runtime/worker/call.h"
 
 namespace routerlab {
 
-RunReply run_case(const CallPlan& plan, ResidentFixture& fixture, int64_t launches);
-
-std::vector<KernelLaunch> list_kernels(const CallPlan& plan, ResidentFixture& fixture);
+// Of one call at each size.
+std::vector<std::vector<KernelLaunch>> list_kernels(const Pipeline& pipeline, ResidentFixture& fixture, Case which,
+                                                    const std::vector<int64_t>& batch_sizes);
 
 // Does each tier's declared warm-up. `smallest` is the smallest case that the pipeline takes.
 void warm_up(const Pipeline& pipeline, ResidentFixture& fixture, const Case& smallest);

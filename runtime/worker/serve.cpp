@@ -7,6 +7,7 @@
 #include "runtime/requests_json.h"
 #include "runtime/worker/gpu.h"
 #include "runtime/worker/layout_server.h"
+#include "runtime/worker/run_case.h"
 #include "runtime/worker/runs.h"
 #include "runtime/worker/timing_server.h"
 
@@ -45,18 +46,31 @@ class Server {
       warm_up(pipeline, fixture, which);
       return {};
     }
-    const CallPlan plan(pipeline, fixture, which);
-    if (verb == "declines") return {plan.declined, {}};
-    if (verb == "kernels") return {list_kernels(plan, fixture), {}};
-    if (verb == "first_call") return {watch_first_call(plan, fixture), {}};
+    if (verb == "declines") return {CallPlan(pipeline, fixture, which).declined, {}};
+    if (verb == "first_call") return {watch_first_call(CallPlan(pipeline, fixture, which), fixture), {}};
+    if (verb == "kernels") return {list_kernels(pipeline, fixture, which, with.at("batch_sizes")), {}};
     if (verb != "run") throw machine_unable("the worker does not know '{}': it is from another build", verb);
-    RunReply reply = run_case(plan, fixture, with.at("launches"));
+    const auto launches = with.at("launches").get<Launches>();
+    prepare_router(fixture, which.tier, launches.condition);
+    RunReply reply = run_case(CallPlan(pipeline, fixture, which), fixture, launches);
     Message message{reply, {}};
     message.fields["declaration"] = reply.outputs.declaration;
     for (Matrix* output : {&reply.outputs.logits, &reply.outputs.ids, &reply.outputs.weights}) {
       message.matrices.push_back(std::move(*output));
     }
     return message;
+  }
+
+  void prepare_router(ResidentFixture& fixture, const std::string& tier, Condition condition) {
+    if (fixture.must_move_router(condition)) {
+      tiers_.forget_states();
+      fixture.move_router(condition);
+    }
+    // A tier that wrote to the router must not make the next one fail.
+    if (!last_tier_.empty() && last_tier_ != tier) {
+      for (auto& [device, resident] : residents_) resident.restore_router();
+    }
+    last_tier_ = tier;
   }
 
   static Environment environment() {
@@ -70,6 +84,7 @@ class Server {
     timing_.forget_fixture();
     tiers_.forget_states();
     residents_.clear();
+    last_tier_.clear();
     const auto take = [&](size_t index) { return std::move(matrices.at(index)); };
     router_ = {rule, take(0), take(1), take(2), take(3), take(4)};
     tokens_ = {take(5), take(6), take(7), take(8)};
@@ -80,6 +95,8 @@ class Server {
   }
 
   // Each member uses only those above it.
+  SpareMemory spare_memory_;
+  std::string last_tier_;
   Router router_;
   Tokens tokens_;
   std::map<Device, ResidentFixture> residents_;

@@ -92,6 +92,7 @@ class Tier(Structure):
         ("workspace_bytes", c_void_p),
         ("warm_up", WarmUp),
         ("launch", Launch),
+        ("preconditions", c_void_p),
     )
 
 

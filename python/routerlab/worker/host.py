@@ -103,6 +103,9 @@ class Host:
             sizes = (ctypes.c_int64 * len(declared.warm_up))(*declared.warm_up)
             self._kept.append(sizes)
             description.warm_up_sizes, description.warm_up_count = ctypes.addressof(sizes), len(sizes)
+        description.preconditions = self._address_of(
+            ";".join(f"{probe}={reason.replace(';', ',')}" for probe, reason in declared.preconditions.items())
+        )
         versions = {"python": platform.python_version()}
         versions |= {name: sys.modules[name].__version__ for name in ("torch", "triton") if sys.modules.get(name)}
         versions |= declared.versions

@@ -109,6 +109,10 @@ typedef struct rl_tier {
   size_t (*workspace_bytes)(void* context, const rl_router* router, int64_t tokens);
   const char* (*warm_up)(void* context, void* state, const rl_router* router, void* stream);
   const char* (*launch)(void* context, void* state, const rl_router* router, rl_batch* batch);
+
+  /* NULL, or the probes whose inputs its callers never give it, each with a reason if you like (docs/probes.md):
+   * "empty-batch;non-finite=the caller zeroes padding rows". Reports show them. */
+  const char* preconditions;
 } rl_tier;
 
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */

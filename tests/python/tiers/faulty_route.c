@@ -37,7 +37,8 @@ static void route_token(const rl_router* router, const rl_batch* batch, int64_t 
   for (int e = 0; e < router->experts; ++e) {
     int rank = 0;
     for (int other = 0; other < router->experts; ++other) {
-      rank += logits[other] > logits[e] || (logits[other] == logits[e] && other < e);
+      const float ours = fmaxf(logits[e], -INFINITY), theirs = fmaxf(logits[other], -INFINITY); /* NaN ranks last */
+      rank += theirs > ours || (theirs == ours && other < e);
     }
     if (rank < router->top_k) ids[rank] = e;
     if (rank == router->experts - 1) worst = e;

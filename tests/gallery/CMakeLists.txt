@@ -1,0 +1,12 @@
+# Plug-ins with planted faults. They are never installed.
+add_library(gallery_cpu MODULE cpu_kernels.cpp)
+set(galleries gallery_cpu)
+target_compile_options(gallery_cpu PRIVATE -O2)
+if(ROUTERLAB_HAS_CUDA)
+  add_library(gallery_gpu MODULE gpu_kernels.cu)
+  list(APPEND galleries gallery_gpu)
+endif()
+foreach(gallery ${galleries})
+  target_include_directories(${gallery} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+  set_target_properties(${gallery} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/gallery)
+endforeach()
