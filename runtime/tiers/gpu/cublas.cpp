@@ -89,8 +89,9 @@ class CublasTier : public Tier {
     if (!handle_) handle_ = make_cublas_handle();
     if (router.spec != planned_spec_) plans_.clear();
     planned_spec_ = router.spec;
+    const View hidden = operand(batch.hidden, router.spec);
     return plans_
-        .try_emplace({batch.tokens, batch.hidden.stride}, handle_.get(), operand(batch.hidden, router.spec),
+        .try_emplace({batch.tokens, hidden.stride, alignment_of(hidden)}, handle_.get(), hidden,
                      operand(router.weight, router.spec), batch.logits, router.spec.has_bias)
         .first->second;
   }
@@ -98,7 +99,7 @@ class CublasTier : public Tier {
   bool fp32_logits_;
   CublasHandle handle_;
   RouterSpec planned_spec_;
-  std::map<std::pair<int64_t, int64_t>, CublasPlan> plans_;  // by batch size and row stride
+  std::map<std::tuple<int64_t, int64_t, uint32_t>, CublasPlan> plans_;  // by batch size, row stride and alignment
 };
 
 }  // namespace

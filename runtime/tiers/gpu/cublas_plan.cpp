@@ -48,6 +48,7 @@ CublasPlan::CublasPlan(cublasLtHandle_t handle, const View& hidden, const View& 
   check(cublasLtMatmulPreferenceCreate(&preference), "making a preference");
   const gpu::Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owned_preference(preference);
   set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{cublas_workspace_bytes});
+  set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(hidden));
   // The other schemes keep the partial sums of a split in the output's type.
   set(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
@@ -57,6 +58,7 @@ CublasPlan::CublasPlan(cublasLtHandle_t handle, const View& hidden, const View& 
 
 void CublasPlan::run(const void* hidden, const void* weight, const void* bias, void* logits, void* workspace,
                      void* stream) const {
+  if (!has_algorithm()) throw TierCrash("cuBLASLt has no algorithm for this alignment");
   const float one = 1;
   const float zero = 0;
   if (bias != nullptr) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);

@@ -3,6 +3,8 @@
 
 #include <cublasLt.h>
 
+#include <bit>
+
 #include "runtime/worker/gpu/cuda_check.h"
 
 namespace routerlab {
@@ -12,9 +14,15 @@ constexpr size_t cublas_workspace_bytes = size_t{32} << 20;  // what NVIDIA advi
 using CublasHandle = gpu::Owned<cublasLtHandle_t, cublasLtDestroy>;
 CublasHandle make_cublas_handle();
 
+// Of the first row, up to the 256 bytes that cuBLASLt assumes unless it is told otherwise.
+inline uint32_t alignment_of(const View& view) {
+  return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(view.data) | 256U);
+}
+
 class CublasPlan {
  public:
-  // Only the shapes are used. Hidden states and weights share a type, and a bias has the type of the logits.
+  // Only shapes and the alignment of the hidden states are used.
+  // Hidden states and weights share a type, and a bias has the type of the logits.
   CublasPlan(cublasLtHandle_t handle, const View& hidden, const View& weight, const View& logits, bool has_bias);
 
   bool has_algorithm() const { return found_ > 0; }
