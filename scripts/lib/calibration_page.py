@@ -15,10 +15,11 @@ AGREEMENT_SHARE, AGREEMENT_US = 0.05, 0.1
 Results = dict[str, Any]
 
 
-def tries_of(results: Results) -> list[Results]:
-    tries = [timing for timing in results["runs"][0]["timings"] if timing["tier"] != timing["baseline"]]
+def tries_of(processes: list[Results]) -> list[Results]:
+    timings = [timing for results in processes for timing in results["runs"][0]["timings"]]
+    tries = [timing for timing in timings if timing["tier"] != timing["baseline"]]
     if len(tries) != TRIES or not all(timing["verdict"] for timing in tries):
-        raise SystemExit(f"{results['command']} did not give {TRIES} verdicts")
+        raise SystemExit(f"{processes[0]['command']} and its repeats did not give {TRIES} verdicts")
     return tries
 
 
@@ -58,16 +59,17 @@ def agreement_rows(ours: Results, theirs: Results) -> list[tuple[str, bool]]:
 
 
 def main(folder: Path) -> int:
-    itself, planted, ours, theirs = (
-        json.loads((folder / f"{name}.json").read_text()) for name in ("itself", "planted", "agreement", "torch")
+    itself, planted, (ours,), (theirs,) = (
+        [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}*.json"))]
+        for name in ("itself", "planted", "agreement", "torch")
     )
     equal_tries, planted_tries = tries_of(itself), tries_of(planted)
     quiet = sum(timing["verdict"] != "no_difference" for timing in equal_tries) <= MOST_FALSE_ALARMS
     keen = sum(timing["verdict"] == "slower" for timing in planted_tries) >= FEWEST_FOUND
     agreement = agreement_rows(ours, theirs)
-    environment = itself["environment"]
+    environment = ours["environment"]
     versions = ", ".join(f"{name} {version}" for name, version in environment["versions"].items())
-    warnings = dict.fromkeys(text for results in (itself, planted, ours) for text in results["runs"][0]["warnings"])
+    warnings = dict.fromkeys(text for results in (*itself, *planted, ours) for text in results["runs"][0]["warnings"])
     lines = [
         "# Can router-profile's times be trusted?",
         "",
@@ -77,9 +79,9 @@ def main(folder: Path) -> int:
         "",
         "## Verdicts",
         "",
-        f"A try is one batch size from 1 to {TRIES}, behind a producer, with new buffers, graphs, pilot and rounds.",
-        "The tries of a row share one process. The planted slowdown is idle time, counted in cycles, that is added to",
-        "`scripts/lib/calibration_kernel.cu`.",
+        f"Each row is {len(itself)} processes. In each, a try is one batch size from 1 to {TRIES // len(itself)},",
+        "behind a producer, with new buffers, graphs, pilot and rounds. The planted slowdown is idle time, counted in",
+        "cycles, that is added to `scripts/lib/calibration_kernel.cu`.",
         "",
         row("comparison", "baseline (µs)", "change: median (range)", "faster", "slower", "no difference", "target", ""),
         row("---", *["--:"] * 5, "---", "---"),
@@ -99,7 +101,7 @@ def main(folder: Path) -> int:
         "## Commands",
         "",
         "```",
-        *(results["command"] for results in (itself, planted, ours)),
+        *(results["command"] for results in (itself[0], planted[0], ours)),
         "```",
     ]
     print("\n".join(lines))

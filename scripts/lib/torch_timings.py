@@ -1,7 +1,8 @@
 """Times F.linear and the calibration kernel with torch's own graphs, events and profiler, and none of routerlab's code.
 
 Usage: torch_timings.py LIBRARY NANOSECONDS SIZES OUTPUT.json
-It warms up, prints a line, and starts timing once it has read a line, so that the caller can give it an idle GPU.
+It reads a line before it opens LIBRARY, so that it can be started while that compiles. Then it warms up, prints a line
+and reads another, so that the caller can give it an idle GPU.
 """
 
 import ctypes
@@ -54,8 +55,8 @@ def chain_microseconds(graph: torch.cuda.CUDAGraph) -> float:
     return float(statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events))) * 1e3 / CALLS
 
 
-def span_microseconds(graph: torch.cuda.CUDAGraph, weights: torch.Tensor) -> float:
-    """Of a graph in which a fill sets the calls apart."""
+def span_of(graph: torch.cuda.CUDAGraph, weights: torch.Tensor) -> dict[str, object]:
+    """Of a call, in a graph where a fill sets the calls apart."""
     weights[TRACED_CALLS:].sum()  # pushes the traced calls' weights out of the L2
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         graph.replay()
@@ -69,7 +70,8 @@ def span_microseconds(graph: torch.cuda.CUDAGraph, weights: torch.Tensor) -> flo
             spans.append(max(one.end for one in ranges) - ranges[0].start)
     if len(spans) < TRACED_CALLS:
         raise RuntimeError(f"the torch profiler saw {len(spans)} of {TRACED_CALLS} calls")
-    return float(statistics.median(spans[-TRACED_CALLS + 1 :]))
+    names = dict.fromkeys(event.name for event in kernels)
+    return {"median_us": statistics.median(spans[-TRACED_CALLS + 1 :]), "kernels": list(names)}
 
 
 class Bench:
@@ -110,6 +112,7 @@ class Bench:
 
 def main(library_path: str, nanoseconds: str, sizes: str, output: str) -> None:
     weights = (torch.randn(CALLS, EXPERTS, HIDDEN, device="cuda") / HIDDEN**0.5).bfloat16()
+    sys.stdin.readline()
     library = ctypes.CDLL(library_path)
     benches = [Bench(int(size), weights, library, int(nanoseconds)) for size in sizes.split(",")]
     torch.cuda.synchronize()
@@ -120,11 +123,13 @@ def main(library_path: str, nanoseconds: str, sizes: str, output: str) -> None:
     for method in ("behind_producer", "back_to_back", "span"):  # tracing slows whatever follows it
         for bench in benches:
             for name, graphs in bench.graphs.items():
-                graph = graphs[method]
-                time = span_microseconds(graph, weights) if method == "span" else chain_microseconds(graph)
-                if method == "behind_producer":
-                    time -= chain_microseconds(bench.producers)
-                timings.append({"subject": name, "method": method, "batch_size": bench.tokens, "median_us": time})
+                timing: dict[str, object] = {"subject": name, "method": method, "batch_size": bench.tokens}
+                if method == "span":
+                    timing |= span_of(graphs[method], weights)
+                else:
+                    producer = chain_microseconds(bench.producers) if method == "behind_producer" else 0
+                    timing |= {"median_us": chain_microseconds(graphs[method]) - producer, "producer_us": producer}
+                timings.append(timing)
     versions = f"torch {torch.__version__}, Triton {triton.__version__}"
     Path(output).write_text(json.dumps({"versions": versions, "timings": timings}))
 

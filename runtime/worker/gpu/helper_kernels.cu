@@ -90,20 +90,25 @@ __device__ int64_t global_nanoseconds() {
   return now;
 }
 
-// The timer ticks as seldom as once a microsecond, so the count starts and ends on a tick.
+// The timer may tick as seldom as once a microsecond, so the count starts and ends on a tick. One loop reads both
+// clocks throughout: code outside it would come late from an emptied cache, and its wait would count as cycles.
 __global__ void routerlab_spin(int64_t nanoseconds, SpinReport* report) {
-  const int64_t before = global_nanoseconds();
-  int64_t start = before;
-  while (start == before) start = global_nanoseconds();
-  const int64_t first_cycle = clock64();
-  int64_t now = start;
-  int64_t longest_pause = 0;
-  while (now - start < nanoseconds) {
-    const int64_t next = global_nanoseconds();
-    longest_pause = max(longest_pause, next - now);
-    now = next;
+  SpinReport seen{};
+  int64_t start = 0, first_cycle = 0, last = 0;
+  int ticks = 0;
+#pragma unroll 1
+  while (seen.nanoseconds < nanoseconds) {
+    const int64_t now = global_nanoseconds();
+    const int64_t cycle = clock64();
+    if (ticks < 3 && now != last) {
+      ++ticks;
+      start = last = now;
+      first_cycle = cycle;
+    }
+    seen = {cycle - first_cycle, now - start, max(seen.longest_pause_ns, now - last)};
+    last = now;
   }
-  *report = {clock64() - first_cycle, now - start, longest_pause};
+  *report = seen;
 }
 
 __global__ void routerlab_widen(View from, View to) {
