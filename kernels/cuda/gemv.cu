@@ -15,6 +15,10 @@ constexpr int max_warps = max_gemv_hidden / warp_columns;
 constexpr int max_block_tokens = 16;
 constexpr int unaligned_block_tokens = 2;
 
+// As many as the registers hold.
+template <DType Input>
+constexpr int tokens_in_flight = Input == DType::fp32 ? 1 : 3;
+
 struct GemvProblem {
   const std::byte* hidden;
   const std::byte* weight;
@@ -97,7 +101,7 @@ __device__ __forceinline__ float sum_over_warp(const float (&sums)[Tokens]) {
 
 // The grid is (experts, groups of Tokens).
 template <DType Input, DType Weight, int Tokens, bool Aligned>
-__global__ void __launch_bounds__(32 * max_warps) gemv_kernel(const __grid_constant__ GemvProblem problem) {
+__global__ void __launch_bounds__(32 * max_warps, 1) gemv_kernel(const __grid_constant__ GemvProblem problem) {
   __shared__ float warp_sums[max_warps][Tokens];
   const int expert = blockIdx.x;
   const int first_token = blockIdx.y * Tokens;
@@ -113,23 +117,30 @@ __global__ void __launch_bounds__(32 * max_warps) gemv_kernel(const __grid_const
   const uint32_t bias = problem.bias != nullptr ? fetch_element(problem.bias, problem.bias_dtype, expert) : 0;
   ptx::wait_for_producer();
 
+  // Loads run some tokens ahead of their use, so that their latencies overlap.
+  constexpr int ahead = Tokens < tokens_in_flight<Input> ? Tokens : tokens_in_flight<Input>;
+  Chunk<Input> x[ahead][thread_chunks];
+  const auto load_token = [&](int t) {
+    const std::byte* row = problem.hidden + min(first_token + t, problem.tokens - 1) * problem.hidden_stride_bytes;
+#pragma unroll
+    for (int c = 0; c < thread_chunks; ++c)
+      x[t % ahead][c].template load<false, Aligned>(row, column(c), problem.columns);
+  };
+#pragma unroll
+  for (int t = 0; t < ahead; ++t) load_token(t);
+
   float sums[Tokens];
 #pragma unroll
   for (int t = 0; t < Tokens; ++t) {
-    const int token = min(first_token + t, problem.tokens - 1);
-    Chunk<Input> x[thread_chunks];
 #pragma unroll
     for (int c = 0; c < thread_chunks; ++c) {
-      x[c].template load<false, Aligned>(problem.hidden + token * problem.hidden_stride_bytes, column(c),
-                                         problem.columns);
-    }
+      const Chunk<Input>& chunk = x[t % ahead][c];
+      float sum = chunk[0] * weights[c][0];
 #pragma unroll
-    for (int c = 0; c < thread_chunks; ++c) {
-      float sum = x[c][0] * weights[c][0];
-#pragma unroll
-      for (int i = 1; i < chunk_columns; ++i) sum = fmaf(x[c][i], weights[c][i], sum);
+      for (int i = 1; i < chunk_columns; ++i) sum = fmaf(chunk[i], weights[c][i], sum);
       sums[t] = c == 0 ? sum : sums[t] + sum;
     }
+    if (t + ahead < Tokens) load_token(t + ahead);
   }
 
   constexpr int token_lanes = 32 / Tokens;
