@@ -1,4 +1,4 @@
-// cpu-twin against the plain model of a tensor core.
+// cpu-twin against the plain model of a tensor core, and against outputs that scripts/record-twin saved on a GPU.
 #include "fixtures/synthesize.h"
 #include "kernels/cpu/tensor_core_model.h"
 #include "kernels/cpu/twin.h"
@@ -68,6 +68,36 @@ TEST_CASE("the twin equals the model on subnormals, overflow, infinity and NaN",
     }
   }
   CHECK(*std::min_element(classes.begin(), classes.end()) > 500);
+}
+
+void check_against_recording(const Fixture& fixture) {
+  const RouterSpec spec = fixture.spec();
+  const int64_t tokens = fixture.tokens.count();
+  const Matrix logits(DType::fp32, tokens, spec.experts);
+  const Routes routes{Matrix(DType::int32, tokens, spec.rule.top_k), Matrix(DType::fp32, tokens, spec.rule.top_k)};
+  kernels::twin_route(host_view(fixture.router, spec), fixture.tokens.hidden.view(), {}, logits.view(),
+                      routes.ids.view(), routes.weights.view());
+  const auto check = [&](const Outputs& gpu) {
+    CHECK(differences(logits, gpu.logits) == "");
+    CHECK(differences(routes.ids, gpu.ids) == "");
+    CHECK(differences(routes.weights, gpu.weights) == "");
+    const bool even_nans_agree = logits == gpu.logits && routes.weights == gpu.weights;
+    CHECK(even_nans_agree);
+  };
+  REQUIRE(fixture.recordings.size() == 1);
+  REQUIRE(fixture.recordings[0].name == "auto");
+  check(fixture.recordings[0].outputs);
+  for (const auto& [batch_size, outputs] : fixture.recordings[0].differing) check(outputs);
+}
+
+TEST_CASE("the twin gives every bit that auto gave on an H100", "[twin]") {
+  for (const char* router : {"bf16", "fp16", "fp32_weights", "fp32"}) {
+    for (const char* values : {"", "_extreme"}) {
+      INFO(router << values);
+      check_against_recording(
+          read_fixture(fmt::format("{}/tests/data/twin/{}{}.h5", ROUTERLAB_SOURCE_DIR, router, values)));
+    }
+  }
 }
 
 TEST_CASE("a one-hot token gets a column of fp32 weights from the twin, to the last bit", "[twin]") {
