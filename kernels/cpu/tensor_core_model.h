@@ -13,7 +13,7 @@ struct TensorCore {
 };
 
 constexpr TensorCore hopper_tensor_core{16, 25, -133};
-constexpr TensorCore ampere_tensor_core{8, 24, -132};
+constexpr TensorCore ampere_tensor_core{8, 24, -132};  // not measured here
 
 // One chain from zero over `length` columns. x and w hold values of `type`, widened.
 float tensor_core_chain(TensorCore core, DType type, const float* x, const float* w, int length);
