@@ -9,8 +9,7 @@ namespace {
 
 cudaError_t launch_direct(const LayoutProblem& problem, const LaunchOptions& options) {
   const int64_t blocks = problem.placed.ranks + ceil_div(problem.placed.experts + problem.pairs, direct_warps);
-  return launch(layout_direct_kernel, {dim3(blocks), direct_threads, staged_ids(problem.pairs) * sizeof(int32_t)},
-                options, problem);
+  return launch(layout_direct_kernel, {dim3(blocks), direct_threads, staged_bytes(problem.pairs)}, options, problem);
 }
 
 cudaError_t launch_tiled(const LayoutProblem& problem, void* workspace, const LaunchOptions& options) {

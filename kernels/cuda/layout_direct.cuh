@@ -3,6 +3,7 @@
 // counts. That is quadratic work, but no warp waits for another: the kernel is one load deep.
 #pragma once
 
+#include "kernels/cuda/layout.h"
 #include "kernels/cuda/layout_problem.cuh"
 
 namespace routerlab::kernels {
@@ -10,68 +11,68 @@ namespace routerlab::kernels {
 constexpr int direct_threads = 256;
 constexpr int direct_warps = direct_threads / 32;
 
-constexpr int warp_step = 32 * 4;  // ids that a warp compares at once
+constexpr int warp_step = 32 * 4;  // keys that a warp compares at once
+constexpr int pair_bits = 16;
+static_assert(max_direct_pairs < 1 << pair_bits && max_experts < 1 << (31 - pair_bits));
 
-__host__ __device__ constexpr int staged_ids(int pairs) { return (pairs + warp_step - 1) / warp_step * warp_step; }
+constexpr int loads_in_flight = 4;
+constexpr int block_step = loads_in_flight * direct_threads;  // keys that a block stages at once
 
-// Ids are unsigned from here on, so that -1, and the padding after the last pair, sort after every expert.
-__device__ __forceinline__ void stage_ids(const LayoutProblem& problem, uint32_t* staged) {
-  constexpr int batch = 4;  // loads in flight
-  const int end = staged_ids(problem.pairs);
+constexpr size_t staged_bytes(int pairs) { return ceil_div(pairs, block_step) * block_step * sizeof(int32_t); }
+
+// Keys rise in expert order. Every id that is no expert counts as E, so that its pairs sort last.
+__device__ __forceinline__ int32_t sort_key(uint32_t expert, int pair) {
+  return static_cast<int32_t>(expert << pair_bits | pair);
+}
+
+__device__ __forceinline__ void stage_keys(const LayoutProblem& problem, int32_t* keys) {
+  const uint32_t experts = problem.placed.experts;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < end; first += batch * direct_threads) {
-    int32_t ids[batch];
+  for (int start = 0; start < problem.pairs; start += block_step) {
+    const int first = start + static_cast<int>(threadIdx.x);
+    uint32_t ids[loads_in_flight];
 #pragma unroll
-    for (int i = 0; i < batch; ++i) {
+    for (int i = 0; i < loads_in_flight; ++i) {
       const int pair = first + i * direct_threads;
       ids[i] = pair < problem.pairs ? problem.ids[pair] : no_expert;
     }
 #pragma unroll
-    for (int i = 0; i < batch; ++i) {
-      if (first + i * direct_threads < end) staged[first + i * direct_threads] = ids[i];
+    for (int i = 0; i < loads_in_flight; ++i) {
+      const int pair = first + i * direct_threads;
+      keys[pair] = sort_key(min(ids[i], experts), pair);
     }
   }
   __syncthreads();
 }
 
-// The sum of `term(id, pair)` over every staged id, on all lanes.
-template <class Term>
-__device__ __forceinline__ uint32_t sum_over_pairs(const uint32_t* staged, int pairs, Term term) {
-  const int lane = threadIdx.x % 32;
-  uint32_t sum = 0;
+// On all lanes. A difference's sign bit is added in one instruction, where a comparison's result takes two.
+__device__ __forceinline__ int count_below(const int32_t* keys, int pairs, int32_t limit) {
+  const auto below = [limit](int32_t key) { return static_cast<uint32_t>(key - limit) >> 31; };
+  const int4* own = reinterpret_cast<const int4*>(keys) + threadIdx.x % 32;
+  uint32_t count = 0;
 #pragma unroll 4
   for (int first = 0; first < pairs; first += warp_step) {
-    const int pair = first + 4 * lane;
-    const uint4 four = *reinterpret_cast<const uint4*>(staged + pair);
-    sum += term(four.x, pair) + term(four.y, pair + 1) + term(four.z, pair + 2) + term(four.w, pair + 3);
+    const int4 four = own[first / 4];
+    count += below(four.x) + below(four.y) + below(four.z) + below(four.w);
   }
-  return __reduce_add_sync(ptx::all_lanes, sum);
+  return static_cast<int>(__reduce_add_sync(ptx::all_lanes, count));
 }
 
-__device__ __forceinline__ uint64_t sort_key(uint32_t id, int pair) {
-  return uint64_t{id} << 32 | static_cast<uint32_t>(pair);
-}
-
-__device__ __forceinline__ void place_pair(const LayoutProblem& problem, const uint32_t* staged, int pair,
-                                           float weight) {
-  const uint32_t id = staged[pair];
-  const int place = sum_over_pairs(staged, problem.pairs, [&](uint32_t other_id, int other) {
-    return sort_key(other_id, other) < sort_key(id, pair) ? 1U : 0U;
-  });
+__device__ __forceinline__ void place_pair(const LayoutProblem& problem, const int32_t* keys, int pair, float weight) {
+  const int32_t key = keys[pair];
+  const int place = count_below(keys, problem.pairs, key);
   if (threadIdx.x % 32 != 0) return;
-  // The pairs without an expert sort last, and so fill the tail.
-  const bool routed = problem.placed.is_expert(id);
+  // The pairs without an expert fill the tail.
+  const bool routed = problem.placed.is_expert(key >> pair_bits);
   problem.tables.scatter[pair] = routed ? place : -1;
   problem.tables.gather[place] = routed ? pair : -1;
   problem.tables.gate_scales[place] = routed ? weight : 0.0F;
 }
 
-__device__ __forceinline__ void count_expert(const LayoutProblem& problem, const uint32_t* staged, uint32_t expert) {
-  // Two counts in one word, since there are fewer than 2^16 pairs.
-  const uint32_t both = sum_over_pairs(staged, problem.pairs, [&](uint32_t id, int /*pair*/) {
-    return id < expert ? 1U : id == expert ? 1U << 16 : 0U;
-  });
-  if (threadIdx.x % 32 == 0) write_expert(problem, expert, both & 0xFFFF, both >> 16);
+__device__ __forceinline__ void count_expert(const LayoutProblem& problem, const int32_t* keys, int expert) {
+  const int start = count_below(keys, problem.pairs, sort_key(expert, 0));
+  const int end = count_below(keys, problem.pairs, sort_key(expert + 1, 0));
+  if (threadIdx.x % 32 == 0) write_expert(problem, expert, start, end - start);
 }
 
 __device__ __forceinline__ void count_rank(const LayoutProblem& problem, int rank) {
@@ -88,7 +89,7 @@ __device__ __forceinline__ void count_rank(const LayoutProblem& problem, int ran
 // A block for each rank, then a warp for each expert, then a warp for each pair.
 __global__ void __launch_bounds__(direct_threads, 4)
     layout_direct_kernel(const __grid_constant__ LayoutProblem problem) {
-  extern __shared__ __align__(16) uint32_t staged[];
+  extern __shared__ __align__(16) int32_t keys[];
   ptx::launch_dependents();
   const int block = blockIdx.x;
   if (block < problem.placed.ranks) return count_rank(problem, block);
@@ -97,11 +98,11 @@ __global__ void __launch_bounds__(direct_threads, 4)
   const bool has_pair = pair >= 0 && pair < problem.pairs;
   ptx::wait_for_producer();
   const float weight = has_pair ? problem.weights[pair] : 0.0F;
-  stage_ids(problem, staged);
+  stage_keys(problem, keys);
   if (has_pair) {
-    place_pair(problem, staged, pair, weight);
+    place_pair(problem, keys, pair, weight);
   } else if (pair < 0) {
-    count_expert(problem, staged, expert);
+    count_expert(problem, keys, expert);
   }
 }
 

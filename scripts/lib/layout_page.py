@@ -35,7 +35,7 @@ def extent(values: list[float], decimals: int) -> str:
 
 def verdict_row(fixture: str) -> list[str]:
     run = run_of(f"verify-{fixture}")
-    gpu, cpu = run["tiers"]
+    gpu, cpu = run["tiers"][0], run_of(f"cpu-{fixture}")["tiers"][0]
     return [
         run["fixture"]["name"],
         run["fixture"]["origin"],
