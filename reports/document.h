@@ -45,7 +45,7 @@ struct Column {
 struct Table {
   std::vector<Column> columns;
   std::vector<std::vector<Cell>> rows;  // a short row ends in empty cells
-  bool detail = false;                  // if it is long too, the terminal only says where to find it
+  bool detail = false;                  // by tier and column M. The terminal shows only the ends of a long one
 };
 
 struct Document {

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "reports/document.h"
 #include "reports/printable.h"
+#include "reports/sections.h"
 
 namespace routerlab {
 namespace {
@@ -66,6 +67,19 @@ std::vector<std::vector<ColumnLayout>> split_to_fit(const Table& table) {
   return parts;
 }
 
+// Of each run of rows with one first cell, those at its first and last batch size.
+Table ends_of(const Table& table) {
+  const auto size = static_cast<size_t>(std::ranges::find(table.columns, "M", &Column::title) - table.columns.begin());
+  Table ends{table.columns};
+  for (const auto& group : group_neighbours(table.rows, [](const auto& row) { return row.front().text; })) {
+    for (const std::vector<Cell>* row : group) {
+      const std::string& text = row->at(size).text;
+      if (text == group.front()->at(size).text || text == group.back()->at(size).text) ends.rows.push_back(*row);
+    }
+  }
+  return ends;
+}
+
 class TerminalPrinter {
  public:
   explicit TerminalPrinter(bool colour) : colour_(colour) {}
@@ -98,8 +112,10 @@ class TerminalPrinter {
 
   std::string operator()(const Table& table) const {
     constexpr size_t most_detail_rows = 48;
-    if (table.detail && table.rows.size() > most_detail_rows)
-      return fmt::format("({} rows: name fewer tiers or batch sizes, or read --markdown)\n", table.rows.size());
+    if (table.detail && table.rows.size() > most_detail_rows) {
+      return (*this)(ends_of(table)) +
+             fmt::format("(Each tier's first and last M. --markdown has all {} rows.)\n", table.rows.size());
+    }
     std::vector<std::string> parts;
     for (const auto& layout : split_to_fit(table)) {
       std::vector<Cell> titles(table.columns.size());

@@ -92,3 +92,13 @@ TEST_CASE("the profile report names each row's baseline when they differ") {
   const std::string text = to_markdown(profile_report(results));
   CHECK_THAT(text, ContainsSubstring("| 1 | 6.00 | 2.00 (3.00x) | base |\n| 8 | 6.00 (1.00x) | 2.00 | fast |"));
 }
+
+TEST_CASE("the terminal shows the ends of a long table of detail, and markdown all of it") {
+  Table table{{{"tier"}, {"M"}}, {}, true};
+  for (const char* tier : {"a", "b"}) {
+    for (int size = 1; size <= 30; ++size) table.rows.push_back({{tier}, {std::to_string(size)}});
+  }
+  const Document document{{table}};
+  CHECK_THAT(to_terminal(document, false), ContainsSubstring("a     1\na     30\nb     1\nb     30\n(Each"));
+  CHECK_THAT(to_markdown(document), ContainsSubstring("| b | 17 |"));
+}
