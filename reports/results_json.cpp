@@ -51,6 +51,7 @@ std::string labelled_text(Json json, const char* format) {
 Results results_from(const Json& json) {
   const bool labelled = json.is_object() && json.contains("format") && json["format"].is_string();
   const std::string format = labelled ? json["format"].get<std::string>() : "";
+  if (format == "routerlab-layout") throw bad_input("a run with --ep wrote it, and only routers' results can be read");
   if (format != verify_format && format != profile_format) {
     throw bad_input("its \"format\" is neither {} nor {}: give a file that --json wrote", verify_format,
                     profile_format);
