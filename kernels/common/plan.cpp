@@ -24,9 +24,10 @@ std::vector<Plan> list_plans() {
   }
   for (const int cluster : {1, 2, 4}) {
     for (const auto& [experts, tokens] :
-         {Tile{16, 64}, {32, 64}, {64, 64}, {128, 64}, {64, 128}, {96, 128}, {128, 128}}) {
+         {Tile{16, 64}, {32, 64}, {64, 64}, {96, 64}, {128, 64}, {64, 128}, {96, 128}, {128, 128}}) {
       for (const int split : {1, 2, 4, 8}) plans.push_back({PlanKernel::wgmma, experts, tokens, split, cluster});
     }
+    plans.push_back({PlanKernel::wgmma, 192, 128, 1, cluster});
     for (const int experts : {32, 64, 128}) plans.push_back({PlanKernel::wgmma, experts, 64, 1, cluster, true});
   }
   return plans;

@@ -15,7 +15,6 @@ namespace routerlab::kernels {
 namespace {
 
 struct FusedProblem {
-  int expert_tiles;
   Operands operands;
   PartsToLogits mailbox;
   GateProblem gate;
@@ -51,10 +50,12 @@ __global__ void __launch_bounds__(32 * max_part_warps, MinBlocks)
     typename Tile::SliceSums slice_sums;
     RowGate<WidestGateShape> row;
   } shared;
-  if (blockIdx.y < problem.expert_tiles) return post_part<Tile>(problem, shared.slice_sums);
+  const uint32_t experts = problem.operands.experts;
+  if (__builtin_expect(blockIdx.y * Tile::experts < experts, 1)) return post_part<Tile>(problem, shared.slice_sums);
 
   ptx::launch_dependents();
-  const int token = blockIdx.z * Tile::tokens + (blockIdx.y - problem.expert_tiles) * canonical::parts + blockIdx.x;
+  const int waiting_row = blockIdx.y - (experts + Tile::experts - 1) / Tile::experts;
+  const int token = blockIdx.z * Tile::tokens + waiting_row * canonical::parts + blockIdx.x;
   if (token >= problem.operands.tokens) return;
   if (problem.gate.ids == nullptr) return add_up_logits<true>(problem.mailbox, token, problem.operands.experts);
   Shapes::visit_first(problem.gate, [&]<class Shape>(Shape) {
@@ -104,15 +105,14 @@ cudaError_t fused_route(const RouterView& router, const RouteBuffers& buffers, c
                      FewGateShapes::visit_first(gate, [&](auto shape) { team_threads = shape.threads; });
   const Variant* variant = quick ? find_variant(plan, weight_bytes) : &slow_variants[weight_bytes / 4];
   if (variant == nullptr) return cudaErrorInvalidValue;
-  const FusedProblem problem{.expert_tiles = static_cast<int>(ceil_div(router.spec.experts, variant->experts)),
-                             .operands = Operands(router, buffers.hidden),
+  const FusedProblem problem{.operands = Operands(router, buffers.hidden),
                              .mailbox = {PartSums(buffers.workspace, router.spec.experts), output},
                              .gate = gate};
   const int tokens = problem.operands.tokens;
   const int waiting_rows = ceil_div(std::min(tokens, variant->tokens), canonical::parts);
-  const Geometry geometry{
-      .grid = dim3(canonical::parts, problem.expert_tiles + waiting_rows, ceil_div(tokens, variant->tokens)),
-      .threads = std::max(part_threads(problem.operands, variant->quads), team_threads)};
+  const Geometry geometry{.grid = dim3(canonical::parts, ceil_div(router.spec.experts, variant->experts) + waiting_rows,
+                                       ceil_div(tokens, variant->tokens)),
+                          .threads = std::max(part_threads(problem.operands, variant->quads), team_threads)};
   return launch(variant->kernel, geometry, options, problem);
 }
 

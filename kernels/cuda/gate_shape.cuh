@@ -11,6 +11,7 @@ template <GateKind Kind, int Chunks, int TopK = 0>
 struct GateShape {
   static constexpr GateKind kind = Kind;
   static constexpr int chunks = Chunks;
+  static constexpr int top_k = TopK;
   static constexpr int threads = 32 * Chunks / ((Chunks + 7) / 8);  // that share out a token's experts
 
   static __host__ __device__ bool takes(const GateProblem& gate) {

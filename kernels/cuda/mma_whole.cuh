@@ -66,21 +66,17 @@ class WholeLane {
     }
     ptx::keep_order(operands_.columns);
     meanwhile();
-#pragma unroll
-    for (SliceRow& row : states) row.arrange();
-#pragma unroll
-    for (SliceRow& row : weights_) row.arrange();
+    float sums[Tile::weight_rows / 2][Tile::token_rows][4] = {};
+    multiply_slice<Type>(weights_, states, sums);
     const int logit_floats = canonical::parts * part_floats(operands_.slices_per_part);
 #pragma unroll
     for (int w = 0; w < Tile::weight_rows; w += 2) {
-      float sums[Tile::token_rows][4];
-      multiply_slice<Type>(weights_[w], weights_[w + 1], states, sums);
 #pragma unroll
       for (int i = 0; i < 4 * Tile::token_rows; ++i) {
         const int token = i / 4 * Tile::row_step + i % 2 / Tile::fold;
         const int expert = (w + i % 4 / 2) * Tile::row_step;
         if (keeps_ >> i % 2 & 1)
-          slice_sums[place_ + (token * Tile::experts + expert) * logit_floats] = sums[i / 4][i % 4];
+          slice_sums[place_ + (token * Tile::experts + expert) * logit_floats] = sums[w / 2][i / 4][i % 4];
       }
     }
   }

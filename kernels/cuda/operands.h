@@ -6,22 +6,24 @@
 
 namespace routerlab::kernels {
 
+// What the first loads need comes first, in one line of the constant cache.
 struct Operands {
   const void* weight;
-  const uint16_t* hidden;
-  int64_t weight_stride, hidden_stride;
+  int64_t weight_stride;
   int tokens, experts, columns, slices_per_part;
+  const uint16_t* hidden;
+  int64_t hidden_stride;
   bool fp16;
 
   Operands(const RouterView& router, const View& states)
       : weight(router.weight.data),
-        hidden(states.row<uint16_t>(0)),
         weight_stride(router.weight.stride),
-        hidden_stride(states.stride),
         tokens(static_cast<int>(states.rows)),
         experts(router.spec.experts),
         columns(router.spec.hidden),
         slices_per_part(canonical::slices_per_part(columns)),
+        hidden(states.row<uint16_t>(0)),
+        hidden_stride(states.stride),
         fp16(states.dtype == DType::fp16) {}
 };
 

@@ -92,8 +92,6 @@ class PartTile {
     }
     ptx::keep_order(operands_.columns);
     meanwhile();
-#pragma unroll
-    for (WeightRow& row : weights_) row.arrange();
     if (WeightRow::terms == 1 && operands_.fp16) {
       multiply<DType::fp16>(states);
     } else {
@@ -101,29 +99,28 @@ class PartTile {
     }
     __syncthreads();
     if (threadIdx.x >= quads) return;
-    const auto add_four = [&](int first) {
+    operands_.slices_per_part > 4 ? add_sums<8>(total) : add_sums<4>(total);
+  }
+
+  template <int Slices>
+  __device__ __forceinline__ void add_sums(float4& total) const {
 #pragma unroll
-      for (int slice = first; slice < first + 4; ++slice) {
-        const float4 next = slice_sums_[slice][threadIdx.x];
-        total = {total.x + next.x, total.y + next.y, total.z + next.z, total.w + next.w};
-      }
-    };
-    add_four(0);
-    if (operands_.slices_per_part > 4) add_four(4);
+    for (int slice = 0; slice < Slices; ++slice) {
+      const float4 next = slice_sums_[slice][threadIdx.x];
+      total = {total.x + next.x, total.y + next.y, total.z + next.z, total.w + next.w};
+    }
   }
 
   template <DType Type>
   __device__ __forceinline__ void multiply(SliceRow (&states)[TokenFragments]) {
-#pragma unroll
-    for (SliceRow& row : states) row.arrange();
+    float sums[ExpertFragments][TokenFragments][4] = {};
+    multiply_slice<Type>(weights_, states, sums);
 #pragma unroll
     for (int e = 0; e < ExpertFragments; ++e) {
-      float sums[TokenFragments][4];
-      multiply_slice<Type>(weights_[2 * e], weights_[2 * e + 1], states, sums);
 #pragma unroll
       for (int t = 0; t < TokenFragments; ++t) {
-        slice_sums_[threadIdx.x / 32][32 * (e * TokenFragments + t) + threadIdx.x % 32] = {sums[t][0], sums[t][1],
-                                                                                           sums[t][2], sums[t][3]};
+        slice_sums_[threadIdx.x / 32][32 * (e * TokenFragments + t) + threadIdx.x % 32] = {
+            sums[e][t][0], sums[e][t][1], sums[e][t][2], sums[e][t][3]};
       }
     }
   }

@@ -1,18 +1,19 @@
-// One token's gate, in shared memory. Any threads stage its logits; then one warp chooses and weighs the experts, and
-// lane s ends with slot s.
+// One token's gate, in shared memory. Any threads stage its logits; then one warp chooses and weighs the experts.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/gate_shape.cuh"
-#include "kernels/cuda/warp_groups.cuh"
+#include "kernels/cuda/top_eight.cuh"
 
 namespace routerlab::kernels {
 
-// Where one lane's slot goes. Nothing here depends on the logits, so it is out of the way before they come.
+// Where a token's slots go. Nothing here depends on the logits, so it is out of the way before they come.
 class SlotWriter {
  public:
   __device__ __forceinline__ SlotWriter(const GateProblem& gate, int token)
-      : id_(ptx::computed_now(gate.ids + token * gate.ids_stride + threadIdx.x % 32)),
-        weight_(ptx::computed_now(gate.weights + token * gate.weights_stride + threadIdx.x % 32)) {}
+      : id_(ptx::computed_now(gate.ids + token * gate.ids_stride)),
+        weight_(ptx::computed_now(gate.weights + token * gate.weights_stride)) {}
 
   // After the PDL wait.
   template <GateKind Kind>
@@ -31,9 +32,9 @@ class SlotWriter {
 
   __device__ __forceinline__ int hashed_expert() const { return hashed_expert_; }
 
-  __device__ __forceinline__ void write(int expert, float weight) const {
-    ptx::store(id_, unrouted_ != 0 ? no_expert : expert);
-    ptx::store(weight_, unrouted_ != 0 ? 0.0F : weight);
+  __device__ __forceinline__ void write(uint32_t slot, int expert, float weight) const {
+    ptx::store(id_ + slot, unrouted_ != 0 ? no_expert : expert);
+    ptx::store(weight_ + slot, unrouted_ != 0 ? 0.0F : weight);
   }
 
  private:
@@ -98,11 +99,14 @@ class RowGate {
   __device__ __forceinline__ void finish(const GateProblem& gate, const SlotWriter& writer) {
     if (general && gate.whole_softmax) softmax(gate);
     Choice choice{writer.hashed_expert(), 0, 0};
-    uint32_t ranked_groups = 0;
+    RankedGroups groups{};
     bool settled = true;
     if constexpr (kind == GateKind::eight_groups) {
-      ranked_groups = rank_eight_groups(gate.group_score, keys_);
-      const auto kept_group = [&](int rank) { return group_of_rank(ranked_groups, rank); };
+      groups = rank_eight_groups(gate.group_score, keys_);
+      if constexpr (counts) {
+        if (__builtin_expect(finish_by_counting(gate, groups, writer), 1)) return;
+      }
+      const auto kept_group = [&](int rank) { return group_of_rank(groups.order, rank); };
       settled = top_k_without_ties<4>(keys_, kept_group, gate.top_k, choice);
     } else if (!general || gate.vocabulary == 0) {
       if (kind != GateKind::top_logits && gate.top_groups < gate.groups) drop_groups<chunks>(gate, keys_);
@@ -112,15 +116,25 @@ class RowGate {
     // The weights do not wait to hear whether there was a tie.
     float weight = weigh(gate, choice);
     if (__builtin_expect(!settled, 0)) {
-      if constexpr (kind == GateKind::eight_groups) drop_last_four_groups(ranked_groups, keys_);
+      if constexpr (kind == GateKind::eight_groups) drop_last_four_groups(groups.order, keys_);
       choice = top_k_with_ties(keys_, chunks, gate.top_k);
       weight = weigh(gate, choice);
     }
-    if (threadIdx.x % 32 < gate.top_k) writer.write(choice.expert, weight);
+    if (threadIdx.x % 32 < gate.top_k) writer.write(threadIdx.x % 32, choice.expert, weight);
   }
 
  private:
+  static constexpr bool counts = kind == GateKind::eight_groups && Shape::top_k == 8;
   static constexpr bool general = kind == GateKind::general;
+
+  __device__ __forceinline__ bool finish_by_counting(const GateProblem& gate, const RankedGroups& groups,
+                                                     const SlotWriter& writer) {
+    Counted counted;
+    const bool settled = count_top_eight(keys_, values_, groups, scratch_, counted);
+    const float weight = score::renormalized(counted.score, counted.sum, gate.epsilon) * gate.scale;
+    if (settled && counted.slot < 8) writer.write(counted.slot, counted.expert, weight);
+    return settled;
+  }
 
   __device__ __forceinline__ float weigh(const GateProblem& gate, const Choice& choice) const {
     const bool has_slot = threadIdx.x % 32 < gate.top_k;
@@ -172,6 +186,7 @@ class RowGate {
 
   alignas(16) uint32_t keys_[chunk_words * chunks];
   float values_[kind == GateKind::top_logits ? 1 : 32 * chunks];  // logits or scores, by expert
+  std::conditional_t<counts, TopEightScratch, std::byte> scratch_;
 };
 
 }  // namespace routerlab::kernels

@@ -101,6 +101,13 @@ class RingFiller : RingPlace<Rows> {
   const int partner_bit_, rank_;
 };
 
+struct OpenStage {
+  uint32_t rows, drained;
+
+  // As wgmma wants it described. Pinned, or every block's description would be worked out ahead of the first wgmma.
+  __device__ __forceinline__ uint64_t first_block() const { return ptx::swizzled_rows(ptx::computed_now(rows)); }
+};
+
 // Used by every lane of a warp, for the rows from `first_row` on.
 template <int Rows>
 class RingDrainer : RingPlace<Rows> {
@@ -115,24 +122,24 @@ class RingDrainer : RingPlace<Rows> {
             ptx::address_in_block(barriers.drained, ptx::cluster_rank() ^ threadIdx.x % 2 * shape.partner_bit))),
         signals_(threadIdx.x % 32 <= (shape.partner_bit != 0)) {}
 
-  __device__ __forceinline__ void wait() const { ptx::wait_for_phase(Place::filled(), Place::phase_); }
+  using Place::stage_bytes;
 
-  // The stage's first block, as wgmma wants it described. Pinned, or each block's would be worked out before any wgmma.
-  __device__ __forceinline__ uint64_t first_block() const {
-    return ptx::swizzled_rows(ptx::computed_now(rows_ + Place::stage_ * (Place::stage_bytes / 16)));
+  // Waits for the next stage.
+  __device__ __forceinline__ OpenStage open() {
+    const OpenStage stage{rows_ + Place::stage_ * (stage_bytes / 16), signalled_ + 8 * Place::stage_};
+    ptx::wait_for_phase(Place::filled(), Place::phase_);
+    Place::advance();
+    return stage;
   }
 
-  // What to add to that for a later block.
+  // What to add to a stage's first_block() for a later one.
   static __device__ constexpr int offset_of(int index) {
     constexpr int box_blocks = box_columns / canonical::block_columns;
     const int offset = index / box_blocks * Place::box_bytes + index % box_blocks * 2 * canonical::block_columns;
     return offset / 16;
   }
 
-  __device__ __forceinline__ void release() {
-    ptx::arrive_if(signals_, signalled_ + 8 * Place::stage_);
-    Place::advance();
-  }
+  __device__ __forceinline__ void release(const OpenStage& stage) const { ptx::arrive_if(signals_, stage.drained); }
 
  private:
   const uint32_t rows_, signalled_;

@@ -36,19 +36,15 @@ class SliceRow {
     for (int i = 0; i < pieces; ++i) pieces_[i] = load_piece<Constant, Aligned>(first + 32 * i, live - 32 * i);
   }
 
-  // Two lanes loaded each block of 16 columns, but the instruction wants it from all four. So lanes trade halves.
-  __device__ __forceinline__ void arrange() {
-    const bool loaded_even_blocks = threadIdx.x % 4 < 2;
-#pragma unroll
-    for (uint4& piece : pieces_) {
+  // Blocks must be taken in turn. Two lanes loaded each, but the instruction wants it from all four, so lanes trade
+  // halves. They do it at the last moment, when the instructions before it hide the time.
+  __device__ __forceinline__ uint2 block(int index, int term) {
+    uint4& piece = pieces_[index / 2];
+    if (term == 0 && index % 2 == 0) {
       const uint32_t a = __shfl_xor_sync(ptx::all_lanes, piece.z, 2);
       const uint32_t b = __shfl_xor_sync(ptx::all_lanes, piece.w, 2);
-      piece = loaded_even_blocks ? uint4{piece.x, piece.y, a, b} : uint4{a, b, piece.x, piece.y};
+      piece = threadIdx.x % 4 < 2 ? uint4{piece.x, piece.y, a, b} : uint4{a, b, piece.x, piece.y};
     }
-  }
-
-  __device__ __forceinline__ uint2 block(int index, int /*term*/ = 0) const {
-    const uint4& piece = pieces_[index / 2];
     return index % 2 == 0 ? uint2{piece.x, piece.y} : uint2{piece.z, piece.w};
   }
 
@@ -75,8 +71,6 @@ class WideSliceRow {
     }
   }
 
-  __device__ __forceinline__ void arrange() {}
-
   // The terms must be taken in turn. The other two replace the weights when the first is taken, to save registers.
   __device__ __forceinline__ uint2 block(int index, int term) {
     uint4& four = blocks_[index];
@@ -98,20 +92,25 @@ class WideSliceRow {
   uint4 blocks_[canonical::slice_blocks];
 };
 
-// One slice of 16 experts by 8 Tokens tokens, chained from zero.
-template <DType Type, class WeightRow, int Tokens>
-__device__ __forceinline__ void multiply_slice(WeightRow& upper, WeightRow& lower, const SliceRow (&tokens)[Tokens],
-                                               float (&sums)[Tokens][4]) {
-#pragma unroll
-  for (auto& four : sums) four[0] = four[1] = four[2] = four[3] = 0;
+// One slice of 8 Rows experts by 8 Tokens tokens, added to sums of zero. Neighbouring rows of weights share an
+// instruction.
+template <DType Type, class WeightRow, int Rows, int Tokens>
+__device__ __forceinline__ void multiply_slice(WeightRow (&weights)[Rows], SliceRow (&tokens)[Tokens],
+                                               float (&sums)[Rows / 2][Tokens][4]) {
 #pragma unroll
   for (int term = 0; term < WeightRow::terms; ++term) {
 #pragma unroll
     for (int b = 0; b < canonical::slice_blocks; ++b) {
-      const uint2 above = upper.block(b, term);
-      const uint2 below = lower.block(b, term);
+      uint2 states[Tokens];
 #pragma unroll
-      for (int t = 0; t < Tokens; ++t) ptx::mma_16x8x16<Type>(sums[t], above, below, tokens[t].block(b));
+      for (int t = 0; t < Tokens; ++t) states[t] = tokens[t].block(b, term);
+#pragma unroll
+      for (int w = 0; w < Rows; w += 2) {
+        const uint2 upper = weights[w].block(b, term);
+        const uint2 lower = weights[w + 1].block(b, term);
+#pragma unroll
+        for (int t = 0; t < Tokens; ++t) ptx::mma_16x8x16<Type>(sums[w / 2][t], upper, lower, states[t]);
+      }
     }
   }
 }

@@ -61,8 +61,13 @@ __device__ __forceinline__ void drop_groups(const GateProblem& gate, uint32_t* k
   __syncwarp();
 }
 
-// For 8 groups that are a chunk each. Bits 4 r to 4 r + 3 of the result hold the group of rank r.
-__device__ __forceinline__ uint32_t rank_eight_groups(GroupScore kind, const uint32_t* keys) {
+struct RankedGroups {
+  uint32_t order;      // bits 4 r to 4 r + 3 hold the group of rank r
+  uint32_t least_key;  // the best four groups have at least 8 keys this large
+};
+
+// For 8 groups that are a chunk each.
+__device__ __forceinline__ RankedGroups rank_eight_groups(GroupScore kind, const uint32_t* keys) {
   const int group = threadIdx.x % 32 / 4;
   const int quarter = threadIdx.x % 4;
   const auto* own = reinterpret_cast<const uint4*>(keys + group * chunk_words + quarter * 8);
@@ -75,7 +80,8 @@ __device__ __forceinline__ uint32_t rank_eight_groups(GroupScore kind, const uin
   };
   const uint32_t own_lanes = 0xFU << 4 * group;
   const int rank = __popc(beaten_by(quarter) & own_lanes) + __popc(beaten_by(quarter + 4) & own_lanes);
-  return __reduce_or_sync(ptx::all_lanes, static_cast<uint32_t>(group) << 4 * rank);
+  return {__reduce_or_sync(ptx::all_lanes, static_cast<uint32_t>(group) << 4 * rank),
+          __reduce_min_sync(ptx::all_lanes, rank < 4 ? top.second : ~0U)};
 }
 
 __device__ __forceinline__ int group_of_rank(uint32_t ranked, int rank) { return ranked >> 4 * rank & 7; }

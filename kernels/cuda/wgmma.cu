@@ -11,18 +11,20 @@ namespace routerlab::kernels {
 namespace {
 
 struct Variant {
-  int experts, tokens, threads;
+  int experts, tokens, passes, threads;
+  int second_pass_bytes;
   size_t gating_bytes;  // 0 without a gate
   void (*bf16)(WgmmaProblem);
   void (*fp16)(WgmmaProblem);
 };
 
-template <int TokenGroups, int ExpertGroups, int GroupExperts, bool Gates = false>
+template <class Tile, bool Gates = false>
 constexpr Variant variant() {
-  using Tile = WgmmaTile<TokenGroups, ExpertGroups, GroupExperts>;
   Variant result{Tile::experts,
                  Tile::tokens,
+                 Tile::passes,
                  Gates ? gating_threads : Tile::threads,
+                 Tile::second_pass_bytes,
                  0,
                  wgmma_kernel<DType::bf16, Tile, Gates>,
                  wgmma_kernel<DType::fp16, Tile, Gates>};
@@ -30,10 +32,11 @@ constexpr Variant variant() {
   return result;
 }
 
-constexpr std::array variants = {variant<1, 1, 16>(),      variant<1, 1, 32>(),       variant<1, 2, 32>(),
-                                 variant<1, 2, 64>(),      variant<2, 1, 64>(),       variant<2, 1, 96>(),
-                                 variant<2, 1, 128>(),     variant<1, 1, 32, true>(), variant<1, 2, 32, true>(),
-                                 variant<1, 2, 64, true>()};
+constexpr std::array variants = {
+    variant<WgmmaTile<1, 1, 16>>(),       variant<WgmmaTile<1, 1, 32>>(),       variant<WgmmaTile<1, 1, 64>>(),
+    variant<WgmmaTile<1, 1, 96>>(),       variant<WgmmaTile<1, 2, 64>>(),       variant<WgmmaTile<2, 1, 64>>(),
+    variant<WgmmaTile<2, 1, 96>>(),       variant<WgmmaTile<2, 1, 128>>(),      variant<WgmmaTile<2, 1, 96, 2>>(),
+    variant<WgmmaTile<1, 1, 32>, true>(), variant<WgmmaTile<1, 1, 64>, true>(), variant<WgmmaTile<1, 2, 64>, true>()};
 
 // From the driver at run time, so that the library links and loads on a machine without one.
 PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
@@ -61,23 +64,22 @@ bool encode_map(CUtensorMap& map, const View& matrix, int box_rows) {
 
 // Gives both rings about as many slices as fit, and no more than the block has: a small block starts sooner.
 size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
-  constexpr int budget = 224 * 1024;
+  const int budget = 224 * 1024 - variant.second_pass_bytes;
   const int slices = problem.block_parts * problem.slices_per_part;
+  const int weights_per_slice = problem.terms * variant.passes;
   const int hidden_bytes = 2 * box_row_bytes * variant.tokens;
-  const int weight_bytes = 2 * box_row_bytes * variant.experts;
-  int& hidden_stages = problem.hidden_ring.stages;
-  int& weight_stages = problem.weight_ring.stages;
-  hidden_stages = std::min<int>(
-      {slices, max_ring_stages, static_cast<int>(ceil_div(budget, hidden_bytes + problem.terms * weight_bytes))});
-  weight_stages =
-      std::min({slices * problem.terms, max_ring_stages, (budget - hidden_stages * hidden_bytes) / weight_bytes});
-  return hidden_stages * hidden_bytes + weight_stages * weight_bytes;
+  const int weight_bytes = 2 * box_row_bytes * variant.experts / variant.passes;
+  const int fitting_slices = std::max<int>(2, ceil_div(budget, hidden_bytes + weights_per_slice * weight_bytes));
+  const int hidden_stages = problem.hidden_ring.stages = std::min({slices, max_ring_stages, fitting_slices});
+  const int weight_stages = problem.weight_ring.stages =
+      std::min({slices * weights_per_slice, max_ring_stages, (budget - hidden_stages * hidden_bytes) / weight_bytes});
+  return variant.second_pass_bytes + hidden_stages * hidden_bytes + weight_stages * weight_bytes;
 }
 
 cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const View& hidden, const View& weight,
                            const Plan& plan, const LaunchOptions& options) {
   if (!encode_map(problem.hidden_map, hidden, variant.tokens) ||
-      !encode_map(problem.weight_map, weight, variant.experts)) {
+      !encode_map(problem.weight_map, weight, variant.experts / variant.passes)) {
     return cudaErrorInvalidValue;
   }
   const PlanGrid grid =

@@ -6,52 +6,13 @@
 #pragma once
 
 #include "kernels/cuda/logit_writer.cuh"
-#include "kernels/cuda/slice_ring.cuh"
-#include "kernels/cuda/team_gate.cuh"
+#include "kernels/cuda/wgmma_gate.cuh"
+#include "kernels/cuda/wgmma_output.cuh"
 
 namespace routerlab::kernels {
 
-struct WgmmaProblem {
-  CUtensorMap hidden_map;
-  CUtensorMap weight_map;  // with three terms, their matrices follow each other
-  RingShape hidden_ring, weight_ring;
-  int tokens, experts, slices, slices_per_part;
-  int terms;
-  int block_parts;  // canonical::parts / split
-  PartSums parts;   // null without a split
-  LogitsOutput output;
-  GateProblem gate;
-};
-
-// Warpgroups take 64 tokens by GroupExperts experts each.
-template <int TokenGroups, int ExpertGroups, int GroupExperts>
-struct WgmmaTile {
-  static constexpr int tokens = 64 * TokenGroups;
-  static constexpr int experts = ExpertGroups * GroupExperts;
-  static constexpr int expert_groups = ExpertGroups;
-  static constexpr int group_experts = GroupExperts;
-  static constexpr int multiplying_warps = 4 * TokenGroups * ExpertGroups;
-  static constexpr int threads = 32 * (multiplying_warps + 4);
-  static constexpr int sums = GroupExperts / 2;
-  static constexpr bool borrows_registers = 3 * sums > 128;  // from the warpgroup that only copies
-};
-
-constexpr int gating_threads = 384;
-
-// What the stages become for the gate in the epilogue.
-template <class Tile>
-struct GatingMemory {
-  using General = GateShape<GateKind::general, Tile::experts / 32>;
-  using Shapes = GateShapes<GateShape<GateKind::top_logits, General::chunks, 4>,
-                            GateShape<GateKind::top_logits, General::chunks, 8>, General>;
-
-  float logits[Tile::tokens][Tile::experts + 8];  // the gap spreads a warp's stores over all banks
-  RowGate<General> rows[gating_threads / 32];
-};
-
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// The grid is (expert tiles, token tiles, split).
 template <DType Type, class Tile>
 class WgmmaBlock {
  public:
@@ -60,22 +21,27 @@ class WgmmaBlock {
     alignas(8) float bias[Tile::experts];
   };
 
-  __device__ __forceinline__ WgmmaBlock(const WgmmaProblem& problem, Shared& shared, uint32_t stages)
+  __device__ __forceinline__ WgmmaBlock(const WgmmaProblem& problem, Shared& shared, std::byte* memory)
       : problem_(problem),
         shared_(shared),
-        hidden_stages_(stages),
-        weight_stages_(stages + problem.hidden_ring.stages * RingPlace<Tile::tokens>::stage_bytes),
+        second_pass_(reinterpret_cast<float4*>(memory)),
+        hidden_stages_(ptx::shared_address(memory) + Tile::second_pass_bytes),
+        weight_stages_(hidden_stages_ + problem.hidden_ring.stages * HiddenRing::stage_bytes),
         first_slice_(blockIdx.z * problem.block_parts * problem.slices_per_part),
         end_slice_(min(problem.slices, first_slice_ + problem.block_parts * problem.slices_per_part)) {}
 
   __device__ __forceinline__ void copy_weights() {
-    RingFiller<Tile::experts> ring(problem_.weight_ring, shared_.weight, weight_stages_, problem_.weight_map);
+    RingFiller<Tile::pass_experts> ring(problem_.weight_ring, shared_.weight, weight_stages_, problem_.weight_map);
     if (!ptx::elect_one()) return;
     if (problem_.terms > 1) ptx::wait_for_producer();  // which wrote the terms
 #pragma unroll 1
     for (int slice = first_slice_; slice < end_slice_; ++slice) {
+#pragma unroll
+      for (int pass = 0; pass < Tile::passes; ++pass) {
+        const int first_row = Tile::first_expert() + pass * Tile::pass_experts;
 #pragma unroll 1
-      for (int term = 0; term < problem_.terms; ++term) ring.fill(slice, term * problem_.experts + first_expert());
+        for (int term = 0; term < problem_.terms; ++term) ring.fill(slice, term * problem_.experts + first_row);
+      }
     }
     ring.wait_for_partner();
   }
@@ -85,7 +51,7 @@ class WgmmaBlock {
     if (!ptx::elect_one()) return;
     ptx::wait_for_producer();
 #pragma unroll 1
-    for (int slice = first_slice_; slice < end_slice_; ++slice) ring.fill(slice, first_token());
+    for (int slice = first_slice_; slice < end_slice_; ++slice) ring.fill(slice, Tile::first_token());
     ring.wait_for_partner();
   }
 
@@ -96,7 +62,7 @@ class WgmmaBlock {
     const int token = group_token + warp % 4 * 16 + threadIdx.x % 32 / 4;
     const int expert = group_expert + threadIdx.x % 4 * 2;
     if (threadIdx.x < Tile::experts) {
-      const int own = first_expert() + threadIdx.x;
+      const int own = Tile::first_expert() + threadIdx.x;
       shared_.bias[threadIdx.x] = bias_of(problem_.output, own, own < problem_.experts);
     }
     ptx::synchronize_first<32 * Tile::multiplying_warps>();
@@ -104,35 +70,42 @@ class WgmmaBlock {
     WeightRing weight(problem_.weight_ring, shared_.weight, weight_stages_, group_expert);
     ptx::wait_for_producer();
 
-    float total[Tile::sums] = {};
-    float chain[Tile::sums] = {};
+    Sums total = {};
+    Sums chains[1 + Tile::doubles_slices] = {};
     int slices_left = end_slice_ - first_slice_;
 #pragma unroll 1
     for (int part = 0; part < problem_.block_parts; ++part) {
-      float part_sums[Tile::sums] = {};
-      const int count = min(slices_left, problem_.slices_per_part);
-      slices_left -= count;
+      Sums part_sums[Tile::passes] = {};
+      int left = min(slices_left, problem_.slices_per_part);
+      slices_left -= left;
+      if constexpr (Tile::doubles_slices) {
 #pragma unroll 1
-      for (int left = count; left > 0; --left) {
-        multiply_slice(chain, hidden, weight);
-#pragma unroll
-        for (int i = 0; i < Tile::sums; ++i) part_sums[i] += chain[i];
+        for (; left >= 2 && problem_.terms == 1; left -= 2) add_two_slices(part_sums[0], chains, hidden, weight);
       }
-#pragma unroll
-      for (int i = 0; i < Tile::sums; ++i) total[i] += part_sums[i];
-      // Parts are added from the left, so only the first block can add its own together.
-      if (problem_.parts.data != nullptr && (blockIdx.z > 0 || part + 1 == problem_.block_parts)) {
-        write_part(total, blockIdx.z > 0 ? (blockIdx.z - 1) * problem_.block_parts + part + 1 : 0, token, expert);
+#pragma unroll 1
+      for (; left > 0; --left) add_slice(part_sums, chains[0], hidden, weight);
+      add(total, part_sums[0]);
+      if constexpr (Tile::passes == 2) {
+        add_to_second_pass(part_sums[1], part == 0);
+      } else if (problem_.parts.data != nullptr && (blockIdx.z > 0 || part + 1 == problem_.block_parts)) {
+        // Parts are added from the left, so only the first block can add its own together.
+        output(token, expert)
+            .write_part(total, blockIdx.z > 0 ? (blockIdx.z - 1) * problem_.block_parts + part + 1 : 0);
       }
     }
     if (problem_.parts.data != nullptr) return;
 
-    for_each_pair(total, [&](int /*down*/, int right, float& first, float& second) {
-      const float2 bias = *reinterpret_cast<const float2*>(&shared_.bias[expert + right]);
-      first += bias.x;
-      second += bias.y;
-    });
-    if (problem_.output.data != nullptr) write_logits(total, token, expert);
+#pragma unroll 1
+    for (int pass = 0; pass < Tile::passes; ++pass) {
+      const int own_expert = expert + pass * Tile::pass_experts;
+      if (pass > 0) read_second_pass(total);
+      for_each_pair(total, [&](int /*down*/, int right, float& first, float& second) {
+        const float2 bias = *reinterpret_cast<const float2*>(&shared_.bias[own_expert + right]);
+        first += bias.x;
+        second += bias.y;
+      });
+      if (problem_.output.data != nullptr) output(token, own_expert).write_logits(total);
+    }
     if (staged == nullptr) return;
     if (problem_.output.dtype != DType::fp32) {
 #pragma unroll
@@ -146,124 +119,94 @@ class WgmmaBlock {
 
  private:
   using HiddenRing = RingDrainer<Tile::tokens>;
-  using WeightRing = RingDrainer<Tile::experts>;
+  using WeightRing = RingDrainer<Tile::pass_experts>;
   using Sums = float[Tile::sums];
 
-  static __device__ __forceinline__ int first_expert() { return blockIdx.x * Tile::experts; }
-  static __device__ __forceinline__ int first_token() { return blockIdx.y * Tile::tokens; }
+  static __device__ __forceinline__ void add(Sums& to, const Sums& from) {
+#pragma unroll
+    for (int i = 0; i < Tile::sums; ++i) to[i] += from[i];
+  }
 
-  __device__ __forceinline__ void multiply_slice(Sums& chain, HiddenRing& hidden, WeightRing& weight) const {
-    hidden.wait();
-    int term = 0;
+  static __device__ __forceinline__ void start_chain(Sums& chain, const OpenStage& states, const OpenStage& weights,
+                                                     int continues) {
+    const uint64_t a = states.first_block();
+    const uint64_t b = weights.first_block();
+    ptx::begin_wgmmas(chain);
+#pragma unroll
+    for (int block = 0; block < canonical::slice_blocks; ++block) {
+      ptx::wgmma<Type>(chain, a + HiddenRing::offset_of(block), b + WeightRing::offset_of(block),
+                       block > 0 ? 1 : continues);
+    }
+    ptx::commit_wgmmas();
+  }
+
+  __device__ __forceinline__ void add_slice(Sums (&part_sums)[Tile::passes], Sums& chain, HiddenRing& hidden,
+                                            WeightRing& weight) const {
+    const OpenStage states = hidden.open();
+#pragma unroll
+    for (int pass = 0; pass < Tile::passes; ++pass) {
+      int term = 0;
 #pragma unroll 1
-    do {
-      const uint64_t states = hidden.first_block();
-      const uint64_t weights = weight.first_block();
-      weight.wait();
-      ptx::begin_wgmmas(chain);
-#pragma unroll
-      for (int block = 0; block < canonical::slice_blocks; ++block) {
-        ptx::wgmma<Type>(chain, states + hidden.offset_of(block), weights + weight.offset_of(block),
-                         block > 0 ? 1 : term);
-      }
-      ptx::finish_wgmmas(chain);
-      weight.release();
-    } while (++term < problem_.terms);
-    hidden.release();
+      do {
+        const OpenStage weights = weight.open();
+        start_chain(chain, states, weights, term);
+        ptx::finish_wgmmas<0>(chain);
+        weight.release(weights);
+      } while (++term < problem_.terms);
+      if (pass + 1 == Tile::passes) hidden.release(states);
+      add(part_sums[pass], chain);
+    }
   }
 
-  // Calls visit(tokens down, experts to the right, a sum, its right neighbour).
-  template <class Visit>
-  static __device__ __forceinline__ void for_each_pair(Sums& sums, Visit visit) {
+  // A small tile would leave the tensor cores idle for as long between slices as it keeps them busy.
+  static __device__ __forceinline__ void add_two_slices(Sums& part_sums, Sums (&chains)[2], HiddenRing& hidden,
+                                                        WeightRing& weight) {
+    OpenStage states[2], weights[2];
 #pragma unroll
-    for (int i = 0; i < Tile::sums; i += 2) visit(i % 4 * 4, i / 4 * 8, sums[i], sums[i + 1]);
-  }
-
-  // Clears the sums.
-  __device__ __forceinline__ void write_part(Sums& sums, int line, int token, int expert) const {
-    const PartSums& parts = problem_.parts;
-    const int live_tokens = problem_.tokens - first_token() - token;
-    const int live_experts = problem_.experts - first_expert() - expert;
-    float* const upper = parts.at(first_token() + token, line, first_expert() + expert);
-    float* const lower = upper + 8 * parts.token_floats();
-#pragma unroll
-    for (int i = 0; i < Tile::sums; i += 8) {
-      const int right = 2 * i;
-      const int offset = right / PartSums::line * canonical::parts * PartSums::line + right % PartSums::line;
-      if (right >= live_experts) break;
-      if (live_tokens > 0)
-        *reinterpret_cast<float4*>(upper + offset) = {sums[i], sums[i + 1], sums[i + 4], sums[i + 5]};
-      if (live_tokens > 8)
-        *reinterpret_cast<float4*>(lower + offset) = {sums[i + 2], sums[i + 3], sums[i + 6], sums[i + 7]};
+    for (int i = 0; i < 2; ++i) {
+      states[i] = hidden.open();
+      weights[i] = weight.open();
+      start_chain(chains[i], states[i], weights[i], 0);
     }
 #pragma unroll
-    for (float& sum : sums) sum = 0;
+    for (int i = 0; i < 2; ++i) {
+      i == 0 ? ptx::finish_wgmmas<1>(chains[0]) : ptx::finish_wgmmas<0>(chains[1]);
+      hidden.release(states[i]);
+      weight.release(weights[i]);
+      add(part_sums, chains[i]);
+    }
   }
 
-  __device__ __forceinline__ void write_logits(Sums& sums, int token, int expert) const {
-    const LogitsOutput& output = problem_.output;
-    const int live_tokens = problem_.tokens - first_token() - token;
-    const int live_experts = problem_.experts - first_expert() - expert;
-    const int64_t corner = (first_token() + token) * output.stride + first_expert() + expert;
-    const auto write_as = [&](auto element, auto narrow) {
-      using Element = decltype(element);
-      struct alignas(2 * sizeof(Element)) Pair {
-        Element first, second;
-      };
-      Element* const upper = static_cast<Element*>(output.data) + corner;
-      Element* const lower = upper + 8 * output.stride;
-      const bool in_pairs =
-          (reinterpret_cast<uintptr_t>(output.data) / sizeof(Element) | output.stride | problem_.experts) % 2 == 0;
-      if (in_pairs) {
-        for_each_pair(sums, [&](int down, int right, float first, float second) {
-          Element* place = (down == 0 ? upper : lower) + right;
-          if (down < live_tokens && right < live_experts)
-            *reinterpret_cast<Pair*>(place) = {narrow(first), narrow(second)};
-        });
-        return;
-      }
-      for_each_pair(sums, [&](int down, int right, float first, float second) {
-        Element* place = (down == 0 ? upper : lower) + right;
-        if (down < live_tokens && right < live_experts) place[0] = narrow(first);
-        if (down < live_tokens && right + 1 < live_experts) place[1] = narrow(second);
-      });
-    };
-    if (output.dtype == DType::fp32) {
-      write_as(float{}, [](float value) { return value; });
-    } else {
-      write_as(uint16_t{}, [&](float value) { return narrowed_to(output.dtype, value); });
+  __device__ __forceinline__ float4& second_pass(int i) const {
+    return second_pass_[i / 4 * 32 * Tile::multiplying_warps + threadIdx.x];
+  }
+
+  __device__ __forceinline__ void add_to_second_pass(const Sums& sums, bool first) const {
+#pragma unroll
+    for (int i = 0; i < Tile::sums; i += 4) {
+      const float4 old = first ? float4{} : second_pass(i);
+      second_pass(i) = {old.x + sums[i], old.y + sums[i + 1], old.z + sums[i + 2], old.w + sums[i + 3]};
     }
+  }
+
+  __device__ __forceinline__ void read_second_pass(Sums& sums) const {
+#pragma unroll
+    for (int i = 0; i < Tile::sums; i += 4) {
+      const float4 four = second_pass(i);
+      sums[i] = four.x, sums[i + 1] = four.y, sums[i + 2] = four.z, sums[i + 3] = four.w;
+    }
+  }
+
+  __device__ __forceinline__ WgmmaOutput<Tile::sums> output(int token, int expert) const {
+    return {problem_, Tile::first_token() + token, Tile::first_expert() + expert};
   }
 
   const WgmmaProblem& problem_;
   Shared& shared_;
+  float4* const second_pass_;
   const uint32_t hidden_stages_, weight_stages_;
   const int first_slice_, end_slice_;
 };
-
-// Every warp of the block gates some of the tile's tokens.
-template <class Shape, class Tile>
-__device__ __forceinline__ void gate_tile(const WgmmaProblem& problem, GatingMemory<Tile>& staged, int warp) {
-  const GateProblem gate = Shape::assumed(problem.gate);
-  auto& row = reinterpret_cast<RowGate<Shape>&>(staged.rows[warp]);
-  const int lane = threadIdx.x % 32;
-  float selection_biases[Shape::chunks];
-#pragma unroll
-  for (int j = 0; j < Shape::chunks; ++j) selection_biases[j] = row.selection_bias(gate, 32 * j + lane);
-  const int first_token = blockIdx.y * Tile::tokens;
-#pragma unroll 1
-  for (int own = warp; own < min(Tile::tokens, problem.tokens - first_token); own += gating_threads / 32) {
-    SlotWriter writer(gate, first_token + own);
-    writer.read_token<Shape::kind>(gate, first_token + own);
-    float logits[Shape::chunks];
-#pragma unroll
-    for (int j = 0; j < Shape::chunks; ++j) logits[j] = staged.logits[own][32 * j + lane];
-    __syncwarp();
-    row.template stage<32>(gate, lane, logits, selection_biases);
-    __syncwarp();
-    row.finish(gate, writer);
-  }
-}
 
 #endif
 
@@ -290,7 +233,7 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
   ptx::launch_dependents();
 
   auto* const staged = Gates ? reinterpret_cast<GatingMemory<Tile>*>(stages) : nullptr;
-  Block block(problem, shared, ptx::shared_address(stages));
+  Block block(problem, shared, stages);
   if (warp < Tile::multiplying_warps) {
     if constexpr (Tile::borrows_registers) ptx::raise_registers<232>();
     block.multiply(warp, staged);

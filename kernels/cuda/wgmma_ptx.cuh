@@ -100,9 +100,12 @@ __device__ __forceinline__ void begin_wgmmas(float (&sums)[Count]) {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-template <int Count>
+__device__ __forceinline__ void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits for all but the last Running commits.
+template <int Running, int Count>
 __device__ __forceinline__ void finish_wgmmas(float (&sums)[Count]) {
-  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Running) : "memory");
   pin(sums);
 }
 

@@ -1,0 +1,44 @@
+// What wgmma_kernel is given, and the shape of its tile.
+#pragma once
+
+#include "kernels/cuda/gate_problem.h"
+#include "kernels/cuda/operands.h"
+#include "kernels/cuda/slice_ring.cuh"
+
+namespace routerlab::kernels {
+
+struct WgmmaProblem {
+  CUtensorMap hidden_map;
+  CUtensorMap weight_map;  // with three terms, their matrices follow each other
+  RingShape hidden_ring, weight_ring;
+  int tokens, experts, slices, slices_per_part;
+  int terms;
+  int block_parts;  // canonical::parts / split
+  PartSums parts;   // null without a split
+  LogitsOutput output;
+  GateProblem gate;
+};
+
+// Warpgroups take 64 tokens by GroupExperts experts each, and with two Passes as many experts again. The second pass
+// reuses the registers of the slice and keeps its logits in shared memory, which lets a tile outgrow the registers.
+template <int TokenGroups, int ExpertGroups, int GroupExperts, int Passes = 1>
+struct WgmmaTile {
+  static constexpr int tokens = 64 * TokenGroups;
+  static constexpr int passes = Passes;
+  static constexpr int pass_experts = ExpertGroups * GroupExperts;
+  static constexpr int experts = Passes * pass_experts;
+  static constexpr int expert_groups = ExpertGroups;
+  static constexpr int group_experts = GroupExperts;
+  static constexpr int multiplying_warps = 4 * TokenGroups * ExpertGroups;
+  static constexpr int threads = 32 * (multiplying_warps + 4);
+  static constexpr int sums = GroupExperts / 2;  // of one thread
+  static constexpr int second_pass_bytes = (Passes - 1) * tokens * pass_experts * sizeof(float);
+  static constexpr bool borrows_registers = multiplying_warps > 4 && sums > 32;  // from the warpgroup that only copies
+  static constexpr bool doubles_slices = multiplying_warps == 4;  // no other warpgroup fills the gaps between slices
+
+  // The grid is (expert tiles, token tiles, split).
+  static __device__ __forceinline__ int first_expert() { return blockIdx.x * experts; }
+  static __device__ __forceinline__ int first_token() { return blockIdx.y * tokens; }
+};
+
+}  // namespace routerlab::kernels
