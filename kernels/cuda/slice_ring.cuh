@@ -14,7 +14,7 @@ struct RingShape {
   int stages;
   // The block whose rank in the cluster differs by this bit needs the same rows, so each copies one box to both.
   int partner_bit;
-  bool evicts_first;
+  bool evicts_first;  // the L2 gives these lines up before others
 };
 
 struct RingBarriers {
@@ -65,7 +65,7 @@ class RingFiller : RingPlace<Rows> {
       : Place(shape, barriers),
         map_(map),
         address_(address),
-        policy_(ptx::cache_policy(shape.evicts_first)),
+        evicts_first_(shape.evicts_first),
         partner_bit_(shape.partner_bit),
         rank_(ptx::cluster_rank()) {}
 
@@ -77,10 +77,10 @@ class RingFiller : RingPlace<Rows> {
     if (partner_bit_ != 0) {
       const int box = (rank_ & partner_bit_) != 0;
       ptx::copy_box_to_blocks(1 << rank_ | 1 << (rank_ ^ partner_bit_), to + box * Place::box_bytes, map_,
-                              column + box * box_columns, first_row, Place::filled(), policy_);
+                              column + box * box_columns, first_row, Place::filled(), evicts_first_);
     } else {
-      ptx::copy_box(to, map_, column, first_row, Place::filled(), policy_);
-      ptx::copy_box(to + Place::box_bytes, map_, column + box_columns, first_row, Place::filled(), policy_);
+      ptx::copy_box(to, map_, column, first_row, Place::filled(), evicts_first_);
+      ptx::copy_box(to + Place::box_bytes, map_, column + box_columns, first_row, Place::filled(), evicts_first_);
     }
     Place::advance();
   }
@@ -97,7 +97,7 @@ class RingFiller : RingPlace<Rows> {
  private:
   const CUtensorMap& map_;
   const uint32_t address_;
-  const uint64_t policy_;
+  const bool evicts_first_;
   const int partner_bit_, rank_;
 };
 

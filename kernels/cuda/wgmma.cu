@@ -69,7 +69,7 @@ size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
   const int weights_per_slice = problem.terms * variant.passes;
   const int hidden_bytes = 2 * box_row_bytes * variant.tokens;
   const int weight_bytes = 2 * box_row_bytes * variant.experts / variant.passes;
-  const int fitting_slices = std::max<int>(2, ceil_div(budget, hidden_bytes + weights_per_slice * weight_bytes));
+  const int fitting_slices = variant.passes > 1 ? 2 : ceil_div(budget, hidden_bytes + weights_per_slice * weight_bytes);
   const int hidden_stages = problem.hidden_ring.stages = std::min({slices, max_ring_stages, fitting_slices});
   const int weight_stages = problem.weight_ring.stages =
       std::min({slices * weights_per_slice, max_ring_stages, (budget - hidden_stages * hidden_bytes) / weight_bytes});
@@ -84,15 +84,19 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
   }
   const PlanGrid grid =
       grid_of(plan, {.experts = problem.experts, .weight_bytes = problem.terms > 1 ? 4 : 2, .tokens = problem.tokens});
-  const Geometry geometry{.grid = dim3(grid.columns, grid.rows, plan.split),
-                          .threads = variant.threads,
-                          .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024,
-                          .cluster = dim3(grid.cluster_columns, grid.cluster_rows)};
-  problem.hidden_ring.partner_bit = grid.cluster_columns - 1;
-  problem.weight_ring.partner_bit = (grid.cluster_rows - 1) * grid.cluster_columns;
-  // Weights make way for hidden states that the L2 still holds. A batch that is small beside the L2 can go early too.
-  problem.weight_ring.evicts_first = true;
-  problem.hidden_ring.evicts_first = hidden.rows * hidden.row_bytes() <= 16 << 20;
+  const bool turned = problem.tokens_first = plan.tokens_first;
+  const Geometry geometry{
+      .grid = turned ? dim3(grid.rows, grid.columns, plan.split) : dim3(grid.columns, grid.rows, plan.split),
+      .threads = variant.threads,
+      .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024,
+      .cluster =
+          turned ? dim3(grid.cluster_rows, grid.cluster_columns) : dim3(grid.cluster_columns, grid.cluster_rows)};
+  problem.hidden_ring.partner_bit = (grid.cluster_columns - 1) * (turned ? grid.cluster_rows : 1);
+  problem.weight_ring.partner_bit = (grid.cluster_rows - 1) * (turned ? 1 : grid.cluster_columns);
+  // What has been read makes way for hidden states that the L2 still holds, unless other clusters are yet to read it.
+  const bool read_together =
+      grid.columns == grid.cluster_columns || variant.passes > 1 || hidden.rows * hidden.row_bytes() <= 16 << 20;
+  problem.hidden_ring.evicts_first = problem.weight_ring.evicts_first = read_together;
   const auto kernel = hidden.dtype == DType::fp16 ? variant.fp16 : variant.bf16;
   const cudaError_t status = allow_shared_bytes(kernel, 225 * 1024);
   return status != cudaSuccess ? status : launch(kernel, geometry, options, problem);

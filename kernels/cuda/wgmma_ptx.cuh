@@ -44,32 +44,29 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Which lines the L2 gives up first.
-__device__ __forceinline__ uint64_t cache_policy(bool evicts_first) {
-  uint64_t once, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(once));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-  return evicts_first ? once : normal;
-}
+// Without `evicts_first` the copy takes no hint at all, which is quicker than the hint evict_normal.
+#define ROUTERLAB_COPY_BOX(how, blocks)                                                     \
+  "{.reg .pred first; .reg .b64 policy; setp.ne.b32 first, %5, 0;\n"                        \
+  "createpolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"                              \
+  "@first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" how  \
+  ".L2::cache_hint [%0], [%1, {%2, %3}], [%4]" blocks                                       \
+  ", policy;\n"                                                                             \
+  "@!first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" how \
+  " [%0], [%1, {%2, %3}], [%4]" blocks ";}"
 
 // Copies the map's box at (column, row), with zeros for what lies outside the matrix.
 __device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap& map, int column, int row, uint32_t barrier,
-                                         uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(policy)
-      : "memory");
+                                         int evicts_first) {
+  asm volatile(ROUTERLAB_COPY_BOX("", "")::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier), "r"(evicts_first)
+               : "memory");
 }
 
 // To the same place, and the same barrier, in each block of the cluster whose bit is set.
 __device__ __forceinline__ void copy_box_to_blocks(uint16_t blocks, uint32_t to, const CUtensorMap& map, int column,
-                                                   int row, uint32_t barrier, uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
-      "[%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(to),
-      "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(blocks), "l"(policy)
-      : "memory");
+                                                   int row, uint32_t barrier, int evicts_first) {
+  asm volatile(ROUTERLAB_COPY_BOX(".multicast::cluster", ", %6")::"r"(to), "l"(&map), "r"(column), "r"(row),
+               "r"(barrier), "r"(evicts_first), "h"(blocks)
+               : "memory");
 }
 
 // Of each thread in the warpgroup.
