@@ -9,9 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import best_peers
+
 from routerlab.peers import NAMES as PEERS
 
 MEANT_TO_FAIL = ("examples/frozen_branch.py:frozen", "examples/late_compile.py:late")
+SUMMARISED = {
+    "profile-gpt-oss-120b": "gpt-oss-120b",
+    "profile-unbiased": "gpt-oss-120b's shape without a bias",
+    "profile-deepseek-v3": "DeepSeek-V3",
+}
 OPENING = """# The peers, the examples and routerlab's tiers
 
 Written by `scripts/report-peers`. [docs/peers.md](../../docs/peers.md) says how each peer is called and what it
@@ -27,8 +34,11 @@ def tiers_of(results: Path) -> list[dict[str, Any]]:
 def expected_verdicts(tier: dict[str, Any]) -> tuple[str, ...]:
     if tier["name"] in MEANT_TO_FAIL:
         return ("fail",)
-    has_peer = any(part in PEERS for part in tier["name"].split("+"))
-    return ("pass", "fail", "unsupported") if has_peer else ("pass",)
+    has_peer = any(part.partition("@")[0] in PEERS for part in tier["name"].split("+"))
+    if has_peer:
+        return ("pass", "fail", "unsupported")
+    # The example is torch's own F.linear, so what the verifier finds in it is a finding too.
+    return ("pass", "fail") if tier["name"] == "examples/plain_torch.py:route" else ("pass",)
 
 
 def mishaps(work: Path, jobs: list[str]) -> Iterator[str]:
@@ -49,7 +59,10 @@ def main(work: Path, page: Path, jobs: list[str]) -> int:
     for mishap in found:
         print(f"error: {mishap}", file=sys.stderr)
     sections = [work / f"{job}.md" for job in jobs]
-    text = "\n".join([OPENING, *(section.read_text() for section in sections if section.exists())])
+    timed = {title: path for job, title in SUMMARISED.items() if (path := work / f"{job}.json").exists()}
+    text = "\n".join(
+        [OPENING, best_peers.summary(timed), *(section.read_text() for section in sections if section.exists())]
+    )
     if found:
         page = page.with_suffix(".incomplete.md")
     partial = page.with_name(f".{page.name}.partial")

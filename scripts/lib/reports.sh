@@ -10,3 +10,33 @@ choose_report_folder() {
     cannot "reports/h100 is for an H100, and this is: $gpu. Name another folder"
   fi
 }
+
+# start_report NAME [FOLDER]: builds, puts the commands on PATH, and enters an empty working folder, $work.
+start_report() {
+  choose_report_folder "$2"
+  install_packages "${build_packages[@]:?}"
+  configure
+  build
+  work=$ROUTERLAB_BUILD/report-$1
+  rm -rf "$work"
+  mkdir -p "$work" "$folder"
+  cd "$work" || exit
+  PATH=$ROUTERLAB_BUILD/bin:$PATH
+}
+
+# give_up LOG: shows the output of the command that failed.
+give_up() {
+  cat "$1"
+  say "that failed, so nothing was written"
+  exit 1
+}
+
+# publish PAGE...: each replaces its namesake in $folder at once.
+publish() {
+  local page
+  for page; do
+    cp "$page" "$folder/.${page##*/}.partial"
+    mv "$folder/.${page##*/}.partial" "$folder/${page##*/}"
+  done
+  say "wrote $folder, after $SECONDS s"
+}

@@ -163,3 +163,21 @@ def test_only_a_complete_run_replaces_the_peers_page(tmp_path, repository, tier,
     assert result.returncode == (0 if complete else 1), result.stderr
     assert ("## new" in page.read_text()) == complete
     assert (tmp_path / "peers.incomplete.md").exists() != complete
+
+
+def test_auto_is_held_against_the_quickest_route_that_has_no_part_of_ours(tmp_path, repository):
+    times = {
+        "route": {"auto": 2, "cublas": 1, "sglang-tiny-gemm@1-8": 1, "cublas+sglang-gate": 5, "torch": 3},
+        "logits": {"auto-logits": 2, "gemv": 0.5, "cublas": 4, "sglang-tiny-gemm@1-8": 1},
+    }
+    timings = [
+        {"tier": tier, "stage": stage, "method": "behind_producer", "batch_size": 8, "median_us": time}
+        for stage, by_tier in times.items()
+        for tier, time in by_tier.items()
+    ]
+    (tmp_path / "profile-deepseek-v3.json").write_text(json.dumps({"runs": [{"tiers": [], "timings": timings}]}))
+    page = tmp_path / "peers.md"
+    command = [sys.executable, repository / "scripts/lib/peers_page.py", tmp_path, page, "profile-deepseek-v3"]
+    subprocess.run(command, env={**os.environ, "PYTHONPATH": str(repository / "python")}, check=True)
+    row = "| 8 | 2.00 | 3.00 | **1.50x** | `torch` | 2.00 | 1.00 | **0.50x** | `sglang-tiny-gemm@1-8` |"
+    assert row in page.read_text()
