@@ -3,16 +3,18 @@
 Usage: calibration_page.py FOLDER
 """
 
-import json
 import statistics
 import sys
 from pathlib import Path
 from typing import Any
 
+from pages import results_in, table
+
 MOST_FALSE_ALARMS, FEWEST_FOUND, TRIES = 2, 95, 100
 AGREEMENT_SHARE, AGREEMENT_US = 0.05, 0.1
 
 Results = dict[str, Any]
+Row = list[object]
 
 
 def tries_of(processes: list[Results]) -> list[Results]:
@@ -23,25 +25,21 @@ def tries_of(processes: list[Results]) -> list[Results]:
     return tries
 
 
-def verdict_row(title: str, tries: list[Results], target: str, met: bool) -> str:
+def verdict_row(title: str, tries: list[Results], target: str, met: bool) -> Row:
     counts = [
         sum(timing["verdict"] == verdict for timing in tries) for verdict in ("faster", "slower", "no_difference")
     ]
     base = statistics.median(timing["median_us"] * timing["speedup"] for timing in tries)
     changes = sorted(100 * (1 / timing["speedup"] - 1) for timing in tries)
     spread = f"{statistics.median(changes):+.2f}% ({changes[0]:+.2f}% to {changes[-1]:+.2f}%)"
-    return row(title, f"{base:.2f}", spread, *counts, target, outcome(met))
-
-
-def row(*cells: object) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
+    return [title, f"{base:.2f}", spread, *counts, target, outcome(met)]
 
 
 def outcome(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
-def agreement_rows(ours: Results, theirs: Results) -> list[tuple[str, bool]]:
+def agreement_rows(ours: Results, theirs: Results) -> list[tuple[Row, bool]]:
     medians = {
         ("cublas" if timing["tier"] == "cublas" else "calibration", timing["method"], timing["batch_size"]): timing[
             "median_us"
@@ -54,18 +52,22 @@ def agreement_rows(ours: Results, theirs: Results) -> list[tuple[str, bool]]:
         gap = medians[key] - timing["median_us"]
         met = abs(gap) <= max(AGREEMENT_US, AGREEMENT_SHARE * timing["median_us"])
         figures = f"{medians[key]:.2f}", f"{timing['median_us']:.2f}", f"{gap:+.2f} ({gap / timing['median_us']:+.1%})"
-        rows.append((row(key[0], key[1].replace("_", " "), key[2], *figures, outcome(met)), met))
+        rows.append(([key[0], key[1].replace("_", " "), key[2], *figures, outcome(met)], met))
     return rows
 
 
 def main(folder: Path) -> int:
     itself, planted, (ours,), (theirs,) = (
-        [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}*.json"))]
+        [results_in(path) for path in sorted(folder.glob(f"{name}*.json"))]
         for name in ("itself", "planted", "agreement", "torch")
     )
     equal_tries, planted_tries = tries_of(itself), tries_of(planted)
     quiet = sum(timing["verdict"] != "no_difference" for timing in equal_tries) <= MOST_FALSE_ALARMS
     keen = sum(timing["verdict"] == "slower" for timing in planted_tries) >= FEWEST_FOUND
+    verdicts = [
+        verdict_row("`mma` and the gate, against itself", equal_tries, f"at most {MOST_FALSE_ALARMS} differ", quiet),
+        verdict_row("a planted 0.15 µs", planted_tries, f"at least {FEWEST_FOUND} slower", keen),
+    ]
     agreement = agreement_rows(ours, theirs)
     environment = ours["environment"]
     versions = ", ".join(f"{name} {version}" for name, version in environment["versions"].items())
@@ -83,21 +85,28 @@ def main(folder: Path) -> int:
         "behind a producer, with new buffers, graphs, pilot and rounds. The planted slowdown is idle time, counted in",
         "cycles, that is added to `scripts/lib/calibration_kernel.cu`.",
         "",
-        row("comparison", "baseline (µs)", "change: median (range)", "faster", "slower", "no difference", "target", ""),
-        row("---", *["--:"] * 5, "---", "---"),
-        verdict_row("`mma` and the gate, against itself", equal_tries, f"at most {MOST_FALSE_ALARMS} differ", quiet),
-        verdict_row("a planted 0.15 µs", planted_tries, f"at least {FEWEST_FOUND} slower", keen),
-        "",
+        table(
+            [
+                "comparison",
+                "baseline (µs)",
+                "change: median (range)",
+                "faster",
+                "slower",
+                "no difference",
+                "target",
+                "",
+            ],
+            verdicts,
+        ),
         "## Against torch",
         "",
         "`scripts/lib/torch_timings.py` uses none of routerlab. It times chains in torch's CUDA graphs, behind an",
         "RMS norm in Triton, and spans with the torch profiler. For `cublas` it calls `F.linear`.",
         f"The target is agreement within {AGREEMENT_SHARE:.0%} or {AGREEMENT_US} µs.",
         "",
-        row("kernel", "method", "M", "routerlab (µs)", "torch (µs)", "difference", ""),
-        row("---", "---", *["--:"] * 4, "---"),
-        *(text for text, _ in agreement),
-        "",
+        table(
+            ["kernel", "method", "M", "routerlab (µs)", "torch (µs)", "difference", ""], (row for row, _ in agreement)
+        ),
         "## Commands",
         "",
         "```",
