@@ -5,12 +5,15 @@
 
 #include "core/files.h"
 #include "core/text.h"
+#include "runtime/process.h"
 
 namespace routerlab::cli {
 namespace {
 
 extern "C" void stop_cleanly(int signal_number) {
   discard_unfinished_file();
+  kill_child_processes();
+  discard_temporary_folder();
   std::signal(signal_number, SIG_DFL);
   std::raise(signal_number);
 }

@@ -1,6 +1,7 @@
 #include "core/files.h"
 
 #include <fcntl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -15,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::atomic<const char*> unfinished_file{nullptr};
+std::atomic<const char*> temporary_folder{nullptr};
 
 Error cannot_write(const fs::path& path) {
   return bad_input("cannot write {}: {}. Choose another path", path.string(), std::strerror(errno));
@@ -90,11 +92,25 @@ TemporaryFolder::TemporaryFolder() {
     throw machine_unable("cannot make the folder {}: {}. Set TMPDIR", name, std::strerror(errno));
   }
   path_ = name;
+  temporary_folder = path_.c_str();
 }
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+  temporary_folder = nullptr;
+}
+
+// Walking a folder allocates, which a handler must not do.
+void discard_temporary_folder() noexcept {
+  const char* path = temporary_folder.exchange(nullptr);
+  if (path == nullptr) return;
+  const pid_t remover = fork();
+  if (remover == 0) {
+    execl("/bin/rm", "rm", "-rf", "--", path, nullptr);
+    _exit(1);
+  }
+  if (remover > 0) waitpid(remover, nullptr, 0);
 }
 
 fs::path installation_root() { return fs::read_symlink("/proc/self/exe").parent_path().parent_path(); }

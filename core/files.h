@@ -48,6 +48,9 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+// For a signal handler: removes the latest TemporaryFolder, if it still exists.
+void discard_temporary_folder() noexcept;
+
 // The folder above bin/. The build tree, an installation and the Python package are laid out alike below it.
 std::filesystem::path installation_root();
 

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstring>
@@ -18,6 +19,15 @@ namespace routerlab {
 namespace {
 
 constexpr int could_not_start = 127;
+
+// Zero where free. A command has a worker, and at times a fresh one beside it.
+std::atomic<pid_t> living_children[8];
+
+void replace_child(pid_t old_pid, pid_t new_pid) {
+  for (std::atomic<pid_t>& slot : living_children) {
+    if (pid_t expected = old_pid; slot.compare_exchange_strong(expected, new_pid)) return;
+  }
+}
 
 // Built ahead, because a forked child of a threaded process must not allocate.
 class ExecArguments {
@@ -60,6 +70,16 @@ std::string replace_this_process(const Program& program) {
   return std::strerror(errno);
 }
 
+void kill_child_processes() noexcept {
+  for (std::atomic<pid_t>& slot : living_children) {
+    const pid_t pid = slot.exchange(0);
+    if (pid == 0) continue;
+    kill(-pid, SIGKILL);
+    kill(pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
+  }
+}
+
 ChildProcess::ChildProcess(Program program) {
   int ends[2] = {-1, -1};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
@@ -84,6 +104,7 @@ ChildProcess::ChildProcess(Program program) {
     throw machine_unable("cannot start the worker: {}", std::strerror(fork_error));
   }
   socket_ = ends[0];
+  replace_child(0, pid_);
 }
 
 ChildProcess::~ChildProcess() { finish(5); }
@@ -100,6 +121,7 @@ std::string ChildProcess::finish(double patience_seconds) {
   }
   kill(-pid_, SIGKILL);
   kill(pid_, SIGKILL);
+  replace_child(pid_, 0);
   int status = 0;
   waitpid(std::exchange(pid_, -1), &status, 0);
   if (WIFSIGNALED(status))

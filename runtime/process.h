@@ -22,6 +22,9 @@ Program python_module(const std::string& module);
 // Returns only if the program cannot be started, with the cause.
 std::string replace_this_process(const Program& program);
 
+// For a signal handler: kills every ChildProcess, with all that it has started.
+void kill_child_processes() noexcept;
+
 // A program that gets one end of a socket as its last argument. It dies with this process, and prints to stderr only.
 class ChildProcess {
  public:

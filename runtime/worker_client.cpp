@@ -1,14 +1,30 @@
 #include "runtime/worker_client.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include "core/files.h"
+#include "core/progress.h"
 #include "runtime/channel.h"
 #include "runtime/host_environment.h"
 #include "runtime/requests_json.h"
 #include "runtime/tier_name.h"
 
 namespace routerlab {
+namespace {
+
+// A tier that compiles looks like one that hangs, so say how long is left. Returns the seconds that are.
+double wait_aloud(int socket, double limit) {
+  constexpr int step = 15;
+  int waited = 0;
+  for (pollfd reply{socket, POLLIN, 0}; waited + step < limit && poll(&reply, 1, 1000 * step) == 0;) {
+    waited += step;
+    show_progress(fmt::format("no answer for {} s; at --timeout {:g} the tier counts as hung", waited, limit));
+  }
+  return limit - waited;
+}
+
+}  // namespace
 
 WorkerClient::WorkerClient(WorkerOptions options) : options_(std::move(options)) {}
 
@@ -51,7 +67,7 @@ Message WorkerClient::exchange(const Message& message, const std::vector<const M
     // Starting Python and CUDA, and uploading a fixture, are not a tier's time to lose.
     const bool runs_tier = message.fields["verb"] != "environment" && message.fields["verb"] != "load";
     const double limit = runs_tier ? options_.timeout_seconds : std::max(options_.timeout_seconds, 600.0);
-    reply = receive_message(socket_, std::chrono::duration<double>(limit));
+    reply = receive_message(socket_, std::chrono::duration<double>(wait_aloud(socket_, limit)));
   } catch (const ChannelClosed&) {
     throw TierCrash("the worker " + stop(5));
   } catch (const ChannelTimeout&) {

@@ -34,7 +34,10 @@ References exact_routes(const Router& router, const Side& side, std::span<const 
 bool is_admissible(const References& references, int64_t row, const Side& side, int64_t token) {
   const Truth all = references.from_hidden_states();
   const std::array rows = {row};
-  const Outputs chosen = gather_rows(side.outputs, std::array{token});
+  const Precision precision = Precision::of(side.outputs, side.outputs.declaration);
+  Outputs chosen{.ids = gather_rows(side.outputs.ids, std::array{token}), .declaration = side.outputs.declaration};
+  chosen.declaration.logits_precision = precision.logits;
+  chosen.declaration.scores_precision = precision.scores;
   return !judge({all.router, gather_rows(all.tokens, rows), all.logits.gather(rows)}, chosen)
               .faults.contains(Check::routing);
 }

@@ -1,12 +1,10 @@
 #include "runtime/tiers/plugin.h"
 
-#include <dlfcn.h>
-
-#include <filesystem>
 #include <functional>
 
 #include "core/names.h"
 #include "runtime/tiers/built_in.h"
+#include "runtime/tiers/plugin_library.h"
 #include "runtime/worker/gpu.h"
 
 namespace routerlab {
@@ -69,12 +67,7 @@ class PluginTier : public Tier {
  public:
   // `parameters` is kept, since the plug-in may hold on to the pointer that it was given.
   PluginTier(const rl_tier& tier, std::unique_ptr<std::string> parameters)
-      : tier_(tier), parameters_(std::move(parameters)) {
-    for (const std::string& entry : split(tier.versions != nullptr ? tier.versions : "", ',')) {
-      const size_t equals = entry.find('=');
-      if (equals != std::string::npos)
-        versions_[std::string(trimmed(entry.substr(0, equals)))] = entry.substr(equals + 1);
-    }
+      : tier_(tier), parameters_(std::move(parameters)), versions_(parse_versions(tier.versions)) {
     for (const std::string& entry : split(tier.preconditions != nullptr ? tier.preconditions : "", ';')) {
       const size_t equals = entry.find('=');
       const std::string probe(trimmed(entry.substr(0, equals)));
@@ -191,11 +184,7 @@ void require_sound(const rl_tier& tier, const std::string& target) {
 std::unique_ptr<Tier> describe(const std::function<const char*(rl_tier*)>& describe_tier, const std::string& target,
                                const std::string& parameters) {
   auto kept_parameters = std::make_unique<std::string>(parameters);
-  // A plug-in built for a later version may set members that this one lacks, before its version can be read.
-  struct {
-    rl_tier tier;
-    std::byte room[1024];
-  } padded{};
+  WithRoomToGrow<rl_tier> padded{};
   rl_tier& tier = padded.tier;
   tier.host_version = RL_INTERFACE_VERSION;
   tier.has_gpu = gpu::unavailable_reason().empty();
@@ -204,10 +193,7 @@ std::unique_ptr<Tier> describe(const std::function<const char*(rl_tier*)>& descr
   tier.logits_dtype = tier.logits_precision = tier.scores_precision = tier.weights_precision = RL_DEFAULT;
   tier.shared_weight = 1;
   if (const char* failure = describe_tier(&tier)) throw bad_input("{}: {}", target, failure);
-  if (tier.version > RL_INTERFACE_VERSION) {
-    throw bad_input("{} was built for version {} of the C interface, and this routerlab has {}: upgrade routerlab",
-                    target, tier.version, RL_INTERFACE_VERSION);
-  }
+  require_known_version(target, tier.version, RL_INTERFACE_VERSION);
   const Device device = tier.device == RL_DEVICE_CPU ? Device::cpu : Device::gpu;
   const bool has_stage = tier.stage >= RL_STAGE_LOGITS && tier.stage <= RL_STAGE_ROUTE;
   const auto stage = has_stage ? std::optional(static_cast<Stage>(tier.stage)) : std::nullopt;
@@ -221,15 +207,8 @@ std::unique_ptr<Tier> describe(const std::function<const char*(rl_tier*)>& descr
 }  // namespace
 
 std::unique_ptr<Tier> open_library_tier(const std::string& path, const std::string& parameters) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored))
-    throw bad_input("there is no file {}: build the plug-in first", path);
-  // It stays loaded: its copy of the CUDA runtime has exit handlers.
-  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw bad_input("cannot load {}: {}", path, dlerror());
-  const auto entry = reinterpret_cast<decltype(&rl_describe_tier)>(dlsym(library, "rl_describe_tier"));
-  if (entry == nullptr)
-    throw bad_input("{} exports no rl_describe_tier: include routerlab/plugin.h and define it", path);
+  const auto entry =
+      reinterpret_cast<decltype(&rl_describe_tier)>(plugin_entry(path, "rl_describe_tier", "routerlab/plugin.h"));
   return describe(entry, path, parameters);
 }
 

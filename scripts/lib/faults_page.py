@@ -1,27 +1,29 @@
 """The runs of scripts/report-faults, and its page.
 
-Usage: faults_page.py BUILD WORK_FOLDER RACY_FLASHINFER PAGE
+Usage: faults_page.py BUILD WORK_FOLDER RACY_FLASHINFER
 """
 
-import json
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gallery
+from pages import results_in, table
 
 Tier = dict[str, Any]
 PLAIN_RUN = ("--model", "gpt-oss-120b")
 TINYGEMM = (*PLAIN_RUN, "--tiers", "flashinfer-tinygemm")
 VALUES = ("--checks", "logits,routing,weights")
 SEEDS = 100
-SEEDS_AT_ONCE = 25
+CPU_LANES = 6
+COMPILE_ONLY = ("--tokens", "128", "--checks", "guards", "--batch-sizes")
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "2"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,6 @@ class Outcome:
     @property
     def tiers(self) -> list[Tier]:
         return [tier for run in self.results.get("runs", ()) for tier in run["tiers"]]
-
-
-def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [titles, ["---"] * len(titles), *rows]
-    return "\n".join("| " + " | ".join(str(cell).replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
 def short_name(tier: Tier) -> str:
@@ -57,7 +54,7 @@ class Report:
             subprocess.run(command, cwd=self.work, env=os.environ | variables, stdout=log, stderr=log, check=False)
         print(f"{name}: {start - self.start:.1f} s to {time.monotonic() - self.start:.1f} s", file=sys.stderr)
         self.expect(results.exists(), f"{name} gave no results")
-        return Outcome(json.loads(results.read_text()) if results.exists() else {}, time.monotonic() - start)
+        return Outcome(results_in(results) if results.exists() else {}, time.monotonic() - start)
 
     def expect(self, holds: bool, problem: str) -> None:
         if not holds:
@@ -65,17 +62,22 @@ class Report:
 
     def planted(self, device: str, planted: Sequence[gallery.Planted]) -> Outcome:
         tiers = ",".join(gallery.tier(Path(), device, one.name) for one in planted)
-        return self.verify(planted[0].name, "--tiers", tiers, *planted[0].flags, OMP_NUM_THREADS="2")
+        variables = NO_GPU if device == "cpu" else {"OMP_NUM_THREADS": "2"}
+        return self.verify(planted[0].name, "--tiers", tiers, *planted[0].flags, **variables)
 
-    def honest(self, name: str, seeds: range, one_sign: bool = False) -> Outcome:
-        folder = self.work / name
-        folder.mkdir()
-        for path in gallery.write_seeded_fixtures(self.build, folder, seeds, "--experts", "32"):
-            if one_sign:
-                gallery.make_one_signed(path)
-        tiers = ["all", *(gallery.tier(Path(), "cpu", kernel) for kernel in gallery.HONEST_ON_CPU)]
-        flags = ("--tiers", ",".join(tiers), "--batch-sizes", "16,256", *VALUES)
-        return self.verify(name, "--fixture", folder, *flags, OMP_NUM_THREADS="2")
+    def write_fixtures(self, seeds: range, one_sign: bool = False) -> list[Path]:
+        paths = gallery.write_seeded_fixtures(self.build, self.work, seeds, "--experts", "32")
+        for path in paths if one_sign else ():
+            gallery.make_one_signed(path)
+        return paths
+
+    def honest(self, paths: Sequence[Path], gpu_tiers: Sequence[str] = ()) -> Outcome:
+        """Those GPU tiers, or else every CPU tier and the gallery's honest kernels."""
+        on_cpu = ["all", *(gallery.tier(Path(), "cpu", kernel) for kernel in gallery.HONEST_ON_CPU)]
+        flags = ("--fixture", *paths, "--tiers", ",".join(gpu_tiers or on_cpu), *VALUES, "--batch-sizes")
+        if gpu_tiers:
+            return self.verify(f"gpu-{paths[0].stem}", *flags, "16,256", OMP_NUM_THREADS="3")
+        return self.verify(f"cpu-{paths[0].stem}", *flags, "256", **NO_GPU)
 
     def gallery_section(self, outcomes: Iterable[Outcome]) -> str:
         found = {short_name(tier): tier for outcome in outcomes for tier in outcome.tiers}
@@ -113,11 +115,14 @@ class Report:
         return (
             f"## A real race\n\n    router-verify {' '.join(TINYGEMM)}\n\n"
             + table(("FlashInfer", "verdict", "races", "kinds named", "probes that failed"), rows)
-            + "".join(f"\n{line}" for line in ("", *details))
+            + "".join(f"\n{line}" for line in details)
         )
 
-    def honest_section(self, seeded: Iterable[Outcome], one_sign: Outcome, probed: Outcome) -> str:
-        columns: list[list[Tier]] = [[tier for outcome in seeded for tier in outcome.tiers], one_sign.tiers]
+    def honest_section(self, seeded: Iterable[Outcome], one_sign: Iterable[Outcome], probed: Outcome) -> str:
+        columns = [
+            [tier for outcome in outcomes for tier in outcome.tiers if tier["verdict"] != "skipped"]
+            for outcomes in (seeded, one_sign)
+        ]
         rows = []
         for name in dict.fromkeys(map(short_name, columns[0])):
             row: list[object] = [f"`{name}`"]
@@ -134,11 +139,12 @@ class Report:
         verdicts = ", ".join(f"`{short_name(tier)}`: {tier['verdict']}" for tier in probed.tiers)
         return (
             f"## No false alarm\n\nSynthetic fixtures of 256 tokens and 32 experts, with the H, types and rules of "
-            f"{', '.join(gallery.RULES)} in turn, at M = 16 and 256. There are {SEEDS} seeds, and {len(gallery.RULES)} "
+            f"{', '.join(gallery.RULES)} in turn, at M = 256, and on the GPU 16 too."
+            f" There are {SEEDS} seeds, and {len(gallery.RULES)} "
             "more with every hidden value and weight made positive. A tier's count leaves out the routers that it "
             "declines. A share of the logits' tolerance over 1 would fail; rounding to bf16 takes up to all of it.\n\n"
             + table(("tier", "seeds passed", "largest share", "one sign passed", "largest share"), rows)
-            + f"\n\nThe gallery's GPU kernels without their faults, in a plain run: {verdicts}."
+            + f"\nThe gallery's GPU kernels without their faults, in a plain run: {verdicts}."
         )
 
     def plain_section(self, plain: Outcome) -> str:
@@ -155,7 +161,8 @@ class Report:
             )
         return (
             f"## The default run\n\n`router-verify {' '.join(PLAIN_RUN)}` checks every built-in tier on 4,096 "
-            f"synthetic tokens. With the machine to itself it took **{plain.seconds:.1f} s**. "
+            f"synthetic tokens. Beside the compiling of FlashInfer's kernels, "
+            f"it took **{plain.seconds:.1f} s**. "
             "Every class of batch sizes is judged against FP64. A probe that did not pass was declined.\n\n"
             + table(("tier", "verdict", "probes passed", "batch sizes audited", "classes of bits"), rows)
         )
@@ -169,22 +176,38 @@ def batches(device: str, size: int) -> list[list[gallery.Planted]]:
     return [alike[first : first + size] for alike in by_flags.values() for first in range(0, len(alike), size)]
 
 
-def main(build: Path, work: Path, racy_flashinfer: Path, page: Path) -> int:
+def main(build: Path, work: Path, racy_flashinfer: Path) -> int:
     report = Report(build, work)
-    plain = report.verify("plain", *PLAIN_RUN)
-    with ThreadPoolExecutor(8) as gpu, ThreadPoolExecutor(6) as cpu:
-        old_path = os.pathsep.join([str(racy_flashinfer), os.environ.get("PYTHONPATH", "")])
-        racy = gpu.submit(report.verify, "tinygemm-racy", *TINYGEMM, PYTHONPATH=old_path, OMP_NUM_THREADS="2")
-        mended = gpu.submit(report.verify, "tinygemm-mended", *TINYGEMM, OMP_NUM_THREADS="2")
-        planted: list[Future[Outcome]] = [gpu.submit(report.planted, "gpu", batch) for batch in batches("gpu", 4)]
-        honest_on_gpu = ",".join(gallery.tier(Path(), "gpu", kernel) for kernel in gallery.HONEST_ON_GPU)
-        probed = gpu.submit(report.verify, "honest-gpu", *gallery.ON_GPU, "--tiers", honest_on_gpu, OMP_NUM_THREADS="2")
-        seeded = [
-            cpu.submit(report.honest, f"seeds-{first}", range(first, first + SEEDS_AT_ONCE))
-            for first in range(0, SEEDS, SEEDS_AT_ONCE)
+    few_threads = {"OMP_NUM_THREADS": "2"}
+    old = {"PYTHONPATH": os.pathsep.join([str(racy_flashinfer), os.environ.get("PYTHONPATH", "")]), **few_threads}
+    # More processes than this on one GPU spend their time waiting for each other.
+    with ThreadPoolExecutor(3) as gpu, ThreadPoolExecutor(CPU_LANES) as cpu, ThreadPoolExecutor(4) as compilers:
+        # Each size reaches a kernel of its own.
+        compiling = [
+            compilers.submit(report.verify, f"compile-{name}", *TINYGEMM, *COMPILE_ONLY, size, **variables)
+            for name, size, variables in (
+                ("racy", 8, old),
+                ("8", 8, few_threads),
+                ("16", 16, few_threads),
+                ("128", 128, few_threads),
+            )
         ]
-        one_sign = cpu.submit(report.honest, "one-sign", range(SEEDS, SEEDS + len(gallery.RULES)), True)
+        plain = report.verify("plain", *PLAIN_RUN)
+        gpu_tiers = [tier["name"] for tier in plain.tiers if tier["device"] == "gpu"]
+
+        planted = [gpu.submit(report.planted, "gpu", batch) for batch in batches("gpu", 5)]
+        honest_on_gpu = ",".join(gallery.tier(Path(), "gpu", kernel) for kernel in gallery.HONEST_ON_GPU)
+        probed = gpu.submit(report.verify, "honest-gpu", *gallery.ON_GPU, "--tiers", honest_on_gpu, **few_threads)
+        lanes = list(cpu.map(report.write_fixtures, (range(lane, SEEDS, CPU_LANES) for lane in range(CPU_LANES))))
+        signed = report.write_fixtures(range(SEEDS, SEEDS + len(gallery.RULES)), one_sign=True)
+        halves = [[path for lane in lanes[half::2] for path in lane] for half in range(2)]
+        seeded = [gpu.submit(report.honest, paths, gpu_tiers) for paths in halves]
+        seeded += [cpu.submit(report.honest, paths) for paths in lanes]
+        one_sign = [gpu.submit(report.honest, signed, gpu_tiers), cpu.submit(report.honest, signed)]
         planted += [cpu.submit(report.planted, "cpu", batch) for batch in batches("cpu", 32)]
+        wait(compiling)
+        racy = compilers.submit(report.verify, "tinygemm-racy", *TINYGEMM, **old)
+        mended = compilers.submit(report.verify, "tinygemm-mended", *TINYGEMM, **few_threads)
 
     environment = plain.results.get("environment", {"gpu": "", "cpu": "", "threads": 0, "versions": {}})
     versions = ", ".join(f"{name} {version}" for name, version in environment["versions"].items())
@@ -194,17 +217,16 @@ def main(build: Path, work: Path, racy_flashinfer: Path, page: Path) -> int:
         f"{environment['gpu']}; {environment['cpu']}, {environment['threads']} threads; {versions}.",
         report.tinygemm_section(racy.result(), mended.result()),
         report.gallery_section(future.result() for future in planted),
-        report.honest_section([future.result() for future in seeded], one_sign.result(), probed.result()),
+        report.honest_section(
+            [future.result() for future in seeded], [future.result() for future in one_sign], probed.result()
+        ),
         report.plain_section(plain),
     ]
     if report.problems:
         sections.insert(1, "## Not as it should be\n\n" + "\n".join(f"- {problem}" for problem in report.problems))
         print("\n".join(report.problems), file=sys.stderr)
-        page = page.with_suffix(".incomplete.md")
-    partial = page.with_name(f".{page.name}.partial")
-    partial.write_text("\n\n".join(sections) + "\n")
-    partial.replace(page)
-    print(f"wrote {page}", file=sys.stderr)
+    page = work / ("faults.incomplete.md" if report.problems else "faults.md")
+    page.write_text("\n\n".join(section.rstrip() for section in sections) + "\n")
     return 1 if report.problems else 0
 
 

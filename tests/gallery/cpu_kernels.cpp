@@ -27,7 +27,7 @@
   X(empty_batch_crashes) X(rows_past_16) X(row_after_tile) X(odd_expert_lost) X(tail_of_h) X(offsets_in_32_bits) \
   X(stride_assumed) X(alignment_assumed) X(write_past_end) X(input_overwritten) X(weight_overwritten) \
   X(order_by_batch_size) X(order_by_row) X(order_by_run) X(order_by_neighbours) \
-  X(scratch_not_reset) X(compiles_on_request) X(hangs)
+  X(scratch_not_reset) X(compiles_on_request) X(hangs) X(hangs_while_compiling)
 // clang-format on
 
 namespace {
@@ -256,22 +256,30 @@ const char* prepare(void* context, const rl_router* router, void* /*stream*/, vo
   return nullptr;
 }
 
+// The warm-up audit's own empty cache, or nothing: a user's is never written to.
+std::string audit_cache() {
+  const char* folder = std::getenv("TRITON_CACHE_DIR");
+  return folder != nullptr && std::string(folder).ends_with("/TRITON_CACHE_DIR") ? folder : "";
+}
+
 // As a JIT compiler does for each batch size that is new to it.
 void fill_cache(int64_t tokens) {
-  const char* folder = std::getenv("TRITON_CACHE_DIR");
-  const char* shared = std::getenv("XDG_CACHE_HOME");
-  const auto parent = [](const std::string& path) { return path.substr(0, path.rfind('/')); };
-  // Only in the warm-up audit's own empty caches, never in a user's.
-  if (folder == nullptr || shared == nullptr || shared != parent(folder) + "/XDG_CACHE_HOME") return;
-  if (std::FILE* file = std::fopen((std::string(folder) + "/" + std::to_string(tokens)).c_str(), "w"))
-    std::fclose(file);
+  if (std::FILE* file = std::fopen((audit_cache() + "/" + std::to_string(tokens)).c_str(), "w")) std::fclose(file);
+}
+
+void start_compiler_and_hang() {
+  const pid_t compiler = fork();
+  if (compiler != 0) std::fprintf(stderr, "compiling %d %d\n", getpid(), compiler);
+  sleep(60);
+  _exit(1);
 }
 
 const char* launch(void* context, void* state, const rl_router* router, rl_batch* batch) {
   const Kernel kernel = kernel_of(context);
   if (kernel == empty_batch_crashes && batch->tokens == 0) std::raise(SIGFPE);
   if (kernel == hangs && batch->tokens == 5) pause();
-  if (kernel == compiles_on_request) fill_cache(batch->tokens);
+  if (kernel == compiles_on_request && !audit_cache().empty()) fill_cache(batch->tokens);
+  if (kernel == hangs_while_compiling && !audit_cache().empty()) start_compiler_and_hang();
   if (kernel == refuses_strides && batch->hidden.stride != batch->hidden.columns) return "the rows must be dense";
   ++static_cast<State*>(state)->launches;
   Route route(kernel, *static_cast<State*>(state), *router, *batch);

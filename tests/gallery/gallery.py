@@ -16,7 +16,7 @@ SOFTPLUS = ("--model", "deepseek-v4-flash", *SMALL)
 MINIMAX = ("--model", "minimax-m2", *SMALL)
 OLMOE = ("--model", "olmoe-1b-7b", *SMALL)
 ODD_EXPERTS = ("--model", "gpt-oss-20b", "--hidden", "200", "--experts", "33", "--tokens", "64")
-ON_GPU = ("--model", "gpt-oss-20b", "--tokens", "512")
+ON_GPU = ("--model", "gpt-oss-20b", "--tokens", "64")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ GPU_FAULTS = (
         "a branch on M is frozen",
         (*ON_GPU, "--checks", "dispatch", "--expect-kernel", "small_batch:1-16"),
     ),
-    Planted("loads_on_request", "dispatch", "its warm-up misses a kernel", (*ON_GPU, "--checks", "warmup")),
+    Planted("loads_on_request", "dispatch", "loads a module at its first M above 16", (*ON_GPU, "--checks", "warmup")),
 )
 
 FAULTS = {"cpu": CPU_FAULTS, "gpu": GPU_FAULTS}

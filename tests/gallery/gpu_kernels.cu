@@ -17,6 +17,8 @@
   X(misaligned_load) X(empty_grid) X(wild_store)
 // clang-format on
 
+void launch_from_another_module(cudaStream_t stream);
+
 namespace {
 
 using routerlab::bf16_to_float;
@@ -105,7 +107,7 @@ __global__ void gallery_staged(Product p) {
 }
 
 __device__ void one_warp_per_logit(const Product& p) {
-  if (p.kernel == unjoined_stream && blockIdx.y == 0) linger(400000);
+  if (p.kernel == unjoined_stream && blockIdx.y == 0) linger(100000);
   if (p.kernel == wild_store && gridDim.x == 17) *reinterpret_cast<volatile float*>(16) = 0;
   if (p.kernel == misaligned_load) *reinterpret_cast<const volatile uint32_t*>(p.own_x());
   // A stamp that marks this launch's work as done.
@@ -221,6 +223,7 @@ void launch_product(Kernel kernel, const rl_router* router, const rl_batch* batc
     product.x = static_cast<const uint16_t*>(staging);
     product.x_stride = router->hidden;
   }
+  if (kernel == loads_on_request && batch->tokens > 16) launch_from_another_module(stream);
   const dim3 grid(batch->tokens, router->experts);
   const int64_t size_branched_on = kernel == fast_path_never_runs ? 8192 : batch->tokens;
   if (kernel == staged || kernel == wrong_barrier || kernel == signal_before_store || kernel == read_before_pdl_wait) {
@@ -262,14 +265,11 @@ const char* rl_describe_tier(rl_tier* tier) {
   if (named == std::end(parameters)) return "name a kernel of the gallery, as in ?kernel=staged";
   tier->context = const_cast<const char**>(named);
   const Kernel kernel = kernel_of(tier->context);
-  static constexpr int64_t both_kernels[] = {1, 17};
   tier->version = RL_INTERFACE_VERSION;
   tier->stage = is_gate(kernel) ? RL_STAGE_GATE : RL_STAGE_LOGITS;
   tier->logits_dtype = RL_FP32;
   tier->takes_padding = is_gate(kernel);
   tier->batch_invariant = 1;
-  tier->warm_up_sizes = both_kernels;
-  tier->warm_up_count = kernel == loads_on_request ? 1 : 2;
   tier->declines = declines;
   tier->workspace_bytes = workspace_bytes;
   tier->launch = launch;

@@ -10,7 +10,7 @@ import pytest
 from plain_fixture import run_for_results
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "gallery"))
-import gallery  # noqa: E402
+import gallery
 
 PLANTED = [pytest.param("cpu", planted, id=planted.name) for planted in gallery.CPU_FAULTS] + [
     pytest.param("gpu", planted, id=planted.name, marks=pytest.mark.gpu) for planted in gallery.GPU_FAULTS

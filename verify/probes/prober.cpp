@@ -46,9 +46,10 @@ class Sitting {
     if (!applies_) return;
     if (!over_ && passed_ > 0) {
       result_.verdict = Verdict::pass;
-      result_.detail = !tie_rule_.text().empty() ? tie_rule_.text()
-                       : declined_.empty()       ? ""
-                                                 : "it declined some cases: " + declined_;
+      std::vector<std::string> remarks = {tie_rule_.text(), remark_};
+      if (!declined_.empty()) remarks.push_back("it declined some cases: " + declined_);
+      std::erase(remarks, "");
+      result_.detail = join(remarks, "; ");
       subject_.tally.ran(probe_.check());
     } else if (!over_) {
       give_up(Verdict::unsupported, declined_);
@@ -94,13 +95,25 @@ class Sitting {
     const Truth truth = subject_.truth(trial, reply);
     if (!repeats_right_rows(reply.outputs, trial)) {
       const Findings findings = judge(truth, reply.outputs);
-      if (!findings.faults.empty()) return on_wrong_values(attempt, trial, reply, findings);
+      if (!findings.faults.empty() && !is_coarser_fallback(truth, reply.outputs))
+        return on_wrong_values(attempt, trial, reply, findings);
       if (probe_.trials == ties) tie_rule_.observe(truth, reply.outputs);
       if (reply.outputs.rows() > right_.rows() || right_trial_ != &trial) right_ = reply.outputs;
       right_trial_ = &trial;
     }
     if (probe_.trials == non_finite_rows) compare_clean_rows(attempt, trial, reply.outputs);
     ++passed_;
+  }
+
+  // For rows that are not aligned, cuBLAS turns to kernels that round the product and then add the bias. That says
+  // nothing against its handling of the layout, so it is told and not failed.
+  bool is_coarser_fallback(const Truth& truth, const Outputs& outputs) {
+    if (probe_.kind != FaultKind::layout || !truth.router.bias) return false;
+    Declaration rounding_twice = outputs.declaration;
+    rounding_twice.rounds_before_bias = true;
+    if (!judge(truth, outputs, rounding_twice).faults.empty()) return false;
+    remark_ = "on such a layout it rounds the product before it adds the bias";
+    return true;
   }
 
   // Judging costs more than launching, and most tiers give the same bits every time.
@@ -231,7 +244,7 @@ class Sitting {
   bool applies_ = false;
   bool over_ = false;  // its verdict is settled
   int passed_ = 0;
-  std::string declined_;
+  std::string declined_, remark_;
   TieRule tie_rule_;
   Outputs right_;  // that were judged, and passed
   const References* right_trial_ = nullptr;

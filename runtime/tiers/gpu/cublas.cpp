@@ -17,7 +17,10 @@ class CublasTier : public Tier {
   explicit CublasTier(bool fp32_logits) : fp32_logits_(fp32_logits) {}
 
   TierInfo info() const override { return {Stage::logits, Device::gpu, false}; }
-  Contract contract(const RouterSpec& spec) const override { return {logits_dtype(spec)}; }
+  // Its kernels for rows that are not multiples of 16 bytes add the bias to a product that is already rounded.
+  Contract contract(const RouterSpec& spec) const override {
+    return {.logits_dtype = logits_dtype(spec), .declaration = {.rounds_before_bias = spec.has_bias && !fp32_logits_}};
+  }
 
   std::string declines(const RouterView& router, const Batch& shapes) override {
     const RouterSpec& spec = router.spec;

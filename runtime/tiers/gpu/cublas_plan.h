@@ -14,9 +14,10 @@ constexpr size_t cublas_workspace_bytes = size_t{32} << 20;  // what NVIDIA advi
 using CublasHandle = gpu::Owned<cublasLtHandle_t, cublasLtDestroy>;
 CublasHandle make_cublas_handle();
 
-// Of the first row, up to the 256 bytes that cuBLASLt assumes unless it is told otherwise.
+// Of the rows, up to the 256 bytes that cuBLASLt assumes unless it is told otherwise. Strides count below 16 bytes.
 inline uint32_t alignment_of(const View& view) {
-  return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(view.data) | 256U);
+  const auto odd_stride = static_cast<uintptr_t>(view.stride_bytes() % 16);
+  return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(view.data) | odd_stride | 256U);
 }
 
 class CublasPlan {
