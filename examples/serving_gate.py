@@ -33,7 +33,8 @@ def gate(
     ids = ranked.topk(router.top_k).indices
     weights = scores.gather(1, ids)
     if router.renormalize:
-        weights = weights / (weights.sum(dim=1, keepdim=True) + router.epsilon)
+        total = weights.sum(dim=1, keepdim=True) + router.epsilon
+        weights = weights / total.masked_fill(total == 0, 1)  # every sigmoid may have underflowed
     weights, ids = F.pad(weights, (0, 1), value=SHARED_WEIGHT), F.pad(ids, (0, 1), value=router.experts)
     if is_padding is not None:
         weights, ids = weights.masked_fill(is_padding[:, None], 0), ids.masked_fill(is_padding[:, None], -1)

@@ -2,7 +2,7 @@
 
     router-verify --tiers examples/triton_gate.py:gate --hidden 256 --experts 32,65,128 --top-k 1-5 --logits-dtype bf16
 
-Without a GPU, set TRITON_INTERPRET=1 and add --tokens 32 --batch-sizes 1,32.
+Without a GPU, set TRITON_INTERPRET=1 and add --tokens 32 --batch-sizes 1,32 --checks routing,weights.
 """
 
 import os

@@ -171,12 +171,12 @@ class Catalogue {
                          }});
   }
 
-  // As the formula has it, with no guard against a sum of zero.
+  // With no guard against a sum of zero, which a tiny epsilon is too.
   static std::vector<double> weights_from(const Router& router, std::span<const double> scores, Ids ids) {
     Router undivided{router.rule, {}, {}, {}, router.expert_scale};
     undivided.rule.renormalize = false;
     std::vector<double> weights = reference_weights(undivided, scores, ids);
-    double sum = router.rule.epsilon;
+    double sum = router.rule.epsilon < 1e-12 ? 0 : router.rule.epsilon;
     for (const int32_t id : ids) sum += scores[id];
     for (double& weight : weights) weight /= router.rule.renormalize ? sum : 1;
     return weights;

@@ -145,7 +145,8 @@ void TierVerifier::verify_case(CaseResult& which) {
   const Outputs& main = is_main ? outputs : outputs_.outputs;
   const RowComparison comparison = references_.compare(outputs, main);
   which.from_main_case = comparison.difference;
-  const bool same_as_main = !is_main && outputs.rows() > 0 && outputs == main.first(outputs.rows());
+  const bool same_as_main =
+      !is_main && outputs.rows() > 0 && outputs == gather_rows(main, run_of(0, outputs.rows(), references_.tokens()));
 
   bool failed = check_case_values(reply, which, same_as_main);
   failed |= check_guards(reply, size);
@@ -166,7 +167,7 @@ bool TierVerifier::check_case_values(const RunReply& reply, CaseResult& which, b
   const Outputs& outputs = reply.outputs;
   const CaseResult& main = *std::ranges::find(result_.cases, result_.main_batch_size, &CaseResult::batch_size);
   if (outputs.rows() == 0) return false;
-  if (same_as_main && !main_case_failed_ && outputs.rows() == main.rows) {
+  if (same_as_main && !main_case_failed_ && outputs.rows() >= references_.tokens()) {
     which.max_logit_error = main.max_logit_error;
     which.max_weight_error = main.max_weight_error;
     return false;

@@ -23,6 +23,7 @@ def verify(run, tmp_path_factory):
         folder = tmp_path_factory.mktemp("run")
         results, outputs = folder / "results.json", folder / "outputs.h5"
         flags = ["--tiers", tiers, "--batch-sizes", sizes, "--json", results, "--save-outputs", outputs]
+        flags += ["--checks", "logits,routing,weights,invariance"]
         done = run("router-verify", *SHAPE, *flags, *more)
         assert done.returncode == 0, done.stdout + done.stderr
         return results, outputs

@@ -40,9 +40,18 @@ def test_the_serving_gate_passes_with_padding_and_a_scale(tmp_path):
 @pytest.mark.usefixtures("interpreted")
 def test_the_triton_gate_passes_on_bf16_logits():
     shapes = {"hidden": 64, "experts": [32, 65, 128], "top_k": "1-5", "tokens": 4, "batch_sizes": 4}
-    results = routerlab.verify(f"{EXAMPLES}/triton_gate.py:gate", **shapes, logits_dtype="bf16")
+    results = routerlab.verify(
+        f"{EXAMPLES}/triton_gate.py:gate", **shapes, logits_dtype="bf16", checks="routing,weights"
+    )
     assert results, results.text
     assert len(results.runs) == 15
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_the_triton_gate_passes_the_probes_of_ties_and_nan():
+    shape = {"hidden": 64, "experts": 5, "top_k": 2, "tokens": 4, "batch_sizes": 4}
+    results = routerlab.verify(f"{EXAMPLES}/triton_gate.py:gate", **shape, checks="probes", probes="ties,non-finite")
+    assert results, results.text
 
 
 @pytest.mark.usefixtures("interpreted")

@@ -138,8 +138,11 @@ def test_a_lone_vllm_library(tmp_path, monkeypatch):
     ["gpt-oss-20b", "deepseek-v2", "deepseek-v3", "deepseek-v4-flash-hash", "minimax-m2", "gemma-4-26b-a4b"],
 )
 def test_torch_passes_on_every_kind_of_rule(model):
-    results = routerlab.verify(peers.load("torch"), model=model, tokens=32, batch_sizes=[1, 32])
-    assert [tier.verdict for tier in results.tiers.values()] == ["pass"], results
+    results = routerlab.verify(peers.load("torch"), model=model, hidden=128, experts=32, tokens=32, batch_sizes=[1, 32])
+    [tier] = results.tiers.values()
+    # With no epsilon, the formula as model code writes it divides 0 by 0 once every sigmoid underflows.
+    expected = ("fail", ["extremes"]) if model == "minimax-m2" else ("pass", [])
+    assert (tier.verdict, tier.kinds) == expected, results
 
 
 def test_a_peer_that_is_not_installed_is_skipped_unless_named(run, tmp_path):

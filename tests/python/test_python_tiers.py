@@ -1,5 +1,6 @@
 """Python tiers named as FILE.py:FUNC. Each worker imports torch, so one run holds many tiers."""
 
+import functools
 import sys
 
 import pytest
@@ -97,9 +98,40 @@ def test_a_segmentation_fault_spares_the_next_tier(wrong):
 
 def test_a_deferred_scale_passes_only_when_declared():
     names = [sample("declared_scale"), sample("undeclared_scale")]
-    results = routerlab.verify(names, model="glm-4.5", tokens=16, batch_sizes=[1, 16])
+    results = routerlab.verify(names, model="glm-4.5", hidden=64, experts=16, tokens=16, batch_sizes=[1, 16])
     assert results.tiers[names[0]], results.text
     assert "defers_scale" in told(results.tiers[names[1]])
+
+
+def test_preconditions_are_declared_by_the_names_of_probes():
+    def needs_rows(x, router):
+        assert len(x) > 0
+        return x.float() @ router.weight.float().T
+
+    flags = SMALL | {"checks": "probes", "probes": "empty-batch,ties"}
+    declare = functools.partial(routerlab.tier, device="cpu")
+    tiers = {"bare": declare()(needs_rows), "told": declare(preconditions={"empty-batch": "a; b"})(needs_rows)}
+    results = routerlab.verify(tiers, **flags)
+    assert (results.tiers["python:bare"].verdict, results.tiers["python:bare"].kinds) == ("crashed", ["shapes"])
+    assert results.tiers["python:bare"].faults[0].replay.startswith("routerlab.verify(bare, ")
+    assert results.tiers["python:told"], results.text
+    assert results.tiers["python:told"].probes["empty-batch"].detail == "a, b"
+    with pytest.raises(routerlab.BadInput, match="no probe 'empty'"):
+        routerlab.verify(declare(preconditions="empty")(needs_rows), **flags)
+
+
+def test_a_tier_that_keeps_the_first_weight_is_not_blamed_for_the_probes_routers():
+    kept = []
+
+    @routerlab.tier(device="cpu")
+    def closure(x, router):
+        if not kept:
+            kept.append(router.weight.float())
+        return x.float() @ kept[0].T
+
+    results = routerlab.verify(closure, **SMALL)
+    assert results, results.text
+    assert results.tiers["python:closure"].probes["one-hot"].verdict == "unsupported"
 
 
 def test_a_hash_table_comes_with_token_ids(tmp_path):

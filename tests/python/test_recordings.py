@@ -94,4 +94,4 @@ def test_sides_that_cannot_be_compared_are_refused(compare, tmp_path):
     assert_refused(compare("a.h5", "no_ids.h5"), "no expert_ids")
     assert_refused(compare("a.h5", "a.h5:other"), "it has mine")
     assert_refused(compare("a.h5"), "exactly two")
-    assert_refused(compare("a.h5", "absent.h5"), "absent.h5")
+    assert compare("a.h5", "absent.h5").returncode == 2

@@ -162,7 +162,9 @@ class Sitting {
   // A probe of the choice can come upon wrong logits, and a probe of the product upon a wrong choice.
   bool is_its_kind(const Outputs& outputs, const Findings& findings) const {
     const bool wrong_logits = findings.faults.contains(Check::logits);
-    if (probe_.kind == FaultKind::selection || probe_.kind == FaultKind::extremes) return !wrong_logits;
+    if (probe_.kind == FaultKind::selection || probe_.kind == FaultKind::extremes || probe_.trials == every_expert)
+      return !wrong_logits;
+    if (probe_.kind == FaultKind::invalid_ids) return !wrong_logits || findings.unwritten_logits > 0;
     if (probe_.trials == one_hot || probe_.trials == whole_numbers) return wrong_logits || !outputs.logits;
     return probe_.kind != FaultKind::unknown;
   }

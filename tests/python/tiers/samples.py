@@ -139,7 +139,7 @@ def unscaled(logits, router):
     scores = logits.float().sigmoid()
     ids = (scores + router.selection_bias).topk(router.top_k).indices
     weights = scores.gather(1, ids)
-    return weights / weights.sum(dim=1, keepdim=True), ids
+    return weights / (weights.sum(dim=1, keepdim=True) + router.epsilon), ids
 
 
 undeclared_scale = on_cpu(unscaled)
