@@ -79,6 +79,19 @@ void add_faults(Document& document, const VerifyRun& run) {
   }
 }
 
+void add_exemptions(Document& document, const std::vector<const VerifyRun*>& runs) {
+  std::vector<std::string> lines;
+  for (const VerifyRun* run : runs) {
+    for (const TierResult& tier : run->tiers) {
+      for (const ProbeResult& probe : tier.probes) {
+        if (probe.exemption != Exemption::none)
+          add_once(lines, fmt::format("{}: the {} probe was {}", tier.name, probe.name, outcome_text(probe)));
+      }
+    }
+  }
+  document.list(std::move(lines));
+}
+
 void add_probes(Document& document, const VerifyRun& run) {
   Table table{{{"tier"},
                {"passed", Content::numbers},

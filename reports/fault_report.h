@@ -12,4 +12,7 @@ std::string fault_kinds_text(const TierResult& tier);
 void add_faults(Document& document, const VerifyRun& run);
 void add_probes(Document& document, const VerifyRun& run);
 
+// Preconditions and waivers, for a summary that leaves out the runs that passed.
+void add_exemptions(Document& document, const std::vector<const VerifyRun*>& runs);
+
 }  // namespace routerlab

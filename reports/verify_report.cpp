@@ -246,9 +246,23 @@ void add_partial_heading(Document& document, const VerifyResults& results) {
   }
 }
 
-// A model has dozens of layers, and a faulty kernel fails on them all alike.
-void add_layers(Document& document, const std::vector<const VerifyRun*>& runs, const VerifyResults& results) {
+// A model has dozens of layers and a sweep dozens of shapes, and a faulty kernel fails on them all alike.
+void add_first_failures(Document& document, const std::vector<const VerifyRun*>& runs, const VerifyResults& results) {
   constexpr int most_in_full = 3;
+  add_exemptions(document, runs);
+  const bool failed = std::ranges::any_of(runs, [](const VerifyRun* run) { return has_failure(*run); });
+  const char* plural = results.by_layer ? "Files" : "Shapes";
+  document.paragraph(
+      fmt::format("{}For any {}'s detail, verify it alone or read the --json results.",
+                  failed ? fmt::format("{} that failed follow in full, up to {} of them. ", plural, most_in_full) : "",
+                  results.by_layer ? "file" : "shape"));
+  int shown = 0;
+  for (const VerifyRun* run : runs) {
+    if (has_failure(*run) && shown++ < most_in_full) add_run(document, *run, results);
+  }
+}
+
+void add_layers(Document& document, const std::vector<const VerifyRun*>& runs, const VerifyResults& results) {
   std::vector<Verdict> verdicts;
   int64_t tokens = 0;
   for (const VerifyRun* run : runs) {
@@ -259,14 +273,7 @@ void add_layers(Document& document, const std::vector<const VerifyRun*>& runs, c
                    fmt::format("{}: {}, {}: {}", results.partial() ? "This part" : "router-verify",
                                counted(std::ssize(runs), "file"), counted(tokens, "token"), verdict_counts(verdicts)));
   add_layer_summary(document, runs, results.environment);
-  const bool failed = std::ranges::any_of(runs, [](const VerifyRun* run) { return has_failure(*run); });
-  document.paragraph(
-      fmt::format("{}For any file's detail, verify it alone or read the --json results.",
-                  failed ? fmt::format("Files that failed follow in full, up to {} of them. ", most_in_full) : ""));
-  int shown = 0;
-  for (const VerifyRun* run : runs) {
-    if (has_failure(*run) && shown++ < most_in_full) add_run(document, *run, results);
-  }
+  add_first_failures(document, runs, results);
 }
 
 }  // namespace
@@ -280,6 +287,10 @@ Document verify_report(const VerifyResults& results) {
   }
   if (results.by_layer && !runs.empty()) {
     add_layers(document, runs, results);
+  } else if (constexpr size_t most_shapes_in_full = 16; runs.size() > most_shapes_in_full) {
+    add_overview(document, runs);
+    document.list({"Hardware: " + hardware_text(results.environment)});
+    add_first_failures(document, runs, results);
   } else {
     if (runs.size() > 1) add_overview(document, runs);
     for (const VerifyRun* run : runs) add_run(document, *run, results);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 
 #include "core/error.h"
 #include "runtime/worker/gpu.h"
@@ -29,6 +30,8 @@ struct Spares {
   std::multimap<size_t, void*> blocks;
 } spares;
 
+std::deque<Buffer> retired;
+
 void* take_gpu_memory(size_t bytes) {
   const auto block = spares.blocks.extract(bytes);
   if (!block) return gpu::allocate(bytes);
@@ -47,7 +50,18 @@ void return_gpu_memory(void* memory, size_t bytes) {
 
 SpareMemory::SpareMemory() { spares.wanted = true; }
 
+void retire(Buffer buffer) {
+  constexpr size_t most_buffers = 160;  // more than the probes' routers have
+  if (!buffer.view()) return;
+  retired.push_back(std::move(buffer));
+  size_t bytes = 0;
+  for (const Buffer& held : retired) bytes += bytes_for(held.view());
+  for (; retired.size() > most_buffers || bytes > Spares::most_bytes / 2; retired.pop_front())
+    bytes -= bytes_for(retired.front().view());
+}
+
 SpareMemory::~SpareMemory() {
+  retired.clear();
   for (const auto& [bytes, memory] : std::exchange(spares, {}).blocks) gpu::release(memory);
 }
 

@@ -50,6 +50,10 @@ class Buffer {
   View view_;
 };
 
+// Frees it only after many more have been retired, or with the SpareMemory. A tier may cache what it derives from a
+// weight by its address, so the next router must not lie where the last one did.
+void retire(Buffer buffer);
+
 // An input with NaN before its first row, between its rows and after its last.
 class PoisonedBuffer {
  public:

@@ -59,6 +59,7 @@ void ResidentFixture::move_router(Condition condition) {
     const Matrix& values = router_.*given;
     const Condition slows_it = given == &Router::weight ? Condition::slow_weight : Condition::slow_vectors;
     if (!values || (slows_it != condition && slows_it != slowed_)) continue;
+    retire(std::move(this->*held));
     this->*held = slows_it == condition ? Buffer::mapped(values.dtype(), values.rows(), values.columns())
                                         : Buffer(device_, values.dtype(), values.rows(), values.columns());
   }
@@ -72,6 +73,10 @@ std::vector<std::string> ResidentFixture::changed_arrays() const {
     if (download(device_, (this->*held).view()) != router_.*given) changed.emplace_back(name);
   }
   return changed;
+}
+
+void ResidentFixture::retire_router() {
+  for (const auto& [name, given, held] : router_arrays) retire(std::move(this->*held));
 }
 
 void ResidentFixture::restore_router() {

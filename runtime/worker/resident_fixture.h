@@ -34,6 +34,8 @@ class ResidentFixture {
   // The names of its arrays that no longer hold what they were given.
   std::vector<std::string> changed_arrays() const;
   void restore_router();
+  // The last use of this fixture, where another router follows it.
+  void retire_router();
 
   // Makes enough copies of the weights that each has left the L2 before its turn comes again.
   Rotation rotation();

@@ -83,6 +83,11 @@ class Server {
   void load(const RoutingRule& rule, std::vector<Matrix>& matrices) {
     timing_.forget_fixture();
     tiers_.forget_states();
+    // A fixture's next chunk brings the same router again.
+    if (matrices.at(0) != router_.weight || matrices.at(1) != router_.bias ||
+        matrices.at(2) != router_.selection_bias) {
+      for (auto& [device, resident] : residents_) resident.retire_router();
+    }
     residents_.clear();
     last_tier_.clear();
     const auto take = [&](size_t index) { return std::move(matrices.at(index)); };

@@ -176,8 +176,9 @@ def test_failures_that_are_not_saved_cost_no_result(verify, kernel, tmp_path, fo
 def test_layers_of_one_shape_are_probed_once(verify, tmp_path):
     for layer in "01":
         write_fixture(tmp_path / f"layer{layer}.h5")
-    runs = verify("--fixture", tmp_path, "--tiers", "cpu", "--batch-sizes", "1,8").results["runs"]
-    assert [bool(run["tiers"][0]["probes"]) for run in runs] == [True, False]
+    done = verify("--fixture", tmp_path, "--tiers", "cpu", "--batch-sizes", "1,8", "--waive", "ties")
+    assert [bool(run["tiers"][0]["probes"]) for run in done.results["runs"]] == [True, False]
+    assert "cpu: the ties probe was waived" in done.text
 
 
 def test_the_sweep_finds_a_tail_that_no_preset_has(verify, kernel):

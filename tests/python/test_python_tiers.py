@@ -134,6 +134,17 @@ def test_a_tier_that_keeps_the_first_weight_is_not_blamed_for_the_probes_routers
     assert results.tiers["python:closure"].probes["one-hot"].verdict == "unsupported"
 
 
+def test_a_tier_may_cache_weights_by_their_address():
+    packed = {}
+
+    @routerlab.tier(device="cpu")
+    def cached(x, router):
+        return x.float() @ packed.setdefault(router.weight.data_ptr(), router.weight.float()).T
+
+    results = routerlab.verify(cached, **SMALL)
+    assert {probe.verdict for probe in results.tiers["python:cached"].probes.values()} == {"pass"}, results.text
+
+
 def test_a_hash_table_comes_with_token_ids(tmp_path):
     h5py, numpy = pytest.importorskip("h5py"), pytest.importorskip("numpy")
     with h5py.File(tmp_path / "hashed.h5", "w") as file:
