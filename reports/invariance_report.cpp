@@ -43,7 +43,7 @@ Cell kernels_cell(const BitClass& one) {
 
 // Unlike a run of cases, a class is known only by its sizes, so they are listed until that takes a line.
 std::string class_sizes_text(const BitClass& one) {
-  const std::string whole = format_number_list(one.batch_sizes);
+  std::string whole = format_number_list(one.batch_sizes);
   constexpr size_t longest = 60;
   if (whole.size() <= longest) return whole;
   return fmt::format("{}, ... {} ({} sizes)", whole.substr(0, whole.rfind(',', longest / 2)), one.batch_sizes.back(),

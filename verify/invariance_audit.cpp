@@ -121,7 +121,8 @@ class Auditor {
     std::vector<Outputs> leaders;  // each class's outputs at its largest size
     size_t latest = 0;
     for (const int64_t size : sizes()) {
-      if (!subject_.takes(size_ = size)) continue;
+      size_ = size;
+      if (!subject_.takes(size)) continue;
       show_progress(fmt::format("auditing {} at M = {}", subject_.result.name, size));
       RunReply reply = launch(size, tokens_from(0, size));
       const auto matches = [&](const Outputs& leader) { return reply.outputs == leader.first(size); };
