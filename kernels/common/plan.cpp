@@ -30,11 +30,6 @@ std::vector<Plan> list_plans() {
     plans.push_back({PlanKernel::wgmma, 192, 128, 1, cluster});
     for (const int experts : {32, 64, 128}) plans.push_back({PlanKernel::wgmma, experts, 64, 1, cluster, true});
   }
-  for (size_t i = 0, count = plans.size(); i < count; ++i) {
-    if (plans[i].cluster != 2 || plans[i].split > 1 || plans[i].gates) continue;
-    plans.push_back(plans[i]);
-    plans.back().tokens_first = true;
-  }
   return plans;
 }
 
@@ -83,7 +78,6 @@ std::string plan_name(const Plan& plan) {
       kernel_names[static_cast<int>(plan.kernel)] + std::to_string(plan.experts) + "x" + std::to_string(plan.tokens);
   if (plan.kernel != PlanKernel::fused && plan.split > 1) name += "-split" + std::to_string(plan.split);
   if (plan.cluster > 1) name += "-cluster" + std::to_string(plan.cluster);
-  if (plan.tokens_first) name += "-turned";
   if (plan.gates) name += "-gates";
   return name;
 }

@@ -14,12 +14,11 @@ enum class PlanKernel { mma, fused, wgmma };
 
 struct Plan {
   PlanKernel kernel = PlanKernel::fused;
-  int experts = 16;           // of one block
-  int tokens = 8;             // of one block
-  int split = 8;              // blocks that share a tile, each with some of H
-  int cluster = 1;            // wgmma: blocks that share their copies of the operands
-  bool gates = false;         // wgmma: the gate is in its epilogue
-  bool tokens_first = false;  // wgmma: blocks start in the order of their tokens, which changes what shares a GPC
+  int experts = 16;    // of one block
+  int tokens = 8;      // of one block
+  int split = 8;       // blocks that share a tile, each with some of H
+  int cluster = 1;     // wgmma: blocks that share their copies of the operands
+  bool gates = false;  // wgmma: the gate is in its epilogue
 
   bool operator==(const Plan&) const = default;
 };

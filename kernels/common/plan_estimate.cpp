@@ -43,7 +43,7 @@ double wgmma_microseconds(const Plan& plan, const PlanCase& which, const Work& w
   const double parts = plan.split > 1 ? 1.85 * part_lines(plan.split) * work.million_logits + 0.44 * tile : 0.0;
   const bool second_kernel = plan.split > 1 || (which.routes && !plan.gates);
   return 0.37 + 1.33 * (blocks_overlap ? 1 : waves) + streaming + parts + (second_kernel ? 1.04 : 0.0) +
-         (work.terms > 1 ? 1.8 : 0.0) + 0.005 * plan.cluster + (plan.tokens_first ? 0.01 : 0.0);
+         (work.terms > 1 ? 1.8 : 0.0) + 0.005 * plan.cluster;
 }
 
 }  // namespace

@@ -84,15 +84,12 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
   }
   const PlanGrid grid =
       grid_of(plan, {.experts = problem.experts, .weight_bytes = problem.terms > 1 ? 4 : 2, .tokens = problem.tokens});
-  const bool turned = problem.tokens_first = plan.tokens_first;
-  const Geometry geometry{
-      .grid = turned ? dim3(grid.rows, grid.columns, plan.split) : dim3(grid.columns, grid.rows, plan.split),
-      .threads = variant.threads,
-      .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024,
-      .cluster =
-          turned ? dim3(grid.cluster_rows, grid.cluster_columns) : dim3(grid.cluster_columns, grid.cluster_rows)};
-  problem.hidden_ring.partner_bit = (grid.cluster_columns - 1) * (turned ? grid.cluster_rows : 1);
-  problem.weight_ring.partner_bit = (grid.cluster_rows - 1) * (turned ? 1 : grid.cluster_columns);
+  const Geometry geometry{.grid = dim3(grid.columns, grid.rows, plan.split),
+                          .threads = variant.threads,
+                          .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024,
+                          .cluster = dim3(grid.cluster_columns, grid.cluster_rows)};
+  problem.hidden_ring.partner_bit = grid.cluster_columns - 1;
+  problem.weight_ring.partner_bit = (grid.cluster_rows - 1) * grid.cluster_columns;
   // What has been read makes way for hidden states that the L2 still holds, unless other clusters are yet to read it.
   const bool read_together =
       grid.columns == grid.cluster_columns || variant.passes > 1 || hidden.rows * hidden.row_bytes() <= 16 << 20;

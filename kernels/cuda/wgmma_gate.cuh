@@ -28,7 +28,7 @@ __device__ __forceinline__ void gate_tile(const WgmmaProblem& problem, GatingMem
   float selection_biases[Shape::chunks];
 #pragma unroll
   for (int j = 0; j < Shape::chunks; ++j) selection_biases[j] = row.selection_bias(gate, 32 * j + lane);
-  const int first_token = Tile::first_token(problem);
+  const int first_token = Tile::first_token();
 #pragma unroll 1
   for (int own = warp; own < min(Tile::tokens, problem.tokens - first_token); own += gating_threads / 32) {
     SlotWriter writer(gate, first_token + own);

@@ -38,7 +38,7 @@ class WgmmaBlock {
     for (int slice = first_slice_; slice < end_slice_; ++slice) {
 #pragma unroll
       for (int pass = 0; pass < Tile::passes; ++pass) {
-        const int first_row = Tile::first_expert(problem_) + pass * Tile::pass_experts;
+        const int first_row = Tile::first_expert() + pass * Tile::pass_experts;
 #pragma unroll 1
         for (int term = 0; term < problem_.terms; ++term) ring.fill(slice, term * problem_.experts + first_row);
       }
@@ -51,7 +51,7 @@ class WgmmaBlock {
     if (!ptx::elect_one()) return;
     ptx::wait_for_producer();
 #pragma unroll 1
-    for (int slice = first_slice_; slice < end_slice_; ++slice) ring.fill(slice, Tile::first_token(problem_));
+    for (int slice = first_slice_; slice < end_slice_; ++slice) ring.fill(slice, Tile::first_token());
     ring.wait_for_partner();
   }
 
@@ -62,7 +62,7 @@ class WgmmaBlock {
     const int token = group_token + warp % 4 * 16 + threadIdx.x % 32 / 4;
     const int expert = group_expert + threadIdx.x % 4 * 2;
     if (threadIdx.x < Tile::experts) {
-      const int own = Tile::first_expert(problem_) + threadIdx.x;
+      const int own = Tile::first_expert() + threadIdx.x;
       shared_.bias[threadIdx.x] = bias_of(problem_.output, own, own < problem_.experts);
     }
     ptx::synchronize_first<32 * Tile::multiplying_warps>();
@@ -198,7 +198,7 @@ class WgmmaBlock {
   }
 
   __device__ __forceinline__ WgmmaOutput<Tile::sums> output(int token, int expert) const {
-    return {problem_, Tile::first_token(problem_) + token, Tile::first_expert(problem_) + expert};
+    return {problem_, Tile::first_token() + token, Tile::first_expert() + expert};
   }
 
   const WgmmaProblem& problem_;

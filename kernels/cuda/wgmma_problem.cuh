@@ -13,9 +13,8 @@ struct WgmmaProblem {
   RingShape hidden_ring, weight_ring;
   int tokens, experts, slices, slices_per_part;
   int terms;
-  bool tokens_first;  // the grid is (token tiles, expert tiles, split), or else the first two the other way round
-  int block_parts;    // canonical::parts / split
-  PartSums parts;     // null without a split
+  int block_parts;  // canonical::parts / split
+  PartSums parts;   // null without a split
   LogitsOutput output;
   GateProblem gate;
 };
@@ -37,12 +36,9 @@ struct WgmmaTile {
   static constexpr bool borrows_registers = multiplying_warps > 4 && sums > 32;  // from the warpgroup that only copies
   static constexpr bool doubles_slices = multiplying_warps == 4;  // no other warpgroup fills the gaps between slices
 
-  static __device__ __forceinline__ int first_expert(const WgmmaProblem& problem) {
-    return (problem.tokens_first ? blockIdx.y : blockIdx.x) * experts;
-  }
-  static __device__ __forceinline__ int first_token(const WgmmaProblem& problem) {
-    return (problem.tokens_first ? blockIdx.x : blockIdx.y) * tokens;
-  }
+  // The grid is (expert tiles, token tiles, split).
+  static __device__ __forceinline__ int first_expert() { return blockIdx.x * experts; }
+  static __device__ __forceinline__ int first_token() { return blockIdx.y * tokens; }
 };
 
 }  // namespace routerlab::kernels

@@ -65,6 +65,7 @@ TEST_CASE("a damaged table names its line", "[plans]") {
 
 TEST_CASE("the shipped table reads, and its plans fit an H100", "[plans]") {
   REQUIRE(active_tuning_table().error().empty());
+  REQUIRE_FALSE(active_tuning_table().rows().empty());
   for (const TuningRow& row : active_tuning_table().rows()) CHECK(plan_fits(row.plan, row.which, hopper));
 }
 

@@ -106,3 +106,25 @@ def test_each_condition_is_a_run_with_a_floor_ceilings_and_a_clock(profile):
         assert one["ceilings"]["bytes_per_second"] > 0
         assert one["clock"]["median_mhz"] > 0
         assert all(timing["limit"] for timing in one["timings"])
+
+
+@pytest.mark.gpu
+def test_auto_follows_the_table_that_tune_wrote(run, tmp_path, monkeypatch):
+    table, shape = tmp_path / "table.csv", ["--hidden", 1024, "--experts", 64, "--batch-sizes", 8, "--quick"]
+    tuned = run("router-profile", "--tune", table, "--stage", "route", *shape)
+    assert tuned.returncode == 0, tuned.stderr
+    heading, row = table.read_text().splitlines()
+    fields = row.split(",")
+    assert fields[1:6] == ["1024", "64", "2", "route", "8"]
+    table.write_text(f"{heading}\n{','.join(fields[:6])},mma-2x1,1\n")
+    monkeypatch.setenv("ROUTERLAB_TUNING", str(table))
+    audit = ["--tiers", "auto", "--checks", "dispatch", "--expect-kernel", "mma_logits_kernel:8"]
+    followed = run("router-verify", *shape, *audit)
+    assert followed.returncode == 0, followed.stdout + followed.stderr
+
+
+def test_tune_never_replaces_a_file_that_is_no_table(run, tmp_path):
+    (notes := tmp_path / "notes.csv").write_text("mine\n")
+    refused = run("router-profile", "--tune", notes)
+    assert (refused.returncode, notes.read_text()) == (2, "mine\n")
+    assert "line 1 of" in refused.stderr
