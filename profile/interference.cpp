@@ -24,6 +24,7 @@ void add_interference(ProfileRun& run, const std::vector<GpuObservation>& observ
     best_mhz = std::max(best_mhz, quantile(seen.clocks_mhz, 0.9));
   }
   ClockRates rates{best_mhz, quantile(clocks, 0.5), observations.front().watch.rated_mhz};
+  best_mhz = std::min(best_mhz, rates.rated_mhz);  // readings can be a few percent high
   std::vector<int64_t> throttled, shared;
   double longest_pause_us = 0;
   int processes = 0;

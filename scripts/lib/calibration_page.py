@@ -46,13 +46,26 @@ def agreement_rows(ours: Results, theirs: Results) -> list[tuple[Row, bool]]:
         ]
         for timing in ours["runs"][0]["timings"]
     }
+    our_kernels = {
+        timing["batch_size"]: [kernel["name"] for kernel in timing["kernels"]]
+        for timing in ours["runs"][0]["timings"]
+        if (timing["tier"], timing["method"]) == ("cublas", "span")
+    }
+    unlike = {
+        ("cublas", timing["batch_size"])
+        for timing in theirs["timings"]
+        if (timing["subject"], timing["method"]) == ("cublas", "span")
+        and not set(our_kernels[timing["batch_size"]]) <= set(timing["kernels"])
+    }
     rows = []
     for timing in sorted(theirs["timings"], key=lambda one: (one["subject"], one["method"])):
         key = timing["subject"], timing["method"], timing["batch_size"]
         gap = medians[key] - timing["median_us"]
         met = abs(gap) <= max(AGREEMENT_US, AGREEMENT_SHARE * timing["median_us"])
         figures = f"{medians[key]:.2f}", f"{timing['median_us']:.2f}", f"{gap:+.2f} ({gap / timing['median_us']:+.1%})"
-        rows.append(([key[0], key[1].replace("_", " "), key[2], *figures, outcome(met)], met))
+        comparable = (key[0], key[2]) not in unlike
+        result = outcome(met) if comparable else "other kernels"
+        rows.append(([key[0], key[1].replace("_", " "), key[2], *figures, result], met or not comparable))
     return rows
 
 
@@ -103,6 +116,8 @@ def main(folder: Path) -> int:
         "`scripts/lib/torch_timings.py` uses none of routerlab. It times chains in torch's CUDA graphs, behind an",
         "RMS norm in Triton, and spans with the torch profiler. For `cublas` it calls `F.linear`.",
         f"The target is agreement within {AGREEMENT_SHARE:.0%} or {AGREEMENT_US} µs.",
+        '"other kernels" marks a size at which cuBLAS gave torch another kernel than it gave routerlab. Such a row',
+        "does not test the timers. It shows how far the `cublas` baseline is from `F.linear` there.",
         "",
         table(
             ["kernel", "method", "M", "routerlab (µs)", "torch (µs)", "difference", ""], (row for row, _ in agreement)

@@ -1,7 +1,7 @@
 """Times F.linear and the calibration kernel with torch's own graphs, events and profiler, and none of routerlab's code.
 
 Usage: torch_timings.py LIBRARY NANOSECONDS SIZES OUTPUT.json
-It reads a line before it opens LIBRARY, so that it can be started while that compiles. Then it warms up, prints a line
+It reads a line before it touches the GPU or LIBRARY, so that it can be started early. Then it warms up, prints a line
 and reads another, so that the caller can give it an idle GPU.
 """
 
@@ -111,8 +111,8 @@ class Bench:
 
 
 def main(library_path: str, nanoseconds: str, sizes: str, output: str) -> None:
-    weights = (torch.randn(CALLS, EXPERTS, HIDDEN, device="cuda") / HIDDEN**0.5).bfloat16()
     sys.stdin.readline()
+    weights = (torch.randn(CALLS, EXPERTS, HIDDEN, device="cuda") / HIDDEN**0.5).bfloat16()
     library = ctypes.CDLL(library_path)
     benches = [Bench(int(size), weights, library, int(nanoseconds)) for size in sizes.split(",")]
     torch.cuda.synchronize()

@@ -139,6 +139,8 @@ TEST_CASE("throttling and other processes become warnings") {
   };
   other.clocks_mhz[0] = 900;
   CHECK(warnings({calm, other}) == "0:");
+  other.clocks_mhz.assign(20, 2100);
+  CHECK(warnings({calm, other}) == "0:");
   other.clocks_mhz.assign(20, 1500);
   CHECK_THAT(warnings({calm, other}),
              ContainsSubstring("1:The GPU throttled at M = 8: its clock fell from 1980 to 1500"));
