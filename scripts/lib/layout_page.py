@@ -3,10 +3,11 @@
 Usage: layout_page.py FIXTURE...
 """
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
+
+from pages import results_in, table
 
 SMALL_BATCH = 128
 METHODS = {"behind_producer": "behind a producer", "back_to_back": "back to back"}
@@ -22,11 +23,7 @@ TIMES = f"""Microseconds for one layout of up to {SMALL_BATCH} tokens on 8 ranks
 
 
 def run_of(job: str) -> Any:
-    return json.loads(Path(f"{job}.json").read_text())["runs"][0]
-
-
-def table(titles: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [titles, ["---"] * len(titles), *rows])
+    return results_in(Path(f"{job}.json"))["runs"][0]
 
 
 def extent(values: list[float], decimals: int) -> str:
