@@ -169,7 +169,7 @@ struct TierResult : TierOutcome {
   std::vector<Failure> failures;  // the first few of each check
   std::vector<std::string> notes;
   std::vector<ProbeResult> probes;
-  std::vector<Fault> faults;  // those that ordinary inputs show come first
+  std::vector<Fault> faults;  // with the likeliest cause first
   std::optional<InvarianceAudit> invariance;
 };
 

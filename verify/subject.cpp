@@ -87,6 +87,8 @@ TierResult Subject::conclude() {
   }
   if (!lost) audit_dispatch(result, settings.expected_kernels);
   tally.finish();
+  // A race can look like any other fault, and no other fault passes for a race.
+  std::ranges::stable_partition(result.faults, [](const Fault& fault) { return fault.kind == FaultKind::races; });
   for (const CheckResult& check : result.checks) {
     if (check.verdict == Verdict::fail && (check.check == Check::dispatch || check.check == Check::warmup))
       add_fault({FaultKind::dispatch, name_of(check.check)});

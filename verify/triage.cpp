@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/names.h"
+#include "verify/probes/inputs.h"
 
 namespace routerlab {
 namespace {
@@ -34,16 +35,19 @@ class Experiments {
       : subject_(subject), references_(references), size_(batch_size), row_(row), token_(row % references.tokens()) {}
 
   // Faults that come and go, or that an earlier launch leaves behind.
-  std::optional<Diagnosis> of_timing() {
+  std::optional<Diagnosis> of_timing(const Findings& first, int64_t rows, bool merely_coarse) {
     const int64_t launch = row_ / size_;
     const auto again = [&](Condition condition) {
-      const RunReply reply =
-          subject_.run(size_, {.count = launch + 1, .tokens = run_of(0, references_.tokens()), .condition = condition});
-      return judge(subject_.truth(references_, reply), reply.outputs.first(row_ + 1)).faulty_rows;
+      const RunReply reply = subject_.run(
+          size_,
+          {.count = (rows + size_ - 1) / size_, .tokens = run_of(0, references_.tokens()), .condition = condition});
+      return judge(subject_.truth(references_, reply), reply.outputs.first(rows));
     };
-    if (again(Condition::none) != std::vector{row_})
-      return Diagnosis{FaultKind::races, "Other rows were wrong, or none, when the same launches were repeated."};
-    if (subject_.on_gpu() && again(Condition::idle).empty()) {
+    // Coarse sums in a changing order also cross their tolerance now here and now there.
+    const Findings second = again(Condition::none);
+    if (!merely_coarse && (second.faulty_rows != first.faulty_rows || second.faults != first.faults))
+      return Diagnosis{FaultKind::races, "Other values were wrong, or none, when the same launches were repeated."};
+    if (subject_.on_gpu() && !second.faults.empty() && again(Condition::idle).faults.empty()) {
       return Diagnosis{FaultKind::races,
                        "It is right when the whole GPU is idle before and after each call. Some of its work may be on "
                        "another stream than the one that it is given."};
@@ -68,11 +72,12 @@ class Experiments {
 
   // Launched from the first at the same batch size, these bring the fault back.
   std::vector<int64_t> fewest_tokens(FaultKind kind) {
-    if (kind != FaultKind::races && kind != FaultKind::graphs && fails(size_, {token_})) return {token_};
-    const int64_t first = kind == FaultKind::races || kind == FaultKind::graphs ? 0 : row_ / size_ * size_;
+    if (kind == FaultKind::races) return run_of(0, std::min(references_.tokens(), probes::ordinary_tokens));
+    if (kind != FaultKind::graphs && fails(size_, {token_})) return {token_};
+    const int64_t first = kind == FaultKind::graphs ? 0 : row_ / size_ * size_;
     constexpr int64_t fewest = 32;
     const std::vector<int64_t> ahead = run_of(first, std::max(row_ - first + 1, fewest), references_.tokens());
-    const bool needs_whole_batch = row_ - first < size_ && kind != FaultKind::races && !fails(size_, ahead);
+    const bool needs_whole_batch = row_ - first < size_ && !fails(size_, ahead);
     return needs_whole_batch ? run_of(first, size_, references_.tokens()) : ahead;
   }
 
@@ -117,13 +122,15 @@ void triage_case(Subject& subject, References& references, int64_t batch_size, c
   Experiments experiments(subject, references, batch_size, findings.faulty_rows.front());
   Diagnosis diagnosis = diagnose(subject.truth(references, reply), reply.outputs, findings, subject.is_gate());
   if (diagnosis.sentence.empty()) {
-    std::optional<Diagnosis> better = experiments.of_timing();
+    std::optional<Diagnosis> better =
+        experiments.of_timing(findings, reply.outputs.rows(), diagnosis.kind == FaultKind::precision);
     if (!better) better = experiments.of_shape(token_numbers);
     if (better) diagnosis = *better;
   }
   const References evidence = references.sample(experiments.fewest_tokens(diagnosis.kind));
   subject.add_fault({diagnosis.kind, split(checks, ',').front(), diagnosis.sentence}, &evidence.fixture(),
-                    {{"batch-sizes", std::to_string(batch_size)}, {"checks", checks}});
+                    {{"batch-sizes", std::to_string(batch_size)},
+                     {"checks", diagnosis.kind == FaultKind::races ? checks + ",races" : checks}});
 }
 
 void triage_recording(Subject& subject, const References& references, const Recording& recording,

@@ -27,7 +27,7 @@
   X(empty_batch_crashes) X(rows_past_16) X(row_after_tile) X(odd_expert_lost) X(tail_of_h) X(offsets_in_32_bits) \
   X(stride_assumed) X(alignment_assumed) X(write_past_end) X(input_overwritten) X(weight_overwritten) \
   X(order_by_batch_size) X(order_by_row) X(order_by_run) X(order_by_neighbours) \
-  X(scratch_not_reset) X(compiles_on_request) X(hangs) X(hangs_while_compiling)
+  X(sometimes_stale) X(scratch_not_reset) X(compiles_on_request) X(hangs) X(hangs_while_compiling)
 // clang-format on
 
 namespace {
@@ -140,7 +140,9 @@ class Route {
       has_loud_neighbour_ = std::ranges::any_of(x_, [](float value) { return std::fabs(value) > 200; });
       if (is(nan_spreads)) leak = 0 * x_[0];  // a mask made by multiplying
     }
-    read_input(row);
+    // As if another thread had not yet written the row.
+    const bool stale = is(sometimes_stale) && batch_.tokens > 16 && row == 1 + state_.launches % 11;
+    read_input(stale ? row - 1 : row);
     for (int expert = 0; expert < experts_; ++expert) {
       float logit = dot(row, &state_.weight[int64_t{expert} * router_.hidden]) + leak;
       if (is(scratch_not_reset)) logit = static_cast<float*>(batch_.workspace)[row * experts_ + expert] += logit;

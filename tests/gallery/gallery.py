@@ -70,6 +70,7 @@ CPU_FAULTS = (
     Planted("order_by_row", "variance", "another order in every eighth row", GPT_OSS, "row"),
     Planted("order_by_run", "variance", "another order in every third launch", GPT_OSS, "the run"),
     Planted("order_by_neighbours", "variance", "another order beside a loud token", GPT_OSS, "other tokens"),
+    Planted("sometimes_stale", "races", "a row, another each time, is read stale", GPT_OSS, "were repeated"),
     Planted("scratch_not_reset", "graphs", "scratch is never reset", GPT_OSS, "scratch is not reset"),
     Planted("compiles_on_request", "dispatch", "compiles at each new M", (*GPT_OSS, "--checks", "warmup")),
 )

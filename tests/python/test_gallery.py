@@ -69,8 +69,7 @@ def test_a_planted_fault_fails_with_its_kind_and_replays(outcome_of, verify, dev
 
 def test_the_gallery_has_every_kind():
     kinds = {"invalid ids", "selection", "weights", "extremes", "precision", "shapes", "layout", "variance", "graphs"}
-    assert {planted.kind for planted in gallery.CPU_FAULTS} == kinds | {"dispatch"}
-    assert "races" in {planted.kind for planted in gallery.GPU_FAULTS}
+    assert {planted.kind for planted in gallery.CPU_FAULTS} == kinds | {"dispatch", "races"}
 
 
 @pytest.mark.parametrize("model", [*gallery.RULES, "deepseek-v4-flash-hash", "gemma-4-26b-a4b", "switch-base-8"])

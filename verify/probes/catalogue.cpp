@@ -16,10 +16,18 @@ int64_t input_width(const Subject& subject, const References& trial) {
 
 const char* input_name(const Subject& subject) { return subject.is_gate() ? "logits" : "hidden states"; }
 
+// One plain launch, for the caller to vary.
+Attempt& add_attempt(Attempts& attempts, const Subject& subject, int64_t batch_size, std::string how = {}) {
+  Attempt& attempt = attempts.emplace_back();
+  attempt.which = subject.case_at(batch_size);
+  attempt.how = std::move(how);
+  return attempt;
+}
+
 Attempts every_token(const Subject& subject, const References& trial) {
   Attempts attempts;
   for (const int64_t size : subject.telling_sizes())
-    attempts.push_back({subject.case_at(size), {.count = launches_for(trial.tokens(), size)}});
+    add_attempt(attempts, subject, size).launches.count = launches_for(trial.tokens(), size);
   return attempts;
 }
 
@@ -29,23 +37,26 @@ Attempts if_it_takes_padding(const Subject& subject, const References& trial) {
 
 Attempts watching_inputs(const Subject& subject, const References& /*trial*/) {
   Attempts attempts;
-  for (const int64_t size : subject.telling_sizes())
-    attempts.push_back({subject.case_at(size), {.watch_inputs = true}});
+  for (const int64_t size : subject.telling_sizes()) add_attempt(attempts, subject, size).launches.watch_inputs = true;
   return attempts;
 }
 
 Attempts batch_edges(const Subject& subject, const References& /*trial*/) {
   Attempts attempts;
   for (const int64_t size : sizes_around_powers_of_two(subject.settings.quick ? 32 : 256))
-    attempts.push_back({subject.case_at(size)});
+    add_attempt(attempts, subject, size);
   return attempts;
 }
 
-Attempts empty_batch(const Subject& subject, const References& /*trial*/) { return {{subject.case_at(0)}}; }
+Attempts empty_batch(const Subject& subject, const References& /*trial*/) {
+  Attempts attempts;
+  add_attempt(attempts, subject, 0);
+  return attempts;
+}
 
 void add_layout(Attempts& attempts, const Subject& subject, int64_t row_gap, int64_t offset, const std::string& how) {
   for (const int64_t size : subject.telling_sizes()) {
-    Attempt& attempt = attempts.emplace_back(Attempt{subject.case_at(size), {}, how});
+    Attempt& attempt = add_attempt(attempts, subject, size, how);
     attempt.which.settings.row_gap = row_gap;
     attempt.which.settings.input_offset = offset;
   }
@@ -76,13 +87,16 @@ Attempts past_32_bits(const Subject& subject, const References& trial) {
   const int64_t width = input_width(subject, trial);
   const int64_t first_row = (elements / width / trial.tokens() + 1) * trial.tokens();
   const int64_t dense = first_row + 64;
-  if (subject.on_gpu() && dense <= max_batch_size && subject.takes(dense))
-    return {{subject.case_at(dense), {.first_row = first_row}, "past 2^31 elements"}};
-  Attempt sparse{subject.case_at(std::max<int64_t>(subject.sizes_near({32}).front(), 8))};
-  const int64_t stride = (elements / (sparse.which.batch_size - 2) / 256 + 1) * 256;
-  sparse.which.settings.row_gap = stride - width;
-  sparse.how = fmt::format("with a row stride of {}, past 2^31 elements", stride);
-  return {sparse};
+  Attempts attempts;
+  if (subject.on_gpu() && dense <= max_batch_size && subject.takes(dense)) {
+    add_attempt(attempts, subject, dense, "past 2^31 elements").launches.first_row = first_row;
+    return attempts;
+  }
+  const int64_t rows = std::max<int64_t>(subject.sizes_near({32}).front(), 8);
+  const int64_t stride = (elements / (rows - 2) / 256 + 1) * 256;
+  const std::string how = fmt::format("with a row stride of {}, past 2^31 elements", stride);
+  add_attempt(attempts, subject, rows, how).which.settings.row_gap = stride - width;
+  return attempts;
 }
 
 Attempts under(Condition condition, const Subject& subject, const std::string& how) {
@@ -92,9 +106,8 @@ Attempts under(Condition condition, const Subject& subject, const std::string& h
   Attempts attempts;
   for (const int64_t size : subject.telling_sizes()) {
     const int64_t count = std::clamp<int64_t>(192 / size, size > 512 ? 2 : 4, subject.settings.quick ? 8 : 24);
-    attempts.push_back({subject.case_at(size),
-                        {.count = count, .condition = condition, .poisoned = poisoned, .watch_guards = false},
-                        how});
+    add_attempt(attempts, subject, size, how).launches = {
+        .count = count, .condition = condition, .poisoned = poisoned, .watch_guards = false};
   }
   return attempts;
 }
