@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include "core/files.h"
 #include "core/names.h"
 #include "profile/layout_profiler.h"

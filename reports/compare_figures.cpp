@@ -1,5 +1,6 @@
 #include "reports/compare_figures.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/names.h"

@@ -1,5 +1,6 @@
 #include "reports/compare_results.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "reports/compare_figures.h"
 #include "reports/fixture_report.h"

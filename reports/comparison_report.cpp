@@ -1,5 +1,6 @@
 #include "reports/comparison_report.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "reports/fixture_report.h"
 #include "reports/sections.h"

@@ -1,5 +1,6 @@
 #include "reports/conclusion.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "reports/sections.h"
 #include "reports/timing_text.h"

@@ -1,5 +1,6 @@
 #include "reports/crossovers.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "core/statistics.h"
 #include "reports/sections.h"

@@ -1,5 +1,6 @@
 #include "reports/difference_tables.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/names.h"

@@ -1,5 +1,6 @@
 #include "reports/end_to_end.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/json.h"

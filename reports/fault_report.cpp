@@ -1,5 +1,6 @@
 #include "reports/fault_report.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "reports/sections.h"
 

@@ -1,5 +1,6 @@
 #include "reports/invariance_report.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "reports/difference_tables.h"
 #include "reports/kernel_table.h"

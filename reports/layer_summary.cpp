@@ -1,5 +1,6 @@
 #include "reports/layer_summary.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "core/router.h"
 #include "reports/fixture_report.h"

@@ -1,5 +1,6 @@
 #include "reports/load_report.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -1,5 +1,6 @@
 #include "reports/pictures.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/names.h"

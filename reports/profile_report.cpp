@@ -1,5 +1,6 @@
 #include "reports/profile_report.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "reports/crossovers.h"
 #include "reports/fixture_report.h"

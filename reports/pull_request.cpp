@@ -1,5 +1,6 @@
 #include "reports/pull_request.h"
 
+#include <algorithm>
 #include "core/names.h"
 #include "core/router.h"
 #include "reports/conclusion.h"

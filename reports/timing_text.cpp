@@ -1,5 +1,6 @@
 #include "reports/timing_text.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/names.h"

@@ -1,5 +1,6 @@
 #include "reports/verify_report.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/names.h"

@@ -1,5 +1,6 @@
 #include "runtime/layout_client.h"
 
+#include <algorithm>
 #include "runtime/channel.h"
 #include "runtime/layout_json.h"
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "cli/layout_command.h"
 #include "cli/main.h"
 #include "cli/run_options.h"

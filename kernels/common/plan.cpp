@@ -40,8 +40,11 @@ const std::vector<Plan>& all_plans() {
   return plans;
 }
 
+bool plan_exists(const Plan& plan) {
+  return std::find(all_plans().begin(), all_plans().end(), plan) != all_plans().end();
+}
+
 bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device) {
-  if (std::find(all_plans().begin(), all_plans().end(), plan) == all_plans().end()) return false;
   if (plan.kernel == PlanKernel::wgmma) {
     const bool parts_fit = plan.split == 1 || which.tokens * token_parts_bytes(which.experts) <= max_parts_bytes;
     return device.has_wgmma && parts_fit && (plan.cluster < 4 || which.experts > plan.experts) &&

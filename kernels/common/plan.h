@@ -29,6 +29,8 @@ struct PlanCase {
   int weight_bytes = 2;
   bool routes = true;  // or gives logits alone
   int64_t tokens = 0;
+
+  bool operator==(const PlanCase&) const = default;
 };
 
 struct PlanDevice {
@@ -36,6 +38,8 @@ struct PlanDevice {
   int multiprocessors = 132;
   bool has_clusters = true;
   bool has_wgmma = true;
+
+  bool operator==(const PlanDevice&) const = default;
 };
 
 inline PlanCase plan_case(const RouterSpec& spec, int64_t tokens, bool routes) {
@@ -57,6 +61,7 @@ constexpr int part_lines(int split) { return 9 - 8 / split; }
 // Every plan that there is a kernel for.
 const std::vector<Plan>& all_plans();
 
+bool plan_exists(const Plan& plan);
 bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device);
 
 // Columns are tiles of experts, and rows are tiles of tokens. Both are padded to whole clusters.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <tuple>
 
 #include "kernels/common/canonical_order.h"
 
@@ -73,6 +74,21 @@ std::vector<Plan> ranked_plans(const PlanCase& which, const PlanDevice& device) 
   plans.reserve(timed.size());
   for (const auto& [time, plan] : timed) plans.push_back(plan);
   return plans;
+}
+
+Plan likeliest_plan(const PlanCase& which, const PlanDevice& device, std::optional<PlanKernel> kernel) {
+  // A model's layers ask the same question one after another.
+  thread_local std::optional<std::tuple<PlanCase, PlanDevice, std::optional<PlanKernel>>> last_question;
+  thread_local Plan last_answer;
+  const auto question = std::tuple(which, device, kernel);
+  if (last_question != question) {
+    const std::vector<Plan> ranked = ranked_plans(which, device);
+    const auto best =
+        std::find_if(ranked.begin(), ranked.end(), [&](const Plan& plan) { return kernel == plan.kernel; });
+    last_answer = best != ranked.end() ? *best : ranked.front();
+    last_question = question;
+  }
+  return last_answer;
 }
 
 int64_t rounded_batch_size(int64_t tokens) {

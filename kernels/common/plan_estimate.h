@@ -10,6 +10,9 @@ double estimated_microseconds(const Plan& plan, const PlanCase& which, const Pla
 // The plans that fit, the quickest first by that model.
 std::vector<Plan> ranked_plans(const PlanCase& which, const PlanDevice& device);
 
+// The first of those, or the first of that kernel's if it has any. Quick enough to call at every launch.
+Plan likeliest_plan(const PlanCase& which, const PlanDevice& device, std::optional<PlanKernel> kernel);
+
 // Untuned plans change only at these batch sizes: powers of two, and halfway between them.
 int64_t rounded_batch_size(int64_t tokens);
 

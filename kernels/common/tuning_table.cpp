@@ -111,19 +111,16 @@ void TuningTable::replace(const std::vector<TuningRow>& rows) {
 }
 
 Plan TuningTable::choose(const PlanCase& which, const PlanDevice& device, std::optional<PlanKernel> kernel) const {
-  const auto allowed = [&](const Plan& plan) { return kernel.value_or(plan.kernel) == plan.kernel; };
   PlanCase rounded = which;
   rounded.tokens = rounded_batch_size(which.tokens);
   // A row far above the batch size says little about it.
   const TuningRow wanted{device.architecture, rounded, {}, 0};
   const auto row = std::lower_bound(rows_.begin(), rows_.end(), wanted, comes_before);
   if (row != rows_.end() && router_of(*row) == router_of(wanted) && row->which.tokens <= 2 * rounded.tokens &&
-      allowed(row->plan) && plan_fits(row->plan, rounded, device)) {
+      kernel.value_or(row->plan.kernel) == row->plan.kernel && plan_fits(row->plan, rounded, device)) {
     return row->plan;
   }
-  const std::vector<Plan> ranked = ranked_plans(rounded, device);
-  const auto best = std::find_if(ranked.begin(), ranked.end(), allowed);
-  return best != ranked.end() ? *best : ranked.front();
+  return likeliest_plan(rounded, device, kernel);
 }
 
 const TuningTable& active_tuning_table() {

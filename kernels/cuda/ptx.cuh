@@ -60,6 +60,9 @@ __device__ __forceinline__ void keep_order(int never_negative) {
   if (never_negative < 0) __trap();
 }
 
+// A block that was pre-empted may resume on a multiprocessor whose clock is behind. That counts as a long time here.
+__device__ __forceinline__ uint64_t cycles_since(int64_t start) { return static_cast<uint64_t>(clock64() - start); }
+
 // Through a shuffle, so that the compiler knows that a branch on it keeps the warp together.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(all_lanes, threadIdx.x / 32, 0); }
 

@@ -133,7 +133,7 @@ cudaError_t route(const RouterView& router, const RouteBuffers& buffers, const P
     return then_gate(router, buffers, options,
                      [&](const View& logits) { return core_logits(router, buffers.hidden, logits, options); });
   }
-  if (!plan_fits(plan, case_of(router, buffers), plan_device())) return cudaErrorInvalidValue;
+  if (!plan_exists(plan) || !plan_fits(plan, case_of(router, buffers), plan_device())) return cudaErrorInvalidValue;
   const bool aligned = rows_aligned(router, buffers.hidden);
   if (plan.kernel == PlanKernel::fused || (!aligned && has_terms(spec)))
     return by_fused(router, buffers, plan, options);

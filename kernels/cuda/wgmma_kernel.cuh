@@ -55,22 +55,22 @@ class WgmmaBlock {
     ring.wait_for_partner();
   }
 
-  // Writes the logits or the parts, and leaves the logits in `staged` too unless that is null.
-  __device__ __forceinline__ void multiply(int warp, GatingMemory<Tile>* staged) {
-    const int group_token = warp / 4 / Tile::expert_groups * 64;
-    const int group_expert = warp / 4 % Tile::expert_groups * Tile::group_experts;
-    const int token = group_token + warp % 4 * 16 + threadIdx.x % 32 / 4;
-    const int expert = group_expert + threadIdx.x % 4 * 2;
-    if (threadIdx.x < Tile::experts) {
-      const int own = Tile::first_expert() + threadIdx.x;
-      shared_.bias[threadIdx.x] = bias_of(problem_.output, own, own < problem_.experts);
-    }
-    ptx::synchronize_first<32 * Tile::multiplying_warps>();
-    HiddenRing hidden(problem_.hidden_ring, shared_.hidden, hidden_stages_, group_token);
-    WeightRing weight(problem_.weight_ring, shared_.weight, weight_stages_, group_expert);
+  using Sums = float[Tile::sums];
+
+  __device__ __forceinline__ void load_bias() const {
+    if (threadIdx.x >= Tile::experts) return;
+    const int own = Tile::first_expert() + threadIdx.x;
+    shared_.bias[threadIdx.x] = bias_of(problem_.output, own, own < problem_.experts);
+  }
+
+  // Writes the logits or the parts. `total` starts at zero, and ends as the thread's logits.
+  __device__ __forceinline__ void multiply(int warp, Sums& total) {
+    const int token = token_of(warp);
+    const int expert = expert_of(warp);
+    HiddenRing hidden(problem_.hidden_ring, shared_.hidden, hidden_stages_, group_token(warp));
+    WeightRing weight(problem_.weight_ring, shared_.weight, weight_stages_, group_expert(warp));
     ptx::wait_for_producer();
 
-    Sums total = {};
     Sums chains[1 + Tile::doubles_slices] = {};
     int slices_left = end_slice_ - first_slice_;
 #pragma unroll 1
@@ -106,21 +106,31 @@ class WgmmaBlock {
       });
       if (problem_.output.data != nullptr) output(token, own_expert).write_logits(total);
     }
-    if (staged == nullptr) return;
+  }
+
+  __device__ __forceinline__ void stage_for_gate(int warp, Sums& total, GatingMemory<Tile>& staged) const {
     if (problem_.output.dtype != DType::fp32) {
 #pragma unroll
       for (float& logit : total) logit = rounded_to(problem_.output.dtype, logit);
     }
-    ptx::synchronize_first<32 * Tile::multiplying_warps>();
     for_each_pair(total, [&](int down, int right, float first, float second) {
-      *reinterpret_cast<float2*>(&staged->logits[token + down][expert + right]) = {first, second};
+      *reinterpret_cast<float2*>(&staged.logits[token_of(warp) + down][expert_of(warp) + right]) = {first, second};
     });
   }
 
  private:
   using HiddenRing = RingDrainer<Tile::tokens>;
   using WeightRing = RingDrainer<Tile::pass_experts>;
-  using Sums = float[Tile::sums];
+
+  // Within the tile: where a warpgroup's sums start, and where a thread's do.
+  static __device__ __forceinline__ int group_token(int warp) { return warp / 4 / Tile::expert_groups * 64; }
+  static __device__ __forceinline__ int group_expert(int warp) {
+    return warp / 4 % Tile::expert_groups * Tile::group_experts;
+  }
+  static __device__ __forceinline__ int token_of(int warp) {
+    return group_token(warp) + warp % 4 * 16 + threadIdx.x % 32 / 4;
+  }
+  static __device__ __forceinline__ int expert_of(int warp) { return group_expert(warp) + threadIdx.x % 4 * 2; }
 
   static __device__ __forceinline__ void add(Sums& to, const Sums& from) {
 #pragma unroll
@@ -225,6 +235,8 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
     shared.weight.init(problem.weight_ring, warp, Tile::multiplying_warps);
     ptx::publish_barriers();
   }
+  Block block(problem, shared, stages);
+  if constexpr (Gates) block.load_bias();
   __syncthreads();
   if (problem.hidden_ring.partner_bit != 0 || problem.weight_ring.partner_bit != 0) {
     ptx::cluster_arrive();
@@ -232,11 +244,14 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
   }
   ptx::launch_dependents();
 
-  auto* const staged = Gates ? reinterpret_cast<GatingMemory<Tile>*>(stages) : nullptr;
-  Block block(problem, shared, stages);
+  typename Block::Sums total = {};
   if (warp < Tile::multiplying_warps) {
     if constexpr (Tile::borrows_registers) ptx::raise_registers<232>();
-    block.multiply(warp, staged);
+    if constexpr (!Gates) {
+      block.load_bias();  // later than above, so that no copy waits for it
+      ptx::synchronize_first<32 * Tile::multiplying_warps>();
+    }
+    block.multiply(warp, total);
   } else {
     if constexpr (Tile::borrows_registers) ptx::lower_registers<40>();
     if (warp == Tile::multiplying_warps) block.copy_weights();
@@ -244,10 +259,13 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
     __syncwarp();
   }
   if constexpr (Gates) {
+    auto& staged = *reinterpret_cast<GatingMemory<Tile>*>(stages);
     ptx::wait_for_producer();
     __syncthreads();
+    if (warp < Tile::multiplying_warps) block.stage_for_gate(warp, total, staged);
+    __syncthreads();
     GatingMemory<Tile>::Shapes::visit_first(problem.gate,
-                                            [&]<class Shape>(Shape) { gate_tile<Shape>(problem, *staged, warp); });
+                                            [&]<class Shape>(Shape) { gate_tile<Shape>(problem, staged, warp); });
   }
 #endif
 }

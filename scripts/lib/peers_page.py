@@ -35,10 +35,7 @@ def expected_verdicts(tier: dict[str, Any]) -> tuple[str, ...]:
     if tier["name"] in MEANT_TO_FAIL:
         return ("fail",)
     has_peer = any(part.partition("@")[0] in PEERS for part in tier["name"].split("+"))
-    if has_peer:
-        return ("pass", "fail", "unsupported")
-    # The example is torch's own F.linear, so what the verifier finds in it is a finding too.
-    return ("pass", "fail") if tier["name"] == "examples/plain_torch.py:route" else ("pass",)
+    return ("pass", "fail", "unsupported") if has_peer else ("pass",)
 
 
 def mishaps(work: Path, jobs: list[str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 // Random layout problems, for the CPU's and the GPU's kernels alike.
 #pragma once
 
+#include <algorithm>
 #include "core/layout.h"
 #include "core/names.h"
 #include "kernels/cpu/cpu_layout.h"

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "reports/kernel_table.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/test_reports_samples.h"

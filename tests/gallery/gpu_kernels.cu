@@ -54,7 +54,7 @@ struct Product {
 };
 
 __device__ void linger(int64_t cycles) {
-  for (const int64_t start = clock64(); clock64() - start < cycles;) __nanosleep(100);
+  for (const int64_t start = clock64(); uint64_t(clock64() - start) < uint64_t(cycles);) __nanosleep(100);
 }
 
 __device__ float warp_dot(const volatile uint16_t* x, const volatile uint16_t* w, int first, int end) {

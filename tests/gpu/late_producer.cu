@@ -5,9 +5,9 @@ namespace routerlab::testing {
 namespace {
 
 __global__ void copy_late_kernel(const uint16_t* from, uint16_t* to, int64_t count) {
-  constexpr int64_t delay_cycles = 400000;
+  constexpr uint64_t delay_cycles = 400000;
   ptx::launch_dependents();
-  for (const int64_t start = clock64(); clock64() - start < delay_cycles;) __nanosleep(1000);
+  for (const int64_t start = clock64(); ptx::cycles_since(start) < delay_cycles;) __nanosleep(1000);
   for (int64_t i = threadIdx.x; i < count; i += blockDim.x) to[i] = from[i];
 }
 

@@ -1,4 +1,5 @@
 // Layout, dispatch and combine against the CPU's, bit for bit.
+#include <algorithm>
 #include "kernels/cuda/exchange.h"
 #include "kernels/cuda/layout.h"
 #include "tests/cpp/catch.h"

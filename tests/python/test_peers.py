@@ -34,6 +34,7 @@ GATES = {
 }
 DECLINES = GATES | {
     "torch": torch_tier.declines,
+    "torch-linear": torch_tier.declines,
     "flashinfer-tinygemm": flashinfer_tiers.tinygemm_declines,
     "flashinfer-router-gemm": flashinfer_tiers.router_gemm_declines,
     "sglang-tiny-gemm": functools.partial(sglang_tiers.tiny_gemm_declines, has_kernel=lambda e, h, _: h % 64 == 0),
@@ -54,7 +55,7 @@ def reason(peer, *, x=BF16, logits=FP32, extra_stride=0, **changes):
 def test_who_takes_gpt_oss_and_deepseek():
     assert set(DECLINES) == set(peers.NAMES)
     takers = {peer for peer in DECLINES if reason(peer, **GPT_OSS) is None}
-    assert takers == {"torch", "flashinfer-tinygemm", "sglang-gate", "vllm-topk-softmax"}
+    assert takers == {"torch", "torch-linear", "flashinfer-tinygemm", "sglang-gate", "vllm-topk-softmax"}
     assert [peer for peer in DECLINES if reason(peer, **DEEPSEEK)] == ["vllm-topk-softmax"]
 
 

@@ -12,6 +12,7 @@ from ..errors import Unavailable
 # A peer's name, its module here, and the function there that makes it.
 _PEERS = {
     "torch": ("torch_tier", "route"),
+    "torch-linear": ("torch_tier", "linear"),
     "flashinfer-tinygemm": ("flashinfer_tiers", "tinygemm"),
     "flashinfer-router-gemm": ("flashinfer_tiers", "router_gemm"),
     "flashinfer-topk": ("flashinfer_tiers", "topk"),

@@ -25,6 +25,11 @@ def route() -> Callable[..., Any]:
     return declare(_route)
 
 
+def linear() -> Callable[..., Any]:
+    """Its first step alone, for which torch can pick another kernel of cuBLAS than our tier does."""
+    return tier(stage="logits", declines=declines, versions={"torch": torch.__version__})(_linear)
+
+
 def declines(case: Case) -> str | None:
     """F.linear has one type, the weight's. Widening to it loses nothing; narrowing would change the router."""
     weight, bias = case.router.weight, case.router.bias
@@ -37,12 +42,16 @@ def declines(case: Case) -> str | None:
     )
 
 
+def _linear(x: Tensor, router: Router) -> Tensor:
+    assert router.weight is not None
+    dtype = router.weight.dtype
+    return F.linear(x.to(dtype), router.weight, None if router.bias is None else router.bias.to(dtype))
+
+
 def _route(
     x: Tensor, router: Router, token_ids: Tensor | None = None, is_padding: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    assert router.weight is not None
-    dtype = router.weight.dtype
-    logits = F.linear(x.to(dtype), router.weight, None if router.bias is None else router.bias.to(dtype))
+    logits = _linear(x, router)
     weights, ids = _gate(logits, router, token_ids)
     if router.scale != 1:
         weights = weights * router.scale

@@ -12,8 +12,8 @@ namespace {
 // Few enough that the tier finds room beside them.
 constexpr int held_blocks = 32;
 constexpr int threads = 256;
-constexpr int64_t patience_cycles = 8'000'000;  // about 5 ms
-constexpr int64_t lag_cycles = 200'000;         // from the release to the end, about 0.1 ms
+constexpr uint64_t patience_cycles = 8'000'000;  // about 5 ms
+constexpr uint64_t lag_cycles = 200'000;         // from the release to the end, about 0.1 ms
 constexpr int sink_pieces = 1 << 18;
 
 // Keeps a kernel running until the host has queued the tier.
@@ -25,9 +25,10 @@ struct Hold {
   template <class Work>
   __device__ void wait(Work meanwhile) const {
     for (const int64_t start = clock64();; meanwhile()) {
-      if (__syncthreads_or(threadIdx.x == 0 && (*released >= ticket || clock64() - start > patience_cycles))) break;
+      if (__syncthreads_or(threadIdx.x == 0 && (*released >= ticket || ptx::cycles_since(start) > patience_cycles)))
+        break;
     }
-    for (const int64_t start = clock64(); clock64() - start < lag_cycles;) meanwhile();
+    for (const int64_t start = clock64(); ptx::cycles_since(start) < lag_cycles;) meanwhile();
   }
 };
 
