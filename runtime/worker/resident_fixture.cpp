@@ -75,6 +75,16 @@ std::vector<std::string> ResidentFixture::changed_arrays() const {
   return changed;
 }
 
+void ResidentFixture::reload() {
+  spec_ = spec_of(router_, tokens_);
+  logits_.clear();
+  for (Buffer* old : {&hidden_, &token_ids_, &is_padding_, &copies_}) *old = Buffer();
+  hidden_ = Buffer(device_, tokens_.hidden);
+  token_ids_ = Buffer(device_, tokens_.token_ids);
+  is_padding_ = Buffer(device_, tokens_.is_padding);
+  move_router(Condition::none);
+}
+
 void ResidentFixture::retire_router() {
   for (const auto& [name, given, held] : router_arrays) retire(std::move(this->*held));
 }

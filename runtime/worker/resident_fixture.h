@@ -34,6 +34,8 @@ class ResidentFixture {
   // The names of its arrays that no longer hold what they were given.
   std::vector<std::string> changed_arrays() const;
   void restore_router();
+  // After its tokens or its rule have changed. The router's arrays keep their addresses.
+  void reload();
   // The last use of this fixture, where another router follows it.
   void retire_router();
 

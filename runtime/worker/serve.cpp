@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <omp.h>
 
+#include <tuple>
+
 #include "runtime/channel.h"
 #include "runtime/host_environment.h"
 #include "runtime/requests_json.h"
@@ -83,16 +85,21 @@ class Server {
   void load(const RoutingRule& rule, std::vector<Matrix>& matrices) {
     timing_.forget_fixture();
     tiers_.forget_states();
-    // A fixture's next chunk brings the same router again.
-    if (matrices.at(0) != router_.weight || matrices.at(1) != router_.bias ||
-        matrices.at(2) != router_.selection_bias) {
-      for (auto& [device, resident] : residents_) resident.retire_router();
-    }
-    residents_.clear();
     last_tier_.clear();
     const auto take = [&](size_t index) { return std::move(matrices.at(index)); };
-    router_ = {rule, take(0), take(1), take(2), take(3), take(4)};
+    Router router{rule, take(0), take(1), take(2), take(3), take(4)};
+    // A tier may cache what it derives from a weight by its address. So arrays that come again stay where they are,
+    // and others never take their place.
+    const auto arrays = [](const Router& of) {
+      return std::tie(of.weight, of.bias, of.selection_bias, of.expert_scale, of.hash_table);
+    };
+    if (arrays(router) != arrays(router_)) {
+      for (auto& [device, resident] : residents_) resident.retire_router();
+      residents_.clear();
+    }
+    router_ = std::move(router);
     tokens_ = {take(5), take(6), take(7), take(8)};
+    for (auto& [device, resident] : residents_) resident.reload();
   }
 
   ResidentFixture& resident(Device device) {

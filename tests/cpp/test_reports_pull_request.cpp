@@ -35,8 +35,8 @@ void check_holds(const std::string& text, std::initializer_list<const char*> pie
 TEST_CASE("a pull request's body gives a loss as plainly as a gain") {
   check_holds(
       body_of(sample_evidence()),
-      {"## Purpose\n\nfast passes verification. Against base, for toy on Test GPU, it is faster at M = 1 (3.00x); "
-       "SLOWER at M = 8 (0.50x).\n",
+      {("## Purpose\n\nfast passes verification. Against base, for toy on Test GPU, it is faster at M = 1 (3.00x); "
+        "SLOWER at M = 8 (0.50x).\n"),
        "## Test Plan", "router-verify --model toy\nrouter-profile --model toy\n", "## Test Result",
        "| 1 | 6.00 ±0.0% | 2.00 ±0.0% | 3.00x | 3.00 to 3.00 | faster | - | 1.5e-06 |",
        "| 8 | 6.00 ±0.0% | 12.00 ±0.0% | **0.50x** | 0.50 to 0.50 | **slower** |", "fast@1-1/base",
