@@ -10,8 +10,8 @@ OURS = {"route": "auto", "logits": "auto-logits"}
 OPENING = """## auto against the best peers
 
 Microseconds behind a producer, with cold weights and PDL, on synthetic data. The peers' route is the quickest pairing
-of a logits kernel (cuBLAS included) with a gate. SGLang's logits kernel takes no bias, so gpt-oss-120b's shape is also
-timed without one. DeepSeek-V3 routes on fp32 logits, so its routes leave out the kernels that give only bf16.
+of a logits kernel (cuBLAS included) with a gate. SGLang's logits kernel takes no bias, so it competes on gpt-oss-120b's
+shape only without one. DeepSeek-V3 routes on fp32 logits, so its routes leave out the kernels that give only bf16.
 """
 
 
@@ -25,6 +25,9 @@ def is_rival(tier: str, stage: str) -> bool:
 def summary(titled_results: dict[str, Path]) -> str:
     text = OPENING
     for title, path in titled_results.items():
+        if not path.exists():
+            text += f"\n### {title}\n\nNot timed in this run.\n"
+            continue
         run = results_in(path)["runs"][0]
         rows: dict[int, list[object]] = {}
         for stage, ours in OURS.items():

@@ -56,7 +56,7 @@ def main(work: Path, page: Path, jobs: list[str]) -> int:
     for mishap in found:
         print(f"error: {mishap}", file=sys.stderr)
     sections = [work / f"{job}.md" for job in jobs]
-    timed = {title: path for job, title in SUMMARISED.items() if (path := work / f"{job}.json").exists()}
+    timed = {title: work / f"{job}.json" for job, title in SUMMARISED.items()}
     text = "\n".join(
         [OPENING, best_peers.summary(timed), *(section.read_text() for section in sections if section.exists())]
     )
