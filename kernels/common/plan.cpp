@@ -29,6 +29,8 @@ std::vector<Plan> list_plans() {
     }
     plans.push_back({PlanKernel::wgmma, 192, 128, 1, cluster});
     for (const int experts : {32, 64, 128}) plans.push_back({PlanKernel::wgmma, experts, 64, 1, cluster, true});
+    for (const int experts : {32, 64, 96, 128})
+      plans.push_back({PlanKernel::wgmma, experts, 64, 2, cluster, false, true});
   }
   return plans;
 }
@@ -46,7 +48,10 @@ bool plan_exists(const Plan& plan) {
 
 bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device) {
   if (plan.kernel == PlanKernel::wgmma) {
-    const bool parts_fit = plan.split == 1 || which.tokens * token_parts_bytes(which.experts) <= max_parts_bytes;
+    const PlanGrid grid = grid_of(plan, which);
+    const bool parts_fit = plan.relays
+                               ? grid.columns * grid.rows * plan.experts * plan.tokens * sizeof(float) <= mailbox_bytes
+                               : plan.split == 1 || which.tokens * token_parts_bytes(which.experts) <= max_parts_bytes;
     return device.has_wgmma && parts_fit && (plan.cluster < 4 || which.experts > plan.experts) &&
            (!plan.gates || (which.routes && which.experts <= plan.experts));
   }
@@ -79,7 +84,8 @@ std::string plan_name(const Plan& plan) {
   constexpr std::array kernel_names = {"mma-", "fused-", "wgmma-"};
   std::string name =
       kernel_names[static_cast<int>(plan.kernel)] + std::to_string(plan.experts) + "x" + std::to_string(plan.tokens);
-  if (plan.kernel != PlanKernel::fused && plan.split > 1) name += "-split" + std::to_string(plan.split);
+  if (plan.kernel != PlanKernel::fused && plan.split > 1)
+    name += plan.relays ? "-relay" : "-split" + std::to_string(plan.split);
   if (plan.cluster > 1) name += "-cluster" + std::to_string(plan.cluster);
   if (plan.gates) name += "-gates";
   return name;

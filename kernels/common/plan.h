@@ -14,12 +14,15 @@ enum class PlanKernel { mma, fused, wgmma };
 
 struct Plan {
   PlanKernel kernel = PlanKernel::fused;
-  int experts = 16;    // of one block
-  int tokens = 8;      // of one block
-  int split = 8;       // blocks that share a tile, each with some of H
-  int cluster = 1;     // wgmma: blocks that share their copies of the operands
-  bool gates = false;  // wgmma: the gate is in its epilogue
+  int experts = 16;     // of one block
+  int tokens = 8;       // of one block
+  int split = 8;        // blocks that share a tile, each with some of H
+  int cluster = 1;      // wgmma: blocks that share their copies of the operands
+  bool gates = false;   // wgmma: the gate is in its epilogue
+  bool relays = false;  // wgmma: of the two blocks of a split, one mails its sum to the other
 
+  // For a second kernel to add up.
+  bool leaves_parts() const { return kernel == PlanKernel::wgmma && split > 1 && !relays; }
   bool operator==(const Plan&) const = default;
 };
 

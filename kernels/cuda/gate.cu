@@ -2,6 +2,7 @@
 // on the choice. Beyond that a warp does.
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/screened_gate.cuh"
 #include "kernels/cuda/team_gate.cuh"
 
 namespace routerlab::kernels {
@@ -26,6 +27,7 @@ class LogitsReader {
     }
   }
 
+  __device__ __forceinline__ void skip(int64_t bytes) { row_ += bytes; }
   __device__ __forceinline__ void close(const float (&)[Count]) const {}
 
  private:
@@ -34,6 +36,38 @@ class LogitsReader {
   const std::byte* row_;
   DType type_;
   int first_, last_;
+};
+
+// Scores every expert exactly.
+template <class Shape>
+class PlainGate {
+ public:
+  using Memory = RowGate<Shape>;
+
+  __device__ __forceinline__ explicit PlainGate(const GateProblem& gate) {
+#pragma unroll
+    for (int j = 0; j < Shape::chunks; ++j) biases_[j] = Memory::selection_bias(gate, 32 * j + threadIdx.x % 32);
+  }
+
+  __device__ __forceinline__ bool route(const GateProblem& gate, const float (&logits)[Shape::chunks],
+                                        const SlotWriter& writer, Memory& row) const {
+    row.template stage<32>(gate, threadIdx.x % 32, logits, biases_);
+    __syncwarp();
+    row.finish(gate, writer);
+    return true;
+  }
+
+ private:
+  float biases_[Shape::chunks];
+};
+
+template <class Shape>
+using FirstGate = std::conditional_t<can_screen<Shape>, ScreenedGate<Shape>, PlainGate<Shape>>;
+
+template <class Shape>
+union WarpMemory {
+  typename FirstGate<Shape>::Memory first;
+  RowGate<Shape> plain;
 };
 
 template <class Shape>
@@ -47,23 +81,32 @@ __global__ void __launch_bounds__(32 * max_warps<Shape>, 1)
   const GateProblem gate = Shape::assumed(problem);
   const int warp = ptx::warp_index();
   const int lane = threadIdx.x % 32;
-  auto& row = reinterpret_cast<RowGate<Shape>*>(gate_rows)[warp];
-  float selection_biases[Shape::chunks];
-#pragma unroll
-  for (int j = 0; j < Shape::chunks; ++j) selection_biases[j] = row.selection_bias(gate, 32 * j + lane);
-
-  ptx::wait_for_producer();
+  auto& memory = reinterpret_cast<WarpMemory<Shape>*>(gate_rows)[warp];
+  const FirstGate<Shape> first(gate);
   const int tokens = source.rows;
+  const int step = blockDim.x / 32 * gridDim.x;
+  int token = warp * gridDim.x + blockIdx.x;
+  if (token >= tokens) return;
+  LogitsReader<32, Shape::chunks> reader(source, token, lane, gate.experts);
+  const int64_t step_bytes = step * source.stride * (source.dtype == DType::fp32 ? 4 : 2);
+  SlotWriter writer(gate, token);
+
+  ptx::keep_order(problem.experts);
+  ptx::wait_for_producer();
 #pragma unroll 1
-  for (int token = warp * gridDim.x + blockIdx.x; token < tokens; token += blockDim.x / 32 * gridDim.x) {
+  while (true) {
     float logits[Shape::chunks];
-    SlotWriter writer(gate, token);
     writer.read_token<Shape::kind>(gate, token);
-    LogitsReader<32, Shape::chunks>(source, token, lane, gate.experts).read(logits);
+    reader.read(logits);
+    if (__builtin_expect(!first.route(gate, logits, writer, memory.first), 0)) {
+      __syncwarp();
+      PlainGate<Shape>(gate).route(gate, logits, writer, memory.plain);
+    }
+    token += step;
+    if (token >= tokens) return;
+    reader.skip(step_bytes);
+    writer.skip(gate, step);
     __syncwarp();
-    row.template stage<32>(gate, lane, logits, selection_biases);
-    __syncwarp();
-    row.finish(gate, writer);
   }
 }
 
@@ -76,7 +119,7 @@ cudaError_t launch_gate(const View& logits, const GateProblem& gate, const Launc
   }
   // Under PDL, small blocks would pile up on whichever multiprocessors the kernel ahead leaves first, and those would
   // finish last. So there is one block for each, with too much shared memory for two to share one.
-  constexpr int row_bytes = sizeof(RowGate<Shape>);
+  constexpr int row_bytes = sizeof(WarpMemory<Shape>);
   const int own_tokens = ceil_div(logits.rows, device.multiprocessors);
   const int passes = ceil_div(own_tokens, std::min(+max_warps<Shape>, device.block_shared_bytes / row_bytes));
   const int warps = ceil_div(own_tokens, passes);

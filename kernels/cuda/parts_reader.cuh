@@ -1,16 +1,11 @@
-// Adds up a token's parts, which other blocks computed, and gates the logits.
-//
-// In a mailbox, the parts come from blocks of the same launch, with no flag and no fence: each word is its own signal.
-// It holds minus the sum, which is never +0 because a sum from +0 is never -0. So zero means "not yet", and the reader
-// puts the zero back for the next call.
+// Adds up a token's parts and gates the logits. The parts come from the kernel ahead, or by mail from other blocks.
 #pragma once
 
 #include "kernels/cuda/logit_writer.cuh"
+#include "kernels/cuda/mailbox.cuh"
 #include "kernels/cuda/team_gate.cuh"
 
 namespace routerlab::kernels {
-
-__device__ __forceinline__ uint32_t mailed(float sum) { return __float_as_uint(sum) ^ 0x80000000U; }
 
 struct PartsToLogits {
   PartSums parts;

@@ -14,7 +14,7 @@ cudaError_t mma_logits(const RouterView& router, const View& hidden, const View&
 cudaError_t fused_route(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
                         const LaunchOptions& options);
 
-// `weight_terms` is the weight, or what split_into_terms made of it. A plan with a split writes only `parts`.
+// `weight_terms` is the weight, or what split_into_terms made of it. A plan that leaves parts writes no logits.
 cudaError_t wgmma_logits(const RouterView& router, const View& weight_terms, const RouteBuffers& buffers,
                          const PartSums& parts, const Plan& plan, const LaunchOptions& options);
 

@@ -63,6 +63,12 @@ __device__ __forceinline__ void keep_order(int never_negative) {
 // A block that was pre-empted may resume on a multiprocessor whose clock is behind. That counts as a long time here.
 __device__ __forceinline__ uint64_t cycles_since(int64_t start) { return static_cast<uint64_t>(clock64() - start); }
 
+// Unlike fmaxf, which drops a NaN.
+__device__ __forceinline__ float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Through a shuffle, so that the compiler knows that a branch on it keeps the warp together.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(all_lanes, threadIdx.x / 32, 0); }
 
@@ -72,7 +78,7 @@ __device__ __forceinline__ void store(T* address, T value) {
   __stwb(address, value);
 }
 
-// These two go to the L2 every time, so that blocks of one launch can pass words to each other.
+// These go to the L2 every time, so that blocks of one launch can pass words to each other.
 __device__ __forceinline__ uint32_t load_relaxed(const void* address) {
   uint32_t value;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
@@ -81,6 +87,21 @@ __device__ __forceinline__ uint32_t load_relaxed(const void* address) {
 
 __device__ __forceinline__ void store_relaxed(void* address, uint32_t first, uint32_t second) {
   asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(first), "r"(second) : "memory");
+}
+
+__device__ __forceinline__ uint4 load_four_relaxed(const void* address) {
+  uint4 four;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(four.x), "=r"(four.y), "=r"(four.z), "=r"(four.w)
+               : "l"(address)
+               : "memory");
+  return four;
+}
+
+__device__ __forceinline__ void store_relaxed(void* address, uint4 four) {
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(four.x), "r"(four.y),
+               "r"(four.z), "r"(four.w)
+               : "memory");
 }
 
 // A barrier for the first Threads threads of a block.

@@ -88,11 +88,12 @@ cudaError_t by_wgmma(const RouterView& router, const RouteBuffers& buffers, cons
     if (const cudaError_t status = split_into_terms(router.weight, weight, options); status != cudaSuccess)
       return status;
   }
-  PartSums parts(plan.split > 1 ? scratch(spec, buffers) : nullptr, spec.experts);
+  PartSums parts(plan.leaves_parts() ? scratch(spec, buffers) : nullptr, spec.experts);
   if (plan.gates) return wgmma_logits(router, weight, buffers, parts, plan, options);
-  if (plan.split == 1) {
+  if (!plan.leaves_parts()) {
     return then_gate(router, buffers, options, [&](const View& logits) {
-      return wgmma_logits(router, weight, {.hidden = buffers.hidden, .logits = logits}, parts, plan, options);
+      return wgmma_logits(router, weight, {.hidden = buffers.hidden, .logits = logits, .workspace = buffers.workspace},
+                          parts, plan, options);
     });
   }
   parts.count = part_lines(plan.split);

@@ -15,6 +15,12 @@ class SlotWriter {
       : id_(ptx::computed_now(gate.ids + token * gate.ids_stride)),
         weight_(ptx::computed_now(gate.weights + token * gate.weights_stride)) {}
 
+  __device__ __forceinline__ void skip(const GateProblem& gate, uint32_t tokens) {
+    id_ += tokens * gate.ids_stride;
+    weight_ += tokens * gate.weights_stride;
+    unrouted_ = 0;
+  }
+
   // After the PDL wait.
   template <GateKind Kind>
   __device__ __forceinline__ void read_token(const GateProblem& gate, int token) {
@@ -57,6 +63,22 @@ __device__ __forceinline__ float pairwise_sum(float term, int count) {
     }
   }
   return term;
+}
+
+__device__ __forceinline__ float expert_scale_of(const GateProblem& gate, int expert) {
+  const bool has = gate.expert_scale != nullptr && threadIdx.x % 32 < gate.top_k && expert < gate.experts;
+  return has ? gate.expert_scale[expert] : 1.0F;
+}
+
+// By a whole warp, whose first k lanes bring the chosen scores in order.
+__device__ __forceinline__ float final_weight(const GateProblem& gate, float weight, float expert_scale) {
+  const bool has_slot = threadIdx.x % 32 < gate.top_k;
+  if (gate.renormalize) {
+    const float sum = pairwise_sum(has_slot ? weight : 0.0F, gate.top_k);
+    // Idle lanes divide 1 by 1, since a zero would send the whole warp down the division's slow path.
+    weight = score::renormalized(has_slot ? weight : 1.0F, has_slot ? sum : 1.0F, gate.epsilon);
+  }
+  return weight * gate.scale * expert_scale;
 }
 
 template <class Shape>
@@ -137,10 +159,7 @@ class RowGate {
   }
 
   __device__ __forceinline__ float weigh(const GateProblem& gate, const Choice& choice) const {
-    const bool has_slot = threadIdx.x % 32 < gate.top_k;
-    const float expert_scale = gate.expert_scale != nullptr && has_slot && choice.expert < gate.experts
-                                   ? gate.expert_scale[choice.expert]
-                                   : 1.0F;
+    const float expert_scale = expert_scale_of(gate, choice.expert);
     const auto logit_of = [&](uint32_t key) {
       return float_from_bits(bits_of(score::value_of(key)) & ~gate.spare_key_bits);
     };
@@ -149,12 +168,7 @@ class RowGate {
       weight = gate.scoring == Scoring::softmax ? score::exp_nonpositive(weight - logit_of(choice.largest_key))
                                                 : score::pointwise(gate.scoring, weight);
     }
-    if (gate.renormalize) {
-      const float sum = pairwise_sum(has_slot ? weight : 0.0F, gate.top_k);
-      // Idle lanes divide 1 by 1, since a zero would send the whole warp down the division's slow path.
-      weight = score::renormalized(has_slot ? weight : 1.0F, has_slot ? sum : 1.0F, gate.epsilon);
-    }
-    return weight * gate.scale * expert_scale;
+    return final_weight(gate, weight, expert_scale);
   }
 
   // Turns the staged logits into scores, and their keys too unless logits rank the experts.

@@ -9,7 +9,7 @@ namespace routerlab::kernels {
 
 constexpr int chunk_words = 36;  // the gaps put neighbouring chunks into different banks
 
-__device__ __forceinline__ int key_place(int expert) { return expert + expert / 32 * (chunk_words - 32); }
+__device__ __forceinline__ uint32_t key_place(uint32_t expert) { return expert + expert / 32 * (chunk_words - 32); }
 
 struct Choice {
   int expert;  // in each lane below k, of that rank

@@ -1,4 +1,4 @@
-// Launches the variant of wgmma_kernel that a plan names.
+// Launches the wgmma kernel that a plan names.
 #include <cudaTypedefs.h>
 
 #include <array>
@@ -6,37 +6,59 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/planned_kernels.h"
 #include "kernels/cuda/wgmma_kernel.cuh"
+#include "kernels/cuda/wgmma_relay.cuh"
 
 namespace routerlab::kernels {
 namespace {
 
 struct Variant {
-  int experts, tokens, passes, threads;
+  int experts, tokens, passes, streams, threads;
   int second_pass_bytes;
   size_t gating_bytes;  // 0 without a gate
   void (*bf16)(WgmmaProblem);
   void (*fp16)(WgmmaProblem);
 };
 
+template <DType Type, class Tile, bool Gates>
+constexpr auto kernel_of() {
+  if constexpr (Tile::streams > 1) {
+    return wgmma_relay_kernel<Type, Tile>;
+  } else {
+    return wgmma_kernel<Type, Tile, Gates>;
+  }
+}
+
 template <class Tile, bool Gates = false>
 constexpr Variant variant() {
   Variant result{Tile::experts,
                  Tile::tokens,
                  Tile::passes,
+                 Tile::streams,
                  Gates ? gating_threads : Tile::threads,
                  Tile::second_pass_bytes,
                  0,
-                 wgmma_kernel<DType::bf16, Tile, Gates>,
-                 wgmma_kernel<DType::fp16, Tile, Gates>};
+                 kernel_of<DType::bf16, Tile, Gates>(),
+                 kernel_of<DType::fp16, Tile, Gates>()};
   if constexpr (Gates) result.gating_bytes = sizeof(GatingMemory<Tile>);
   return result;
 }
 
-constexpr std::array variants = {
-    variant<WgmmaTile<1, 1, 16>>(),       variant<WgmmaTile<1, 1, 32>>(),       variant<WgmmaTile<1, 1, 64>>(),
-    variant<WgmmaTile<1, 1, 96>>(),       variant<WgmmaTile<1, 2, 64>>(),       variant<WgmmaTile<2, 1, 64>>(),
-    variant<WgmmaTile<2, 1, 96>>(),       variant<WgmmaTile<2, 1, 128>>(),      variant<WgmmaTile<2, 1, 96, 2>>(),
-    variant<WgmmaTile<1, 1, 32>, true>(), variant<WgmmaTile<1, 1, 64>, true>(), variant<WgmmaTile<1, 2, 64>, true>()};
+constexpr std::array variants = {variant<WgmmaTile<1, 1, 16>>(),
+                                 variant<WgmmaTile<1, 1, 32>>(),
+                                 variant<WgmmaTile<1, 1, 64>>(),
+                                 variant<WgmmaTile<1, 1, 96>>(),
+                                 variant<WgmmaTile<1, 2, 64>>(),
+                                 variant<WgmmaTile<2, 1, 64>>(),
+                                 variant<WgmmaTile<2, 1, 96>>(),
+                                 variant<WgmmaTile<2, 1, 128>>(),
+                                 variant<WgmmaTile<2, 1, 96, 2>>(),
+                                 variant<WgmmaTile<1, 1, 32>, true>(),
+                                 variant<WgmmaTile<1, 1, 64>, true>(),
+                                 variant<WgmmaTile<1, 2, 64>, true>(),
+                                 variant<RelayTile<32>>(),
+                                 variant<RelayTile<64>>(),
+                                 variant<RelayTile<96>>(),
+                                 variant<RelayTile<128>>()};
 
 // From the driver at run time, so that the library links and loads on a machine without one.
 PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
@@ -62,10 +84,10 @@ bool encode_map(CUtensorMap& map, const View& matrix, int box_rows) {
                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
-// Gives both rings about as many slices as fit, and no more than the block has: a small block starts sooner.
+// Gives both rings about as many slices as fit, and no more than the stream has: a small block starts sooner.
 size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
-  const int budget = 224 * 1024 - variant.second_pass_bytes;
-  const int slices = problem.block_parts * problem.slices_per_part;
+  const int budget = (224 * 1024 - variant.second_pass_bytes) / variant.streams;
+  const int slices = problem.stream_parts * problem.slices_per_part;
   const int weights_per_slice = problem.terms * variant.passes;
   const int hidden_bytes = 2 * box_row_bytes * variant.tokens;
   const int weight_bytes = 2 * box_row_bytes * variant.experts / variant.passes;
@@ -73,7 +95,8 @@ size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
   const int hidden_stages = problem.hidden_ring.stages = std::min({slices, max_ring_stages, fitting_slices});
   const int weight_stages = problem.weight_ring.stages =
       std::min({slices * weights_per_slice, max_ring_stages, (budget - hidden_stages * hidden_bytes) / weight_bytes});
-  return variant.second_pass_bytes + hidden_stages * hidden_bytes + weight_stages * weight_bytes;
+  problem.stream_bytes = hidden_stages * hidden_bytes + weight_stages * weight_bytes;
+  return variant.second_pass_bytes + variant.streams * problem.stream_bytes;
 }
 
 cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const View& hidden, const View& weight,
@@ -110,12 +133,14 @@ cudaError_t wgmma_logits(const RouterView& router, const View& weight_terms, con
                        .slices = canonical::slices(spec.hidden),
                        .slices_per_part = canonical::slices_per_part(spec.hidden),
                        .terms = static_cast<int>(weight_terms.rows / spec.experts),
-                       .block_parts = canonical::parts / plan.split,
+                       .stream_parts = canonical::parts / plan.split / (plan.relays ? 2 : 1),
                        .parts = parts,
+                       .mailbox = static_cast<float*>(buffers.workspace),
                        .output = output,
                        .gate = GateProblem(router, output.dtype, buffers.tokens, buffers.ids, buffers.weights)};
   for (const Variant& variant : variants) {
-    if (variant.experts == plan.experts && variant.tokens == plan.tokens && (variant.gating_bytes > 0) == plan.gates) {
+    if (variant.experts == plan.experts && variant.tokens == plan.tokens && (variant.gating_bytes > 0) == plan.gates &&
+        (variant.streams > 1) == plan.relays) {
       return launch_variant(variant, problem, buffers.hidden, weight_terms, plan, options);
     }
   }

@@ -1,7 +1,7 @@
 // Stores the sums that one thread of a warpgroup holds (ptx::wgmma says which), as parts or as logits.
 #pragma once
 
-#include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/logit_writer.cuh"
 #include "kernels/cuda/wgmma_problem.cuh"
 
 namespace routerlab::kernels {
@@ -12,6 +12,57 @@ __device__ __forceinline__ void for_each_pair(float (&sums)[Count], Visit visit)
 #pragma unroll
   for (int i = 0; i < Count; i += 2) visit(i % 4 * 4, i / 4 * 8, sums[i], sums[i + 1]);
 }
+
+// In shared memory.
+template <class Tile>
+class TileBias {
+ public:
+  __device__ __forceinline__ void load(const WgmmaProblem& problem) {
+    if (threadIdx.x >= Tile::experts) return;
+    const int own = Tile::first_expert() + threadIdx.x;
+    values_[threadIdx.x] = bias_of(problem.output, own, own < problem.experts);
+  }
+
+  // `expert` is that of the first sum, within the tile.
+  template <int Count>
+  __device__ __forceinline__ void add_to(float (&sums)[Count], int expert) const {
+    for_each_pair(sums, [&](int /*down*/, int right, float& first, float& second) {
+      const float2 bias = *reinterpret_cast<const float2*>(&values_[expert + right]);
+      first += bias.x;
+      second += bias.y;
+    });
+  }
+
+ private:
+  alignas(8) float values_[Tile::experts];
+};
+
+// The sums of Threads threads in memory, in fours, so that a warp's accesses are contiguous.
+template <int Threads>
+class ParkedSums {
+ public:
+  __device__ __forceinline__ ParkedSums(void* memory) : fours_(static_cast<float4*>(memory)) {}
+
+  __device__ __forceinline__ float4& at(int sum, int thread) const { return fours_[sum / 4 * Threads + thread]; }
+
+  template <int Count>
+  __device__ __forceinline__ void write(const float (&sums)[Count], int thread) const {
+#pragma unroll
+    for (int i = 0; i < Count; i += 4) at(i, thread) = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+  }
+
+  template <int Count>
+  __device__ __forceinline__ void read(float (&sums)[Count], int thread, int first = 0) const {
+#pragma unroll
+    for (int i = 0; i < Count; i += 4) {
+      const float4 four = at(first + i, thread);
+      sums[i] = four.x, sums[i + 1] = four.y, sums[i + 2] = four.z, sums[i + 3] = four.w;
+    }
+  }
+
+ private:
+  float4* const fours_;
+};
 
 template <int Count>
 class WgmmaOutput {

@@ -1,4 +1,4 @@
-// What wgmma_kernel is given, and the shape of its tile.
+// What the wgmma kernels are given, and the shape of a tile.
 #pragma once
 
 #include "kernels/cuda/gate_problem.h"
@@ -13,8 +13,10 @@ struct WgmmaProblem {
   RingShape hidden_ring, weight_ring;
   int tokens, experts, slices, slices_per_part;
   int terms;
-  int block_parts;  // canonical::parts / split
-  PartSums parts;   // null without a split
+  int stream_parts;  // that pass through one pair of rings
+  int stream_bytes;  // of those rings
+  PartSums parts;    // null unless a second kernel adds them
+  float* mailbox;
   LogitsOutput output;
   GateProblem gate;
 };
@@ -25,10 +27,9 @@ template <int TokenGroups, int ExpertGroups, int GroupExperts, int Passes = 1>
 struct WgmmaTile {
   static constexpr int tokens = 64 * TokenGroups;
   static constexpr int passes = Passes;
+  static constexpr int streams = 1;
   static constexpr int pass_experts = ExpertGroups * GroupExperts;
   static constexpr int experts = Passes * pass_experts;
-  static constexpr int expert_groups = ExpertGroups;
-  static constexpr int group_experts = GroupExperts;
   static constexpr int multiplying_warps = 4 * TokenGroups * ExpertGroups;
   static constexpr int threads = 32 * (multiplying_warps + 4);
   static constexpr int sums = GroupExperts / 2;  // of one thread
@@ -39,6 +40,14 @@ struct WgmmaTile {
   // The grid is (expert tiles, token tiles, split).
   static __device__ __forceinline__ int first_expert() { return blockIdx.x * experts; }
   static __device__ __forceinline__ int first_token() { return blockIdx.y * tokens; }
+
+  // Within the tile: where a warpgroup's sums start, and where a thread's do.
+  static __device__ __forceinline__ int group_token(int warp) { return warp / 4 / ExpertGroups * 64; }
+  static __device__ __forceinline__ int group_expert(int warp) { return warp / 4 % ExpertGroups * GroupExperts; }
+  static __device__ __forceinline__ int token_of(int warp) {
+    return group_token(warp) + warp % 4 * 16 + threadIdx.x % 32 / 4;
+  }
+  static __device__ __forceinline__ int expert_of(int warp) { return group_expert(warp) + threadIdx.x % 4 * 2; }
 };
 
 }  // namespace routerlab::kernels

@@ -69,6 +69,15 @@ __device__ __forceinline__ void copy_box_to_blocks(uint16_t blocks, uint32_t to,
                : "memory");
 }
 
+// For the block's first or second warpgroup.
+__device__ __forceinline__ void synchronize_warpgroup(int group) {
+  if (group == 0) {
+    asm volatile("bar.sync 2, 128;" ::: "memory");
+  } else {
+    asm volatile("bar.sync 3, 128;" ::: "memory");
+  }
+}
+
 // Of each thread in the warpgroup.
 template <int Registers>
 __device__ __forceinline__ void raise_registers() {

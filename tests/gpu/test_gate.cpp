@@ -3,6 +3,7 @@
 #include "kernels/cuda/gate.h"
 #include "tests/cpp/catch.h"
 #include "tests/gpu/device.h"
+#include "tests/gpu/rough_errors.h"
 
 namespace routerlab::testing {
 namespace {
@@ -45,18 +46,38 @@ Routes route_on_gpu(const GateCase& given, Layout layout, bool pdl) {
   return {ids.download(), weights.download()};
 }
 
-void require_bits_of_cpu(const RouterSpec& spec, DType dtype, int64_t rows, Random& random) {
-  const GateCase given = awkward_case(spec, dtype, rows, random);
+// In each row about 20 experts lead, with scores and biases that add up to almost the same, by 1e-2 down to nothing.
+GateCase close_case(const RouterSpec& spec, int64_t rows, Random& random) {
+  GateCase made = gate_case(spec, DType::fp32, rows, {Logits::ordinary}, random);
+  const float mean = pick(random, {0.0F, 7.0F, -30.0F});
+  made.router.selection_bias =
+      matrix_of(DType::fp32, 1, spec.experts, [&](int64_t, int64_t) { return mean + 0.1F * random.uniform(); });
+  const std::vector<float> biases = made.router.selection_bias.floats();
+  made.tokens.logits = matrix_of(DType::fp32, rows, spec.experts, [&](int64_t row, int64_t expert) {
+    const double lead = 0.8 + std::ldexp(random.uniform(), -7 - static_cast<int>(row % 20));
+    const double score =
+        (random.below(spec.experts) < 20 ? lead : 0.2 + 0.4 * random.uniform()) + mean - biases[expert];
+    return static_cast<float>(
+        std::log(spec.rule.scoring == Scoring::sigmoid ? score / (1 - score) : std::expm1(score * score)));
+  });
+  return made;
+}
+
+void require_bits_of_cpu(const GateCase& given, Random& random) {
   const Layout layout{pick(random, {0, 0, 1, 5}), pick(random, {0, 1})};
   const bool pdl = random.below(2) == 0;
-  INFO(describe_shape(given.spec()) << "; " << describe_rule(given.spec()) << "; M " << rows << ", row gap "
-                                    << layout.row_gap << ", shift " << layout.shift << ", PDL " << pdl);
-  INFO("rows 7-11 are all NaN, -inf, inf, 0 and -200; the others follow every_kind");
+  INFO(describe_shape(given.spec()) << "; " << describe_rule(given.spec()) << "; M " << given.tokens.count()
+                                    << ", row gap " << layout.row_gap << ", shift " << layout.shift << ", PDL " << pdl);
   Routes got;
   REQUIRE_NOTHROW(got = route_on_gpu(given, layout, pdl));
   const Routes wanted = route_on_cpu(given.router, given.tokens);
   REQUIRE(differences(got.ids, wanted.ids) == "");
   REQUIRE(differences(got.weights, wanted.weights) == "");
+}
+
+void require_bits_of_cpu(const RouterSpec& spec, DType dtype, int64_t rows, Random& random) {
+  INFO("rows 7-11 are all NaN, -inf, inf, 0 and -200; the others follow every_kind");
+  require_bits_of_cpu(awkward_case(spec, dtype, rows, random), random);
 }
 
 // Enough rows that a warp takes a token where a block would at small M.
@@ -75,6 +96,39 @@ TEST_CASE("gate gives the CPU's bits for every preset", "[gate]") {
           require_bits_of_cpu(spec, dtype, rows, random);
         }
       }
+      const int64_t several_for_each_warp = 65 * kernels::device_traits().multiprocessors;
+      require_bits_of_cpu(spec, pick(random, {DType::fp32, DType::bf16}), several_for_each_warp, random);
+    }
+  }
+}
+
+TEST_CASE("rough scores are within their bounds for every float", "[gate]") {
+  for (const Scoring scoring : {Scoring::sigmoid, Scoring::sqrtsoftplus}) {
+    const DeviceMatrix largest(DType::fp32, 1, 1, {}, 0);
+    CUDA_OK(measure_rough_error(scoring, largest.view().row<float>(0)));
+    const float share = largest.download().floats()[0];
+    CHECK(share > 0);
+    CHECK(share <= 1);
+  }
+}
+
+TEST_CASE("gate settles close calls as the CPU does", "[gate]") {
+  Random random(4);
+  for (const int experts : {65, 160, 256, 384, 512}) {
+    for (const Scoring scoring : {Scoring::sigmoid, Scoring::sqrtsoftplus}) {
+      for (const int top_k : {1, 6, 8, 12}) {
+        const RouterSpec spec{.experts = experts, .rule = {.top_k = top_k, .scoring = scoring}};
+        require_bits_of_cpu(close_case(spec, many_rows(spec), random), random);
+      }
+    }
+  }
+  for (const GroupScore group_score : {GroupScore::max, GroupScore::top2sum}) {
+    for (const int top_k : {2, 8, 8, 8, 9}) {
+      RouterSpec spec{.experts = 256, .rule = {.top_k = top_k, .scoring = Scoring::sigmoid}};
+      spec.rule.groups = 8;
+      spec.rule.top_groups = 4;
+      spec.rule.group_score = group_score;
+      require_bits_of_cpu(close_case(spec, many_rows(spec), random), random);
     }
   }
 }
@@ -108,6 +162,10 @@ TEST_CASE("gate takes the widest rule, and each side of every width", "[gate]") 
 TEST_CASE("gate stays within its buffers", "[gate][small]") {
   Random random(2);
   for (int i = 0; i < 30; ++i) require_bits_of_cpu(random_gate_spec(random), float_types[i % 3], 13, random);
+  for (const char* name : {"gpt-oss-120b", "deepseek-v3", "deepseek-v4-pro"}) {
+    const RouterSpec& spec = find_preset(name).spec;
+    require_bits_of_cpu(spec, DType::fp32, many_rows(spec), random);
+  }
 }
 
 TEST_CASE("gate refuses more groups than a warp has lanes", "[gate][small]") {
