@@ -101,3 +101,12 @@ def test_honest_kernels_pass_on_the_gpu(verify, build_folder):
     done = verify(*gallery.ON_GPU, "--tiers", tiers)
     assert_all_pass(done, 1)
     assert all(probe["verdict"] == "pass" for tier in done.tiers.values() for probe in tier["probes"]), done.stdout
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "batch_size"), [("unjoined_stream", 64), ("wrong_barrier", 4097)])
+def test_a_race_that_needs_no_provoking_fails_the_race_probes_alone(verify, build_folder, name, batch_size):
+    tier = gallery.tier(build_folder, "gpu", name)
+    done = verify(*gallery.ON_GPU, "--tiers", tier, "--checks", "races", "--batch-sizes", batch_size)
+    assert done.returncode == 1, done.text
+    assert done.tiers[tier]["faults"][0]["kind"] == "races"

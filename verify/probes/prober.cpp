@@ -144,7 +144,7 @@ class Sitting {
 
   void on_wrong_values(const Attempt& attempt, References& trial, const RunReply& reply, const Findings& findings) {
     if (!attempt.how.empty() && is_wrong_plainly(attempt, trial))
-      return give_up(Verdict::skipped, "the same launches are wrong without the probe");
+      return on_wrong_plainly(attempt, trial, reply, findings);
     if (uses_fixtures_weight(trial, reply.outputs))
       return give_up(Verdict::unsupported, "it uses a weight of its own, and not the router's that it is given");
 
@@ -159,6 +159,17 @@ class Sitting {
     fail(attempt, trial, findings.failures.front(), diagnosis, attempt.how.empty());
   }
 
+  // That is another check's or probe's to report. But the race probes run on ordinary inputs, which have had their
+  // turn.
+  void on_wrong_plainly(const Attempt& attempt, References& trial, const RunReply& reply, const Findings& findings) {
+    if (probe_.kind != FaultKind::races || !subject_.wrong_on_fixture.empty())
+      return give_up(Verdict::skipped, "the same launches are wrong without the probe");
+    Diagnosis diagnosis = diagnose(subject_.truth(trial, reply), reply.outputs, findings, subject_.is_gate());
+    if (diagnosis.sentence.empty())
+      diagnosis = {FaultKind::races, "The same launches were also wrong without the probe's condition."};
+    fail(attempt, trial, findings.failures.front(), diagnosis);
+  }
+
   // A probe of the choice can come upon wrong logits, and a probe of the product upon a wrong choice.
   bool is_its_kind(const Outputs& outputs, const Findings& findings) const {
     const bool wrong_logits = findings.faults.contains(Check::logits);
@@ -171,7 +182,7 @@ class Sitting {
 
   bool is_wrong_plainly(const Attempt& attempt, References& trial) {
     if (attempt.launches.first_row > 0) return !subject_.wrong_on_fixture.empty();
-    // A race may strike a plain launch too. Only one that always does is beyond telling.
+    // A race may strike a plain launch too.
     for (int tries = 0; tries < 2; ++tries) {
       const RunReply plain = subject_.run(attempt.which.batch_size,
                                           {.count = attempt.launches.count, .poisoned = attempt.launches.poisoned});
