@@ -22,7 +22,7 @@ kernels::PlanDevice device_of(const Environment& environment) {
 std::vector<kernels::Plan> candidates(const kernels::PlanCase& which, const kernels::PlanDevice& device, size_t most) {
   std::vector<kernels::Plan> plans = kernels::ranked_plans(which, device);
   plans.resize(std::min(plans.size(), most));
-  const double limit = 1.25 * kernels::estimated_microseconds(plans.front(), which, device);
+  const double limit = 1.4 * kernels::estimated_microseconds(plans.front(), which, device);
   std::erase_if(plans, [&](const auto& plan) { return kernels::estimated_microseconds(plan, which, device) > limit; });
   return plans;
 }
@@ -30,7 +30,7 @@ std::vector<kernels::Plan> candidates(const kernels::PlanCase& which, const kern
 Tuned tune_case(const Fixture& fixture, const kernels::PlanCase& which, ProfileSettings settings,
                 WorkerClient& worker) {
   const kernels::PlanDevice device = device_of(worker.environment());
-  const std::vector<kernels::Plan> plans = candidates(which, device, settings.quick ? 6 : 16);
+  const std::vector<kernels::Plan> plans = candidates(which, device, settings.quick ? 6 : 20);
   std::vector<ListedTier> tiers;
   tiers.reserve(plans.size());
   for (const kernels::Plan& plan : plans) {

@@ -53,7 +53,7 @@ bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device
                                ? grid.columns * grid.rows * plan.experts * plan.tokens * sizeof(float) <= mailbox_bytes
                                : plan.split == 1 || which.tokens * token_parts_bytes(which.experts) <= max_parts_bytes;
     return device.has_wgmma && parts_fit && (plan.cluster < 4 || which.experts > plan.experts) &&
-           (!plan.gates || (which.routes && which.experts <= plan.experts));
+           (plan.experts < 192 || which.weight_bytes == 2) && (!plan.gates || (which.routes && which.experts <= plan.experts));
   }
   if (plan.split == 1) {
     const int part_floats = (canonical::slices_per_part(which.hidden) + 3) / 4 * 4;

@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(32 * max_warps<Shape>, 1)
 template <class Shape>
 cudaError_t launch_gate(const View& logits, const GateProblem& gate, const LaunchOptions& options) {
   const DeviceTraits& device = device_traits();
-  if (logits.rows * Shape::threads <= 1024 * device.multiprocessors) {
+  if (logits.rows * Shape::threads <= 512 * device.multiprocessors) {
     return launch(gate_block_kernel<Shape, LogitsReader, View>, {.grid = dim3(logits.rows), .threads = Shape::threads},
                   options, logits, gate);
   }

@@ -151,4 +151,27 @@ __device__ __forceinline__ void wgmma(float (&sums)[Count], uint64_t a, uint64_t
   ROUTERLAB_WGMMA(128, 64);
 }
 
+// A warp's 16 rows of A. Lane l names 8 columns of row l % 16, and the upper 16 lanes name the later 8.
+__device__ __forceinline__ uint4 load_rows(uint32_t address) {
+  uint4 a;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
+               : "r"(address)
+               : "memory");
+  return a;
+}
+
+#define ROUTERLAB_HELD_WGMMA(type)                                                                               \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;\nwgmma.mma_async.sync.aligned.m64n96k16.f32." type "." type \
+               " {" ROUTERLAB_TEXT_48 "}, {%0, %51, %52, %53}, %1, p, 1, 1, 0;}"                                 \
+               : "+r"(a.x), "+l"(b), "+r"(adds), ROUTERLAB_SUMS_48                                               \
+               : "r"(a.y), "r"(a.z), "r"(a.w))
+
+// The same with an A from load_rows, which must stay in its registers until the sums are finished.
+template <DType Type>
+__device__ __forceinline__ void wgmma(float (&sums)[48], uint4& a, uint64_t b, int adds) {
+  if constexpr (Type == DType::bf16) ROUTERLAB_HELD_WGMMA("bf16");
+  if constexpr (Type == DType::fp16) ROUTERLAB_HELD_WGMMA("f16");
+}
+
 }  // namespace routerlab::ptx
