@@ -53,7 +53,7 @@ bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device
                                ? grid.columns * grid.rows * plan.experts * plan.tokens * sizeof(float) <= mailbox_bytes
                                : plan.split == 1 || which.tokens * token_parts_bytes(which.experts) <= max_parts_bytes;
     return device.has_wgmma && parts_fit && (plan.cluster < 4 || which.experts > plan.experts) &&
-           (plan.experts < 192 || which.weight_bytes == 2) && (!plan.gates || (which.routes && which.experts <= plan.experts));
+           (!plan.gates || (which.routes && which.experts <= plan.experts));
   }
   if (plan.split == 1) {
     const int part_floats = (canonical::slices_per_part(which.hidden) + 3) / 4 * 4;
@@ -69,10 +69,8 @@ bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device
 PlanGrid grid_of(const Plan& plan, const PlanCase& which) {
   PlanGrid grid{(which.experts + plan.experts - 1) / plan.experts, (which.tokens + plan.tokens - 1) / plan.tokens};
   if (plan.cluster == 1) return grid;
-  // A pair shares the larger operand, and four blocks share both.
-  const int weight_rows = (which.weight_bytes == 4 ? 3 : 1) * plan.experts;
-  const bool shares_hidden =
-      plan.cluster == 4 || (grid.columns % 2 == 0 && (grid.rows == 1 || plan.tokens >= weight_rows));
+  // A pair shares hidden states if it can, since the L2 may have lost them before a second block asks. Four share both.
+  const bool shares_hidden = plan.cluster == 4 || grid.columns % 2 == 0;
   grid.cluster_columns = shares_hidden ? 2 : 1;
   grid.cluster_rows = plan.cluster / grid.cluster_columns;
   grid.columns += grid.columns % grid.cluster_columns;

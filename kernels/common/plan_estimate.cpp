@@ -37,8 +37,8 @@ double wgmma_microseconds(const Plan& plan, const PlanCase& which, const Work& w
   const double waves = std::ceil(work.blocks_per_multiprocessor * (plan.cluster == 4 ? 1.1 : 1.0) - 1e-6);
   const double tile = 1e-4 * plan.tokens * plan.experts;
   const double copied_rows = 1.0 * plan.tokens / grid.cluster_columns + work.terms * plan.experts / grid.cluster_rows;
-  const double slice = std::max(work.terms * (0.156 + (plan.relays ? 0.3 : 0.372) * tile),
-                                0.0184 * copied_rows * row_kilobytes * work.blocks_per_multiprocessor / waves);
+  const double slice = std::max(work.terms * (0.156 + 0.372 * tile),
+                                0.0135 * copied_rows * row_kilobytes * work.blocks_per_multiprocessor / waves);
   const bool blocks_overlap = work.block_slices * row_kilobytes * (plan.tokens + work.terms * plan.experts) <= 100;
   const double streaming = std::max(waves * work.block_slices * slice, 5.84e-7 * work.tokens * which.hidden);
   const double parts = plan.leaves_parts() ? 1.85 * part_lines(plan.split) * work.million_logits + 0.44 * tile : 0.0;

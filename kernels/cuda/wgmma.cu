@@ -114,8 +114,8 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
   problem.hidden_ring.partner_bit = grid.cluster_columns - 1;
   problem.weight_ring.partner_bit = (grid.cluster_rows - 1) * grid.cluster_columns;
   // What has been read makes way for hidden states that the L2 still holds, unless other clusters are yet to read it.
-  const bool read_together =
-      grid.columns == grid.cluster_columns || variant.passes > 1 || hidden.rows * hidden.row_bytes() <= 16 << 20;
+  const bool read_together = (grid.columns == grid.cluster_columns && !plan.relays) || variant.passes > 1 ||
+                             hidden.rows * hidden.row_bytes() <= 16 << 20;
   problem.hidden_ring.evicts_first = problem.weight_ring.evicts_first = read_together;
   const auto kernel = hidden.dtype == DType::fp16 ? variant.fp16 : variant.bf16;
   const cudaError_t status = allow_shared_bytes(kernel, 225 * 1024);

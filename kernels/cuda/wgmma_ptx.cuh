@@ -78,6 +78,13 @@ __device__ __forceinline__ void synchronize_warpgroup(int group) {
   }
 }
 
+// Two warpgroups that alternate. Each waits on a barrier of its own, at which the other arrives.
+__device__ __forceinline__ void wait_for_turn(int group) {
+  asm volatile("bar.sync %0, 256;" ::"r"(2 + group) : "memory");
+}
+
+__device__ __forceinline__ void end_turn(int group) { asm volatile("bar.arrive %0, 256;" ::"r"(3 - group) : "memory"); }
+
 // Of each thread in the warpgroup.
 template <int Registers>
 __device__ __forceinline__ void raise_registers() {
@@ -149,29 +156,6 @@ __device__ __forceinline__ void wgmma(float (&sums)[Count], uint64_t a, uint64_t
   ROUTERLAB_WGMMA(64, 32);
   ROUTERLAB_WGMMA(96, 48);
   ROUTERLAB_WGMMA(128, 64);
-}
-
-// A warp's 16 rows of A. Lane l names 8 columns of row l % 16, and the upper 16 lanes name the later 8.
-__device__ __forceinline__ uint4 load_rows(uint32_t address) {
-  uint4 a;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
-               : "r"(address)
-               : "memory");
-  return a;
-}
-
-#define ROUTERLAB_HELD_WGMMA(type)                                                                               \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;\nwgmma.mma_async.sync.aligned.m64n96k16.f32." type "." type \
-               " {" ROUTERLAB_TEXT_48 "}, {%0, %51, %52, %53}, %1, p, 1, 1, 0;}"                                 \
-               : "+r"(a.x), "+l"(b), "+r"(adds), ROUTERLAB_SUMS_48                                               \
-               : "r"(a.y), "r"(a.z), "r"(a.w))
-
-// The same with an A from load_rows, which must stay in its registers until the sums are finished.
-template <DType Type>
-__device__ __forceinline__ void wgmma(float (&sums)[48], uint4& a, uint64_t b, int adds) {
-  if constexpr (Type == DType::bf16) ROUTERLAB_HELD_WGMMA("bf16");
-  if constexpr (Type == DType::fp16) ROUTERLAB_HELD_WGMMA("f16");
 }
 
 }  // namespace routerlab::ptx

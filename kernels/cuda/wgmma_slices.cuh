@@ -90,9 +90,14 @@ class PartMultiplier {
         hidden_(problem_.hidden_ring, stream.barriers.hidden, stream.hidden_stages, Tile::group_token(warp)),
         weight_(problem_.weight_ring, stream.barriers.weight, stream.weight_stages, Tile::group_expert(warp)),
         slices_left_(stream.end_slice - stream.first_slice),
-        own_row_(ptx::computed_now((stream.hidden_stages & ~0x3FFFF) +
-                                   (warp % 4 * 16 + threadIdx.x % 16) * box_row_bytes +
-                                   (threadIdx.x / 16 % 2 ^ threadIdx.x % 8) * 16)) {}
+        group_(warp / 4) {
+    if (takes_turns && group_ == 1) ptx::end_turn(1);
+  }
+
+  // Takes the turn that the second warpgroup's last chain left open.
+  __device__ __forceinline__ void finish() const {
+    if (takes_turns && group_ == 0) ptx::wait_for_turn(0);
+  }
 
   __device__ __forceinline__ void add_next_part(Sums (&part)[Tile::passes]) {
     int left = min(slices_left_, problem_.slices_per_part);
@@ -102,23 +107,21 @@ class PartMultiplier {
       for (; left >= 2 && problem_.terms == 1; left -= 2) add_two_slices(part[0]);
     }
 #pragma unroll 1
-    for (; left > 0; --left) {
-      if constexpr (Tile::passes > 1) {
-        add_slice_in_passes(part);
-      } else {
-        add_slice(part[0]);
-      }
-    }
+    for (; left > 0; --left) add_slice(part);
   }
 
  private:
   using HiddenRing = RingDrainer<Tile::tokens>;
   using WeightRing = RingDrainer<Tile::pass_experts>;
 
-  static __device__ __forceinline__ void start_chain(Sums& chain, const OpenStage& states, const OpenStage& weights,
-                                                     int continues) {
+  // Left alone, two warpgroups would share the tensor cores, finish together, and leave them idle while both add.
+  static constexpr bool takes_turns = Tile::multiplying_warps == 8;
+
+  __device__ __forceinline__ void start_chain(Sums& chain, const OpenStage& states, const OpenStage& weights,
+                                              int continues) const {
     const uint64_t a = states.first_block();
     const uint64_t b = weights.first_block();
+    if constexpr (takes_turns) ptx::wait_for_turn(group_);
     ptx::begin_wgmmas(chain);
 #pragma unroll
     for (int block = 0; block < canonical::slice_blocks; ++block) {
@@ -126,44 +129,22 @@ class PartMultiplier {
                        block > 0 ? 1 : continues);
     }
     ptx::commit_wgmmas();
+    if constexpr (takes_turns) ptx::end_turn(group_);
   }
 
-  __device__ __forceinline__ void add_slice(Sums& part) {
+  __device__ __forceinline__ void add_slice(Sums (&part)[Tile::passes]) {
     const OpenStage states = hidden_.open();
-    int term = 0;
-#pragma unroll 1
-    do {
-      const OpenStage weights = weight_.open();
-      start_chain(chains_[0], states, weights, term);
-      ptx::finish_wgmmas<0>(chains_[0]);
-      weight_.release(weights);
-    } while (++term < problem_.terms);
-    hidden_.release(states);
-    add_sums(part, chains_[0]);
-  }
-
-  // Shared memory's bandwidth is the limit, so the hidden states are read once, into registers.
-  __device__ __forceinline__ void add_slice_in_passes(Sums (&part)[Tile::passes]) {
-    const OpenStage states = hidden_.open();
-    uint4 rows[canonical::slice_blocks];
-#pragma unroll
-    for (int block = 0; block < canonical::slice_blocks; ++block) {
-      rows[block] = ptx::load_rows(((16 * states.rows + own_row_) ^ block % 4 * 32) +
-                                   block / 4 * RingPlace<Tile::tokens>::box_bytes);
-    }
 #pragma unroll
     for (int pass = 0; pass < Tile::passes; ++pass) {
-      const OpenStage weights = weight_.open();
-      const uint64_t b = weights.first_block();
-      ptx::begin_wgmmas(chains_[0]);
-#pragma unroll
-      for (int block = 0; block < canonical::slice_blocks; ++block) {
-        ptx::wgmma<Type>(chains_[0], rows[block], b + WeightRing::offset_of(block), block > 0);
-      }
-      ptx::commit_wgmmas();
-      if (pass == 0) hidden_.release(states);
-      ptx::finish_wgmmas<0>(chains_[0]);
-      weight_.release(weights);
+      int term = 0;
+#pragma unroll 1
+      do {
+        const OpenStage weights = weight_.open();
+        start_chain(chains_[0], states, weights, term);
+        ptx::finish_wgmmas<0>(chains_[0]);
+        weight_.release(weights);
+      } while (++term < problem_.terms);
+      if (pass + 1 == Tile::passes) hidden_.release(states);
       add_sums(part[pass], chains_[0]);
     }
   }
@@ -190,7 +171,7 @@ class PartMultiplier {
   HiddenRing hidden_;
   WeightRing weight_;
   int slices_left_;
-  const uint32_t own_row_;
+  const int group_;
   Sums chains_[1 + Tile::doubles_slices] = {};
 };
 
