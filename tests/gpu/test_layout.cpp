@@ -82,6 +82,15 @@ LayoutMatrices random_exchange(const LayoutShape& shape, Random& random) {
   return held;
 }
 
+void require_exchange(const LayoutShape& shape, bool pdl, Random& random) {
+  const LayoutMatrices held = random_exchange(shape, random);
+  for (const LayoutStep step : {LayoutStep::dispatch, LayoutStep::combine}) {
+    const DeviceStep on_gpu(step, shape, held, {pick(random, {0, 0, 8, 3}), pick(random, {0, 0, 0, 1})});
+    CUDA_OK(on_gpu.launch({.pdl = pdl}));
+    on_gpu.require_outputs(held);
+  }
+}
+
 TEST_CASE("both layout kernels give the CPU's tables", "[layout]") {
   Random random(1);
   for (int trial = 0; trial < 120; ++trial) {
@@ -106,12 +115,16 @@ TEST_CASE("dispatch and combine give the CPU's bits", "[layout]") {
   for (int trial = 0; trial < 40; ++trial) {
     LayoutShape shape = random_layout_shape(random, pick(random, {0, 1, 5, 33, 600}));
     if (shape.rows.hidden > 1000) shape.tokens = std::min<int64_t>(shape.tokens, 5);
-    const LayoutMatrices held = random_exchange(shape, random);
-    for (const LayoutStep step : {LayoutStep::dispatch, LayoutStep::combine}) {
-      const DeviceStep on_gpu(step, shape, held, {pick(random, {0, 0, 8, 3}), pick(random, {0, 0, 0, 1})});
-      CUDA_OK(on_gpu.launch({.pdl = trial % 2 == 0}));
-      on_gpu.require_outputs(held);
-    }
+    require_exchange(shape, trial % 2 == 0, random);
+  }
+}
+
+TEST_CASE("the steps after routing stay within their buffers", "[layout][small]") {
+  Random random(6);
+  for (const int ranks : {1, 2, 3, 8, 32}) {
+    const LayoutShape shape{{ranks % 2 == 0 ? 256 : 40, ranks}, ranks - 1, 300 / ranks, 8, {DType::bf16, 72, 128}};
+    for (const int direct_pairs : {0, 1024}) require_layout(shape, direct_pairs, random);
+    require_exchange(shape, true, random);
   }
 }
 

@@ -130,6 +130,13 @@ TEST_CASE("every plan stays within its buffers", "[plans][small]") {
   }
 }
 
+TEST_CASE("every plan gates DeepSeek-V3's rule within its buffers", "[plans][small]") {
+  Preset preset = find_preset("deepseek-v3");
+  preset.spec.hidden = 136;
+  const Fixture fixture = synthesize(preset, 2, 0);
+  RouteBench(fixture).require_from_every_plan({2});
+}
+
 TEST_CASE("route refuses what it cannot compute", "[plans][small]") {
   const Fixture fixture = synthetic(64, 40, DType::bf16, 2, std::nullopt);
   const RouteBench bench(fixture);
