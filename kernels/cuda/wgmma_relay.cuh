@@ -39,19 +39,22 @@ class Relay {
         mail_(problem.mailbox + (blockIdx.y * gridDim.x + blockIdx.x) * Tile::tokens * Tile::experts) {}
 
   __device__ __forceinline__ void send(Sums& first, const Sums& second) const {
+    ptx::synchronize_warpgroup(group_);
     if (group_ == 0) {
       add_sums(first, second);
-      ptx::synchronize_warpgroup(group_);
       parked(0, 0).write(first, thread_);
     }
     ptx::synchronize_first<2 * warpgroup_threads>();
-    if (group_ == 0) return;
-    Sums total;
-    parked(0, 0).read(total, thread_);
-    add_sums(total, first);
-    add_sums(total, second);
+    if (group_ == 1) {
+      Sums total;
+      parked(0, 0).read(total, thread_);
+      add_sums(total, first);
+      add_sums(total, second);
 #pragma unroll
-    for (int i = 0; i < Tile::sums; i += 4) post_four(&mail_.at(i, thread_), &total[i]);
+      for (int i = 0; i < Tile::sums; i += 4) post_four(&mail_.at(i, thread_), &total[i]);
+    }
+    // racecheck forgets the barrier above for writers that have exited.
+    ptx::synchronize_first<2 * warpgroup_threads>();
   }
 
   // Each warpgroup finishes half of the experts. They swap halves while the mail is on its way.
