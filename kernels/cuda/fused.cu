@@ -36,8 +36,8 @@ __device__ __forceinline__ void post_part(const FusedProblem& problem, typename 
       ptx::computed_now(threadIdx.x < Tile::quads && expert < operands.experts ? operands.tokens - token : 0);
   const uint32_t second_exists = ptx::computed_now(expert + 1 < operands.experts ? ~0 : 0);
 
-  // The next kernel is let in only now: starting it costs time that the weights need.
-  const float4 sums = tile.sum([] { ptx::launch_dependents(); });
+  // The next kernel is let in only when these blocks end: starting it costs time that they need, and the gate has time.
+  const float4 sums = tile.sum([] {});
   if (live_tokens > 0) ptx::store_relaxed(words, mailed(sums.x), mailed(sums.z) & second_exists);
   if (live_tokens > 1) ptx::store_relaxed(next_words, mailed(sums.y), mailed(sums.w) & second_exists);
 }

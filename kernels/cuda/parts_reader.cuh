@@ -27,48 +27,65 @@ class PartsReader {
 
   __device__ __forceinline__ void read(float (&logits)[Count]) {
     if constexpr (Mailbox) {
-#pragma unroll
-      for (LogitWriter& writer : writers_) writer.widen_bias(source_.output);
-      for (bool arrived = false; !arrived;) {
-        uint32_t least = ~0U;
-        add_parts(logits, [&](const float* word, int /*part*/) {
-          const uint32_t bits = ptx::load_relaxed(word);
-          least = min(least, bits);
-          return -__uint_as_float(bits);
-        });
-        arrived = __all_sync(ptx::all_lanes, least != 0);
-      }
+      widen_biases();
+      collect_mail(logits);
     } else {
-      add_parts(logits, [&](const float* word, int part) { return part < source_.parts.count ? __ldcg(word) : 0.0F; });
 #pragma unroll
-      for (LogitWriter& writer : writers_) writer.widen_bias(source_.output);
+      for (int j = 0; j < Count; ++j) {
+        logits[j] =
+            add_parts(j, [&](const float* word, int part) { return part < source_.parts.count ? __ldcg(word) : 0.0F; });
+      }
+      widen_biases();
     }
 #pragma unroll
     for (int j = 0; j < Count; ++j) logits[j] = rounded_to(source_.output.dtype, writers_[j].with_bias(logits[j]));
   }
 
-  // A thread beyond the last expert reads that expert's words, so they are cleared only after a barrier.
   __device__ __forceinline__ void close(const float (&logits)[Count]) const {
 #pragma unroll
-    for (int j = 0; j < Count; ++j) {
-      if (j * Step >= spare_experts_) break;
-      writers_[j].write(source_.output, logits[j]);
-      if constexpr (Mailbox) {
+    for (int j = 0; j < Count; ++j) writers_[j].write(source_.output, logits[j]);
+  }
+
+ private:
+  __device__ __forceinline__ bool exists(int j) const { return j * Step < spare_experts_; }
+
+  __device__ __forceinline__ void widen_biases() {
 #pragma unroll
-        for (int part = 0; part < canonical::parts; ++part) ptx::store(words_[j] + part * PartSums::line, 0.0F);
+    for (LogitWriter& writer : writers_) writer.widen_bias(source_.output);
+  }
+
+  // A thread beyond the last expert reads that expert's words, which their owner may have cleared, so it never waits.
+  __device__ __forceinline__ void collect_mail(float (&sums)[Count]) const {
+    for (bool arrived = false; !arrived;) {
+      bool own_arrived = true;
+#pragma unroll
+      for (int j = 0; j < Count; ++j) {
+        uint32_t least = ~0U;
+        sums[j] = add_parts(j, [&](const float* word, int /*part*/) {
+          const uint32_t bits = ptx::load_relaxed(word);
+          least = min(least, bits);
+          return -__uint_as_float(bits);
+        });
+        own_arrived &= least != 0 || !exists(j);
+      }
+      arrived = __all_sync(ptx::all_lanes, own_arrived);
+    }
+    // Now, or the launch would end with a wait for these stores.
+#pragma unroll
+    for (int j = 0; j < Count; ++j) {
+#pragma unroll
+      for (int part = 0; part < canonical::parts; ++part) {
+        if (exists(j)) ptx::store(words_[j] + part * PartSums::line, 0.0F);
       }
     }
   }
 
- private:
   template <class Load>
-  __device__ __forceinline__ void add_parts(float (&sums)[Count], Load load) const {
+  __device__ __forceinline__ float add_parts(int j, Load load) const {
+    float sum = load(words_[j], 0);
 #pragma unroll
-    for (int j = 0; j < Count; ++j) {
-      sums[j] = load(words_[j], 0);
-#pragma unroll
-      for (int part = 1; part < canonical::parts; ++part) sums[j] += load(words_[j] + part * PartSums::line, part);
-    }
+    for (int part = 1; part < canonical::parts; ++part) sum += load(words_[j] + part * PartSums::line, part);
+    return sum;
   }
 
   const PartsToLogits& source_;
@@ -92,7 +109,6 @@ __device__ __forceinline__ void add_up_logits(const PartsToLogits& source, int t
     ptx::wait_for_producer();
     float logit[1];
     reader.read(logit);
-    if constexpr (Mailbox) __syncthreads();
     reader.close(logit);
   }
 }
