@@ -1,4 +1,7 @@
 // Plans and the tuning table, which need no GPU.
+#include <algorithm>
+
+#include "core/presets.h"
 #include "core/random.h"
 #include "kernels/common/plan_estimate.h"
 #include "kernels/common/tuning_table.h"
@@ -28,6 +31,17 @@ TEST_CASE("any case gets a plan that fits it, on any GPU", "[plans]") {
       REQUIRE((device.has_wgmma || plan.kernel != PlanKernel::wgmma));
     }
   }
+}
+
+TEST_CASE("a relay fits only while its padded tiles fit the mailbox", "[plans]") {
+  const auto fits = [](const char* name, int experts, int64_t tokens) {
+    return plan_fits(find_plan(name).value(), {7168, experts, 2, true, tokens}, hopper);
+  };
+  CHECK(fits("wgmma-128x64-relay", 256, 4096));
+  CHECK_FALSE(fits("wgmma-128x64-relay", 256, 4097));
+  CHECK_FALSE(fits("wgmma-128x64-relay", 129, 4097));
+  CHECK(fits("wgmma-128x64-relay", 384, 2688));
+  CHECK_FALSE(fits("wgmma-128x64-relay-cluster4", 384, 2688));
 }
 
 TEST_CASE("a table's row covers the batch sizes just below it", "[plans]") {
@@ -67,6 +81,17 @@ TEST_CASE("the shipped table reads, and its plans fit an H100", "[plans]") {
   REQUIRE(active_tuning_table().error().empty());
   REQUIRE_FALSE(active_tuning_table().rows().empty());
   for (const TuningRow& row : active_tuning_table().rows()) CHECK(plan_fits(row.plan, row.which, hopper));
+}
+
+TEST_CASE("the shipped table has routes for every preset with 16-bit hidden states", "[plans]") {
+  for (const Preset& preset : presets()) {
+    for (const int64_t tokens : {1, 2048, 8192}) {
+      INFO(preset.name << " at M = " << tokens);
+      const auto rows =
+          std::ranges::count(active_tuning_table().rows(), plan_case(preset.spec, tokens, true), &TuningRow::which);
+      CHECK(rows == (preset.spec.input_dtype == DType::fp32 ? 0 : 1));
+    }
+  }
 }
 
 }  // namespace
