@@ -83,7 +83,8 @@ def test_token_limit_and_embeddings(model, tmp_path):
 
 def test_training_with_checkpoints_and_autocast(folder, tmp_path):
     model = tiny_models.load_whole(folder, dtype=torch.float32, experts_implementation="eager").train()
-    model.gradient_checkpointing_enable()
+    # Older releases of transformers 5 have only the second name, and transformers 6 only the first.
+    (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
     with routerlab.record_routers(model, tmp_path / "f.h5", 1) as recorded:
         with torch.autocast("cpu", torch.bfloat16):
             loss = model(IDS, MASK, labels=IDS).loss
