@@ -95,6 +95,18 @@ def test_gpu_tiers_get_spans_with_kernel_names_and_both_chains(profile):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("model", ["gpt-oss-120b", "deepseek-v3"], ids=["bias", "no bias"])
+def test_the_baseline_launches_the_kernels_of_torchs_linear(profile, model):
+    tiers, sizes = ["cublas", "torch-linear"], [1, 128, 1024, 2048]
+    spans = ["--stage", "logits", "--methods", "span", "--batch-sizes", ",".join(map(str, sizes)), "--quick"]
+    workspace = {"CUBLASLT_WORKSPACE_SIZE": 1024}  # in KiB: torch 2.11's default, which other releases may not share
+    timings = timings_of(profile("--model", model, "--tokens", 128, "--tiers", ",".join(tiers), *spans, env=workspace))
+    for size in sizes:
+        ours, torchs = ([one["name"] for one in timings[tier, "logits", "span", size]["kernels"]] for tier in tiers)
+        assert ours and ours == torchs, size
+
+
+@pytest.mark.gpu
 def test_each_condition_is_a_run_with_a_floor_ceilings_and_a_clock(profile):
     conditions = ["--weights", "cold,warm", "--pdl", "on,off", "--methods", "behind-producer,eager", "--rounds", 9]
     done = profile("--model", "gpt-oss-120b", "--tiers", "cublas,mma", "--batch-sizes", 1, *conditions)

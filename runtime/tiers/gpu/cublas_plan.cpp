@@ -3,6 +3,10 @@
 namespace routerlab {
 namespace {
 
+// What torch offers cuBLASLt for a product with a bias. The heuristic's choice depends on the offer, and with more it
+// picks a slower tile for gpt-oss-120b at 2,048 tokens, which would flatter every kernel that is held against it.
+constexpr size_t workspace_bytes_with_bias = size_t{1} << 20;
+
 void check(cublasStatus_t status, const char* doing) {
   if (status != CUBLAS_STATUS_SUCCESS) throw TierCrash(std::string(cublasLtGetStatusName(status)) + " while " + doing);
 }
@@ -47,7 +51,8 @@ CublasPlan::CublasPlan(cublasLtHandle_t handle, const View& hidden, const View& 
   cublasLtMatmulPreference_t preference = nullptr;
   check(cublasLtMatmulPreferenceCreate(&preference), "making a preference");
   const gpu::Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owned_preference(preference);
-  set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{cublas_workspace_bytes});
+  set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+      uint64_t{has_bias ? workspace_bytes_with_bias : cublas_workspace_bytes});
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(hidden));
   // The other schemes keep the partial sums of a split in the output's type.
   set(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
