@@ -161,8 +161,7 @@ class Report:
             )
         return (
             f"## The default run\n\n`router-verify {' '.join(PLAIN_RUN)}` checks every built-in tier on 4,096 "
-            f"synthetic tokens. Beside the compiling of FlashInfer's kernels, "
-            f"it took **{plain.seconds:.1f} s**. "
+            f"synthetic tokens. Alone on the machine, it took **{plain.seconds:.1f} s**. "
             "Every class of batch sizes is judged against FP64. A probe that did not pass was declined.\n\n"
             + table(("tier", "verdict", "probes passed", "batch sizes audited", "classes of bits"), rows)
         )
@@ -180,6 +179,8 @@ def main(build: Path, work: Path, racy_flashinfer: Path) -> int:
     report = Report(build, work)
     few_threads = {"OMP_NUM_THREADS": "2"}
     old = {"PYTHONPATH": os.pathsep.join([str(racy_flashinfer), os.environ.get("PYTHONPATH", "")]), **few_threads}
+    plain = report.verify("plain", *PLAIN_RUN)  # alone, since its time is reported
+    gpu_tiers = [tier["name"] for tier in plain.tiers if tier["device"] == "gpu"]
     # More processes than this on one GPU spend their time waiting for each other.
     with ThreadPoolExecutor(3) as gpu, ThreadPoolExecutor(CPU_LANES) as cpu, ThreadPoolExecutor(4) as compilers:
         # Each size reaches a kernel of its own.
@@ -192,9 +193,6 @@ def main(build: Path, work: Path, racy_flashinfer: Path) -> int:
                 ("128", 128, few_threads),
             )
         ]
-        plain = report.verify("plain", *PLAIN_RUN)
-        gpu_tiers = [tier["name"] for tier in plain.tiers if tier["device"] == "gpu"]
-
         planted = [gpu.submit(report.planted, "gpu", batch) for batch in batches("gpu", 5)]
         honest_on_gpu = ",".join(gallery.tier(Path(), "gpu", kernel) for kernel in gallery.HONEST_ON_GPU)
         probed = gpu.submit(report.verify, "honest-gpu", *gallery.ON_GPU, "--tiers", honest_on_gpu, **few_threads)
