@@ -12,6 +12,8 @@ target_include_directories(routerlab_route PUBLIC
   "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include;${shared_headers}>" $<INSTALL_INTERFACE:include>)
 # Its copy of the CUDA runtime must not mix with its user's.
 target_link_options(routerlab_route PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+# CUDA calls it back when a graph is destroyed, which may be after a dlclose.
+target_link_options(routerlab_route PRIVATE LINKER:-z,nodelete)
 set_target_properties(routerlab_route PROPERTIES EXPORT_NAME route)
 
 include(CMakePackageConfigHelpers)

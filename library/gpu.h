@@ -5,7 +5,12 @@
 
 namespace routerlab::library {
 
+struct Allocator {
+  rl_allocate allocate = nullptr;
+  void* context = nullptr;
+};
+
 size_t workspace_bytes(const RouterSpec& spec, int64_t tokens);
-void route_on_gpu(const Arguments& arguments, const rl_route_call& call);
+void route_on_gpu(const Arguments& arguments, const rl_route_call& call, const Allocator& allocator);
 
 }  // namespace routerlab::library

@@ -23,9 +23,14 @@ const char* message_of(Work work) {
 }  // namespace
 
 const char* rl_route(const rl_router* router, const rl_route_call* call) {
+  return rl_route_with_allocator(router, call, nullptr, nullptr);
+}
+
+const char* rl_route_with_allocator(const rl_router* router, const rl_route_call* call, rl_allocate allocate,
+                                    void* context) {
   return message_of([&] {
     const Arguments arguments = checked_arguments(router, call);
-    if (arguments.hidden) route_on_gpu(arguments, *call);
+    if (arguments.hidden) route_on_gpu(arguments, *call, {allocate, context});
   });
 }
 

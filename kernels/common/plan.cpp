@@ -48,9 +48,8 @@ bool plan_exists(const Plan& plan) {
 
 bool plan_fits(const Plan& plan, const PlanCase& which, const PlanDevice& device) {
   if (plan.kernel == PlanKernel::wgmma) {
-    const PlanGrid grid = grid_of(plan, which);
     const bool parts_fit = plan.relays
-                               ? grid.columns * grid.rows * plan.experts * plan.tokens * sizeof(float) <= mailbox_bytes
+                               ? relay_bytes(plan, which) <= mailbox_bytes
                                : plan.split == 1 || which.tokens * token_parts_bytes(which.experts) <= max_parts_bytes;
     return device.has_wgmma && parts_fit && (plan.cluster < 4 || which.experts > plan.experts) &&
            (!plan.gates || (which.routes && which.experts <= plan.experts));
@@ -76,6 +75,11 @@ PlanGrid grid_of(const Plan& plan, const PlanCase& which) {
   grid.columns += grid.columns % grid.cluster_columns;
   grid.rows += grid.rows % grid.cluster_rows;
   return grid;
+}
+
+size_t relay_bytes(const Plan& plan, const PlanCase& which) {
+  const PlanGrid grid = grid_of(plan, which);
+  return grid.columns * grid.rows * plan.experts * plan.tokens * sizeof(float);
 }
 
 std::string plan_name(const Plan& plan) {

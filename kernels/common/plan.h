@@ -76,6 +76,9 @@ struct PlanGrid {
 
 PlanGrid grid_of(const Plan& plan, const PlanCase& which);
 
+// Of the mailbox, for a plan that relays.
+size_t relay_bytes(const Plan& plan, const PlanCase& which);
+
 // Such as wgmma-128x64-split2-cluster2: experts, then tokens.
 std::string plan_name(const Plan& plan);
 std::optional<Plan> find_plan(std::string_view name);

@@ -116,6 +116,15 @@ class TokenGate {
   std::vector<uint32_t> keys_;
 };
 
+// Null unless the table has a row for the word, and each of that row's entries is an expert.
+const int32_t* hashed_experts(const RouterView& router, int64_t word) {
+  const RouterSpec& spec = router.spec;
+  if (word < 0 || word >= spec.vocabulary) return nullptr;
+  const int32_t* row = router.hash_table + word * spec.rule.top_k;
+  return std::all_of(row, row + spec.rule.top_k, [&](int32_t id) { return id >= 0 && id < spec.experts; }) ? row
+                                                                                                           : nullptr;
+}
+
 }  // namespace
 
 void cpu_gate(const RouterView& router, const View& logits, const TokenInputs& tokens, const View& ids,
@@ -128,13 +137,11 @@ void cpu_gate(const RouterView& router, const View& logits, const TokenInputs& t
     // A static schedule needs no shared counter, which small batches would pay for.
 #pragma omp for schedule(static)
     for (int64_t token = 0; token < logits.rows; ++token) {
-      const int32_t word = spec.hashed() ? tokens.token_ids[token] : 0;
-      const bool unknown_word = spec.hashed() && (word < 0 || word >= spec.vocabulary);
-      if (unknown_word || (tokens.is_padding != nullptr && tokens.is_padding[token] != 0)) {
+      const int32_t* hashed_ids = spec.hashed() ? hashed_experts(router, tokens.token_ids[token]) : nullptr;
+      if ((spec.hashed() && hashed_ids == nullptr) || (tokens.is_padding != nullptr && tokens.is_padding[token] != 0)) {
         std::fill_n(ids.row<int32_t>(token), top_k, no_expert);
         std::fill_n(weights.row<float>(token), top_k, 0.0F);
       } else {
-        const int32_t* hashed_ids = spec.hashed() ? router.hash_table + word * top_k : nullptr;
         gate.route(logits, token, hashed_ids, ids.row<int32_t>(token), weights.row<float>(token));
       }
     }

@@ -106,7 +106,7 @@ cudaError_t fused_route(const RouterView& router, const RouteBuffers& buffers, c
   const Variant* variant = quick ? find_variant(plan, weight_bytes) : &slow_variants[weight_bytes / 4];
   if (variant == nullptr) return cudaErrorInvalidValue;
   const FusedProblem problem{.operands = Operands(router, buffers.hidden),
-                             .mailbox = {PartSums(buffers.workspace, router.spec.experts), output},
+                             .mailbox = {PartSums(buffers.mailbox.data(), router.spec.experts), output},
                              .gate = gate};
   const int tokens = problem.operands.tokens;
   const int waiting_rows = ceil_div(std::min(tokens, variant->tokens), canonical::parts);

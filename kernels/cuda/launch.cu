@@ -1,5 +1,5 @@
 #include <array>
-#include <mutex>
+#include <optional>
 
 #include "kernels/cuda/launch.h"
 
@@ -39,13 +39,13 @@ DeviceTraits look_up(int device) {
 
 const DeviceTraits& device_traits() {
   constexpr int max_devices = 64;
-  static std::array<DeviceTraits, max_devices> traits;
-  static std::array<std::once_flag, max_devices> known;
   static const DeviceTraits no_device{cudaErrorNoDevice};
+  thread_local std::array<std::optional<DeviceTraits>, max_devices> known;
   int device = 0;
   if (cudaGetDevice(&device) != cudaSuccess || device >= max_devices) return no_device;
-  std::call_once(known[device], [device] { traits[device] = look_up(device); });
-  return traits[device];
+  // A failure may pass, such as having had no memory to load code into.
+  if (!known[device] || known[device]->status != cudaSuccess) known[device] = look_up(device);
+  return *known[device];
 }
 
 }  // namespace routerlab::kernels

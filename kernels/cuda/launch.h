@@ -27,7 +27,7 @@ struct DeviceTraits {
   bool has_clusters() const { return code_architecture >= 90; }
 };
 
-// Of the current device; looked up once.
+// Of the current device; looked up once in each thread.
 const DeviceTraits& device_traits();
 
 }  // namespace routerlab::kernels

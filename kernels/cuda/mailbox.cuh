@@ -23,4 +23,15 @@ __device__ __forceinline__ bool peek_four(const void* words, float* sums) {
   return min(min(four.x, four.y), min(four.z, four.w)) != 0;
 }
 
+// Calls `poll` until it returns true. Mail that another launch took or wiped never comes, and that ends in a CUDA
+// error. The limit is in polls and not in time: a launch that is pre-empted stops polling, with the blocks that it
+// waits for.
+template <class Poll>
+__device__ __forceinline__ void wait_for_mail(Poll poll) {
+  constexpr int most_polls = 1 << 24;  // each is a trip to the L2, so these take seconds, and mail takes microseconds
+  for (int polls_left = most_polls; !poll(); --polls_left) {
+    if (polls_left == 0) __trap();
+  }
+}
+
 }  // namespace routerlab::kernels

@@ -56,7 +56,7 @@ class PartsReader {
 
   // A thread beyond the last expert reads that expert's words, which their owner may have cleared, so it never waits.
   __device__ __forceinline__ void collect_mail(float (&sums)[Count]) const {
-    for (bool arrived = false; !arrived;) {
+    wait_for_mail([&] {
       bool own_arrived = true;
 #pragma unroll
       for (int j = 0; j < Count; ++j) {
@@ -68,8 +68,8 @@ class PartsReader {
         });
         own_arrived &= least != 0 || !exists(j);
       }
-      arrived = __all_sync(ptx::all_lanes, own_arrived);
-    }
+      return __all_sync(ptx::all_lanes, own_arrived);
+    });
     // Now, or the launch would end with a wait for these stores.
 #pragma unroll
     for (int j = 0; j < Count; ++j) {

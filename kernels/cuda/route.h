@@ -1,6 +1,9 @@
 // Hidden states to logits, ids and weights, with the same bits for a token at every batch size and under every plan.
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "kernels/common/plan.h"
 #include "kernels/cuda/launch.h"
 
@@ -12,13 +15,24 @@ struct RouteBuffers {
   View ids;      // int32 [M, k]; without ids and weights, a call gives logits alone
   View weights;  // fp32 [M, k]
   TokenInputs tokens;
-  // Aligned to 16 bytes, and used by one stream at a time. Its first route_mailbox_bytes must be zero before its first
-  // call, and each call leaves them zero. Any router and batch size that it is large enough for may use it next.
-  void* workspace = nullptr;
-  size_t workspace_bytes = 0;
+  // Both are aligned to 16 bytes, and serve one call at a time, of any router and batch size.
+  std::span<std::byte> mailbox;  // zero before a call, which leaves it zero
+  std::span<std::byte> scratch;  // may hold anything
+
+  // A workspace is the largest mailbox, then the scratch.
+  void use_workspace(void* data, size_t bytes) {
+    const std::span workspace(static_cast<std::byte*>(data), bytes);
+    mailbox = workspace.first(std::min(bytes, mailbox_bytes));
+    scratch = workspace.subspan(mailbox.size());
+  }
 };
 
-constexpr size_t route_mailbox_bytes = mailbox_bytes;
+// What one call needs of each. The mailbox is a multiple of 256 bytes.
+struct RouteNeeds {
+  size_t mailbox = 0, scratch = 0;
+};
+
+RouteNeeds route_needs(const RouterView& router, const RouteBuffers& buffers, const Plan& plan);
 
 // Enough for any plan, and for any smaller batch too.
 size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens);
@@ -26,10 +40,11 @@ size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens);
 // What plans can use of the current device.
 PlanDevice plan_device();
 
-// Follows the tuning table. Returns cudaErrorInvalidValue for what it cannot compute, and then launches nothing.
-cudaError_t route(const RouterView& router, const RouteBuffers& buffers, const LaunchOptions& options);
+// By the tuning table.
+Plan tuned_plan(const RouterView& router, const RouteBuffers& buffers);
 
-// The same under a plan that plan_fits() the case. Rows that are not aligned to 16 bytes take a slow path instead.
+// Returns cudaErrorInvalidValue for what it cannot compute, or a plan that does not fit, and then launches nothing.
+// Rows that are not aligned to 16 bytes take a slow path with the same bits.
 cudaError_t route(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
                   const LaunchOptions& options);
 

@@ -21,7 +21,7 @@ class SlotWriter {
     unrouted_ = 0;
   }
 
-  // After the PDL wait.
+  // By a whole warp, after the PDL wait.
   template <GateKind Kind>
   __device__ __forceinline__ void read_token(const GateProblem& gate, int token) {
     if (gate.tokens.is_padding != nullptr) unrouted_ = gate.tokens.is_padding[token];
@@ -32,6 +32,10 @@ class SlotWriter {
         unrouted_ = 1;
       } else if (slot < gate.top_k) {
         hashed_expert_ = gate.hash_table[word * gate.top_k + slot];
+      }
+      if (__any_sync(ptx::all_lanes, hashed_expert_ < 0 || hashed_expert_ >= gate.experts)) {
+        unrouted_ = 1;
+        hashed_expert_ = 0;
       }
     }
   }

@@ -1,8 +1,7 @@
 // Launches the wgmma kernel that a plan names.
-#include <cudaTypedefs.h>
-
 #include <array>
 
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/planned_kernels.h"
 #include "kernels/cuda/wgmma_kernel.cuh"
@@ -60,20 +59,8 @@ constexpr std::array variants = {variant<WgmmaTile<1, 1, 16>>(),
                                  variant<RelayTile<96>>(),
                                  variant<RelayTile<128>>()};
 
-// From the driver at run time, so that the library links and loads on a machine without one.
-PFN_cuTensorMapEncodeTiled_v12000 map_encoder() {
-  void* function = nullptr;
-  cudaDriverEntryPointQueryResult found{};
-#if CUDART_VERSION >= 12050
-  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, &found);
-#else
-  cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault, &found);
-#endif
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
-
 bool encode_map(CUtensorMap& map, const View& matrix, int box_rows) {
-  static const auto encode = map_encoder();
+  static const auto encode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(matrix.rows)};
   const cuuint64_t stride = matrix.stride_bytes();
   const cuuint32_t box[] = {box_columns, static_cast<cuuint32_t>(box_rows)};
@@ -101,6 +88,9 @@ size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
 
 cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const View& hidden, const View& weight,
                            const Plan& plan, const LaunchOptions& options) {
+  const auto kernel = hidden.dtype == DType::fp16 ? variant.fp16 : variant.bf16;
+  // First, because the runtime gives a new thread its context, and the driver encodes no map without one.
+  if (const cudaError_t status = allow_shared_bytes(kernel, 225 * 1024); status != cudaSuccess) return status;
   if (!encode_map(problem.hidden_map, hidden, variant.tokens) ||
       !encode_map(problem.weight_map, weight, variant.experts / variant.passes)) {
     return cudaErrorInvalidValue;
@@ -117,9 +107,7 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
   const bool read_together = (grid.columns == grid.cluster_columns && !plan.relays) || variant.passes > 1 ||
                              hidden.rows * hidden.row_bytes() <= 16 << 20;
   problem.hidden_ring.evicts_first = problem.weight_ring.evicts_first = read_together;
-  const auto kernel = hidden.dtype == DType::fp16 ? variant.fp16 : variant.bf16;
-  const cudaError_t status = allow_shared_bytes(kernel, 225 * 1024);
-  return status != cudaSuccess ? status : launch(kernel, geometry, options, problem);
+  return launch(kernel, geometry, options, problem);
 }
 
 }  // namespace
@@ -135,7 +123,7 @@ cudaError_t wgmma_logits(const RouterView& router, const View& weight_terms, con
                        .terms = static_cast<int>(weight_terms.rows / spec.experts),
                        .stream_parts = canonical::parts / plan.split / (plan.relays ? 2 : 1),
                        .parts = parts,
-                       .mailbox = static_cast<float*>(buffers.workspace),
+                       .mailbox = reinterpret_cast<float*>(buffers.mailbox.data()),
                        .output = output,
                        .gate = GateProblem(router, output.dtype, buffers.tokens, buffers.ids, buffers.weights)};
   for (const Variant& variant : variants) {

@@ -70,11 +70,12 @@ class Relay {
     for (int part = 0; part < 4; ++part) parked(part / 2, part % 2).read(parts[part], thread_, group_ * half);
 
     float total[half];
-    for (bool arrived = false; !arrived;) {
-      arrived = true;
+    wait_for_mail([&] {
+      bool arrived = true;
 #pragma unroll
       for (int i = 0; i < half; i += 4) arrived &= peek_four(&mail_.at(group_ * half + i, thread_), &total[i]);
-    }
+      return arrived;
+    });
 #pragma unroll
     for (const auto& part : parts) add_sums(total, part);
     const int expert = Tile::expert_of(warp) + group_ * Tile::experts / 2;

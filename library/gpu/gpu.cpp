@@ -1,105 +1,97 @@
 #include "library/gpu.h"
 
-#include <algorithm>
-#include <map>
-#include <memory>
-#include <mutex>
-#include <stdexcept>
-#include <string>
-#include <thread>
-
 #include "kernels/common/tuning_table.h"
 #include "kernels/cuda/gate.h"
 #include "kernels/cuda/route.h"
+#include "library/gpu/cuda_check.h"
+#include "library/gpu/lanes.h"
 
 namespace routerlab::library {
 namespace {
 
-void check(cudaError_t status, const char* doing) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that the next call does not meet it again
-  const char* cure = status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction
-                         ? ": build routerlab with this GPU in ROUTERLAB_CUDA_ARCHITECTURES"
-                         : "";
-  throw std::runtime_error(std::string("CUDA failed while ") + doing + ": " + cudaGetErrorString(status) + cure);
-}
+void require_gpu() { check(kernels::device_traits().status, "looking for a GPU that the kernels can run on"); }
 
-// Lets this thread allocate while a stream is being captured.
-class RelaxedCapture {
+bool is_aligned(const void* memory) { return reinterpret_cast<uintptr_t>(memory) % 16 == 0; }
+
+// The mailbox and scratch of a call that brings no workspace. What its lane cannot keep is borrowed for this call
+// alone.
+class CallMemory {
  public:
-  RelaxedCapture() { check(cudaThreadExchangeStreamCaptureMode(&mode_), "relaxing the capture mode"); }
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  CallMemory(cudaStream_t stream, const Allocator& allocator) : stream_(stream), allocator_(allocator) {}
+  CallMemory(const CallMemory&) = delete;
+  CallMemory& operator=(const CallMemory&) = delete;
+
+  ~CallMemory() {
+    if (from_pool_ == nullptr) return;
+    const RelaxedCapture relaxed;
+    succeeded(cudaFreeAsync(from_pool_, stream_));
+  }
+
+  void provide(kernels::RouteBuffers& buffers, const kernels::RouteNeeds& needs) {
+    const bool keeps_scratch = needs.scratch > 0 && allocator_.allocate == nullptr;
+    void* mailbox = nullptr;
+    void* scratch = nullptr;
+    if (needs.mailbox > 0 || keeps_scratch) {
+      turn_.emplace(stream_);
+      mailbox = turn_->mailbox(needs.mailbox);
+      if (keeps_scratch) scratch = turn_->scratch(needs.scratch);
+    }
+    const size_t mailbox_lacks = mailbox == nullptr ? needs.mailbox : 0;
+    const size_t scratch_lacks = scratch == nullptr ? needs.scratch : 0;
+    std::byte* const borrowed = mailbox_lacks + scratch_lacks > 0 ? borrow(mailbox_lacks + scratch_lacks) : nullptr;
+    if (mailbox_lacks > 0) check(cudaMemsetAsync(borrowed, 0, mailbox_lacks, stream_), "clearing the mailbox");
+    buffers.mailbox = {mailbox_lacks > 0 ? borrowed : static_cast<std::byte*>(mailbox), needs.mailbox};
+    buffers.scratch = {scratch_lacks > 0 ? borrowed + mailbox_lacks : static_cast<std::byte*>(scratch), needs.scratch};
+  }
 
  private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
-// Fills it on a stream of its own, since the caller's may be capturing and would only record the work.
-void* allocate_zeros(size_t bytes) {
-  const RelaxedCapture relaxed;
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-  const std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream_owner(stream, cudaStreamDestroy);
-  void* memory = nullptr;
-  check(cudaMalloc(&memory, bytes), "allocating a workspace");
-  std::unique_ptr<void, decltype(&cudaFree)> owner(memory, cudaFree);
-  check(cudaMemsetAsync(memory, 0, bytes, stream), "clearing a workspace");
-  check(cudaStreamSynchronize(stream), "clearing a workspace");
-  return owner.release();
-}
-
-struct Workspace {
-  void* data = nullptr;
-  size_t bytes = 0;
-};
-
-// One that is outgrown is never freed, because a graph may hold its address. Doubling bounds what that wastes.
-Workspace own_workspace(cudaStream_t stream, size_t bytes) {
-  static std::mutex mutex;
-  static std::map<std::tuple<int, cudaStream_t, std::thread::id>, Workspace> workspaces;
-  int device = 0;
-  check(cudaGetDevice(&device), "finding the current GPU");
-  const std::thread::id thread = stream == cudaStreamPerThread ? std::this_thread::get_id() : std::thread::id();
-  const std::lock_guard lock(mutex);
-  Workspace& workspace = workspaces[{device, stream, thread}];
-  if (workspace.bytes < bytes) {
-    const size_t grown = std::max(bytes, 2 * workspace.bytes);
-    workspace = {allocate_zeros(grown), grown};
+  std::byte* borrow(size_t bytes) {
+    if (allocator_.allocate == nullptr) {
+      const RelaxedCapture relaxed;
+      check(cudaMallocAsync(&from_pool_, bytes, stream_), "allocating scratch memory");
+      return static_cast<std::byte*>(from_pool_);
+    }
+    void* memory = allocator_.allocate(bytes, allocator_.context);
+    if (memory == nullptr || !is_aligned(memory))
+      throw std::runtime_error("the allocator did not give " + std::to_string(bytes) + " bytes, aligned to 16");
+    return static_cast<std::byte*>(memory);
   }
-  return workspace;
-}
+
+  cudaStream_t stream_;
+  Allocator allocator_;
+  std::optional<LaneTurn> turn_;
+  void* from_pool_ = nullptr;
+};
 
 }  // namespace
 
 size_t workspace_bytes(const RouterSpec& spec, int64_t tokens) {
-  check(kernels::device_traits().status, "looking for a GPU that the kernels can run on");
+  require_gpu();
   return kernels::route_workspace_bytes(spec, tokens);
 }
 
-void route_on_gpu(const Arguments& arguments, const rl_route_call& call) {
-  const RouterSpec& spec = arguments.router.spec;
-  if (arguments.ids && spec.rule.drops_groups() && spec.rule.groups > kernels::max_gate_groups) {
+void route_on_gpu(const Arguments& arguments, const rl_route_call& call, const Allocator& allocator) {
+  const RouterView& router = arguments.router;
+  const RoutingRule& rule = router.spec.rule;
+  if (arguments.ids && rule.drops_groups() && rule.groups > kernels::max_gate_groups) {
     throw std::invalid_argument("the GPU takes up to " + std::to_string(kernels::max_gate_groups) + " groups");
   }
   if (const std::string& error = kernels::active_tuning_table().error(); !error.empty())
     throw std::runtime_error(error);
+  require_gpu();
   const kernels::LaunchOptions options{static_cast<cudaStream_t>(call.stream), call.pdl != 0};
-  const size_t needed = workspace_bytes(spec, arguments.hidden.rows);
-  const Workspace workspace = call.workspace != nullptr ? Workspace{call.workspace, call.workspace_bytes}
-                                                        : own_workspace(options.stream, needed);
-  if (workspace.bytes < needed || reinterpret_cast<uintptr_t>(workspace.data) % 16 != 0) {
-    throw std::invalid_argument("the workspace must have " + std::to_string(needed) + " bytes, aligned to 16");
+  kernels::RouteBuffers buffers{arguments.hidden, arguments.logits, arguments.ids, arguments.weights, arguments.tokens};
+  const kernels::Plan plan = kernels::tuned_plan(router, buffers);
+  CallMemory memory(options.stream, allocator);
+  if (call.workspace == nullptr) {
+    memory.provide(buffers, kernels::route_needs(router, buffers, plan));
+  } else {
+    const size_t needed = kernels::route_workspace_bytes(router.spec, arguments.hidden.rows);
+    if (call.workspace_bytes < needed || !is_aligned(call.workspace))
+      throw std::invalid_argument("the workspace must have " + std::to_string(needed) + " bytes, aligned to 16");
+    buffers.use_workspace(call.workspace, call.workspace_bytes);
   }
-  const kernels::RouteBuffers buffers{.hidden = arguments.hidden,
-                                      .logits = arguments.logits,
-                                      .ids = arguments.ids,
-                                      .weights = arguments.weights,
-                                      .tokens = arguments.tokens,
-                                      .workspace = workspace.data,
-                                      .workspace_bytes = workspace.bytes};
-  check(kernels::route(arguments.router, buffers, options), "launching the router");
+  check(kernels::route(router, buffers, plan, options), "launching the router");
 }
 
 }  // namespace routerlab::library

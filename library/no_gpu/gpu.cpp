@@ -10,6 +10,8 @@ constexpr const char* reason = "routerlab was built without CUDA: build it again
 }  // namespace
 
 size_t workspace_bytes(const RouterSpec& /*spec*/, int64_t /*tokens*/) { throw std::runtime_error(reason); }
-void route_on_gpu(const Arguments& /*arguments*/, const rl_route_call& /*call*/) { throw std::runtime_error(reason); }
+void route_on_gpu(const Arguments& /*arguments*/, const rl_route_call& /*call*/, const Allocator& /*allocator*/) {
+  throw std::runtime_error(reason);
+}
 
 }  // namespace routerlab::library

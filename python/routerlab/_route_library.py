@@ -1,10 +1,12 @@
 """routerlab/route.h, for ctypes."""
 
 import functools
-from ctypes import CDLL, POINTER, Structure, c_char_p, c_int32, c_size_t, c_void_p
+from ctypes import CDLL, CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_size_t, c_void_p
 
 from ._paths import built_file
 from .worker.abi import Matrix, Router
+
+Allocate = CFUNCTYPE(c_void_p, c_size_t, c_void_p)
 
 
 class RouteCall(Structure):
@@ -25,7 +27,7 @@ class RouteCall(Structure):
 @functools.cache
 def library() -> CDLL:
     loaded = CDLL(str(built_file("lib/routerlab/librouterlab_route.so")))
-    for function in (loaded.rl_route, loaded.rl_route_on_cpu):
-        function.argtypes = (POINTER(Router), POINTER(RouteCall))
-        function.restype = c_char_p
+    loaded.rl_route_on_cpu.argtypes = (POINTER(Router), POINTER(RouteCall))
+    loaded.rl_route_with_allocator.argtypes = (POINTER(Router), POINTER(RouteCall), Allocate, c_void_p)
+    loaded.rl_route_on_cpu.restype = loaded.rl_route_with_allocator.restype = c_char_p
     return loaded

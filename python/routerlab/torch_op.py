@@ -4,11 +4,12 @@ The operator is opaque to torch.compile, so the kernel is chosen for each call's
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._route_library import RouteCall, library
+from ._route_library import Allocate, RouteCall, library
 from .errors import BadInput, RouterlabError
 from .worker import abi
 
@@ -43,7 +44,7 @@ def route(
     """Routes `x` [..., H] with `weight` [E, H]. Returns `(weights, ids)`, or `(logits, weights, ids)`.
 
     A token gets the same bits in any batch, and CPU tensors get the bits of a Hopper GPU. There is no backward pass.
-    `pdl` lets the call overlap the kernel ahead of it, which then must not write any of the router's tensors.
+    `pdl` lets the call start early. docs/library.md has the rule for what the kernels ahead may then write.
     """
     tensors = (x, weight, bias, selection_bias, expert_scale, hash_table, token_ids, is_padding)
     rule = (top_k, scoring, renormalize, epsilon, scale, groups, top_groups, group_score)
@@ -74,15 +75,8 @@ def _operator(
     pdl: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     logits, weights, ids = _empty_outputs(x, weight, top_k, return_logits, logits_dtype)
+    _check_tensors(top_k, x, weight, bias, selection_bias, expert_scale, hash_table, token_ids, is_padding)
     experts, hidden = weight.shape
-    _require("x", x, x, (*x.shape[:-1], hidden), tuple(_FLOATS))
-    _require("weight", weight, x, weight.shape, tuple(_FLOATS))
-    for name, per_expert in (("bias", bias), ("selection_bias", selection_bias), ("expert_scale", expert_scale)):
-        _require(name, per_expert, x, (experts,), tuple(_FLOATS))
-    vocabulary = len(hash_table) if hash_table is not None and hash_table.dim() > 0 else 0
-    _require("hash_table", hash_table, x, (max(vocabulary, 1), top_k), _INTEGERS)
-    _require("token_ids", token_ids, x, x.shape[:-1], _INTEGERS)
-    _require("is_padding", is_padding, x, x.shape[:-1], (torch.bool, torch.uint8))
 
     arrays = _Arrays()
     router = abi.Router(
@@ -101,7 +95,7 @@ def _operator(
         selection_bias=arrays.address(selection_bias, torch.float32),
         expert_scale=arrays.address(expert_scale, torch.float32),
         hash_table=arrays.address(hash_table, torch.int32),
-        vocabulary=_int32(vocabulary),
+        vocabulary=0 if hash_table is None else _int32(len(hash_table)),
     )
     router_is_constant = not arrays.copies
     call = RouteCall(
@@ -113,23 +107,64 @@ def _operator(
         is_padding=arrays.address(None if is_padding is None else is_padding.view(torch.uint8), torch.uint8),
         pdl=pdl and router_is_constant,
     )
-    if x.is_cuda:
-        with torch.cuda.device(x.device):
-            call.stream = torch.cuda.current_stream().cuda_stream
-            error = library().rl_route(router, call)
-    else:
-        error = library().rl_route_on_cpu(router, call)
+    error = _route_on_gpu(router, call, x.device) if x.is_cuda else library().rl_route_on_cpu(router, call)
     if error:
         message = error.decode()
         raise RouterlabError(message) if "CUDA" in message else BadInput(message)
     return (logits if return_logits else logits.new_empty(0)), weights, ids
 
 
+def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> bytes | None:
+    """Scratch comes from torch like any intermediate tensor, so its cache and its graphs' pools serve."""
+    scratch: list[Tensor] = []
+    failures: list[BaseException] = []
+
+    def allocate(size: int, _context: int | None) -> int | None:
+        try:
+            scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
+            return scratch[-1].data_ptr()
+        except BaseException as failure:  # which cannot pass through C
+            failures.append(failure)
+            return None
+
+    with torch.cuda.device(device):
+        call.stream = torch.cuda.current_stream().cuda_stream
+        error: bytes | None = library().rl_route_with_allocator(router, call, Allocate(allocate), None)
+    scratch.clear()  # now, and not when the callback is collected
+    if failures:
+        raise failures.pop()
+    return error
+
+
+# Torch also comes here, and not to the operator, if any one tensor is on the meta device.
 @_operator.register_fake
-def _shapes(x: Tensor, weight: Tensor, *others: object) -> tuple[Tensor, Tensor, Tensor]:
+def _shapes(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
     top_k, return_logits, logits_dtype = others[6], others[-3], others[-2]
-    logits, weights, ids = _empty_outputs(x, weight, top_k, return_logits, logits_dtype)  # type: ignore[arg-type]
+    logits, weights, ids = _empty_outputs(x, weight, top_k, return_logits, logits_dtype)
+    _check_tensors(top_k, x, weight, *others[:6])
     return (logits if return_logits else logits.new_empty(0)), weights, ids
+
+
+def _check_tensors(
+    top_k: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    selection_bias: Tensor | None,
+    expert_scale: Tensor | None,
+    hash_table: Tensor | None,
+    token_ids: Tensor | None,
+    is_padding: Tensor | None,
+) -> None:
+    experts, hidden = weight.shape
+    _require("x", x, x, (*x.shape[:-1], hidden), tuple(_FLOATS))
+    _require("weight", weight, x, weight.shape, tuple(_FLOATS))
+    for name, per_expert in (("bias", bias), ("selection_bias", selection_bias), ("expert_scale", expert_scale)):
+        _require(name, per_expert, x, (experts,), tuple(_FLOATS))
+    vocabulary = hash_table.shape[0] if hash_table is not None and hash_table.dim() > 0 else 0
+    _require("hash_table", hash_table, x, (vocabulary or 1, top_k), _INTEGERS)
+    _require("token_ids", token_ids, x, x.shape[:-1], _INTEGERS)
+    _require("is_padding", is_padding, x, x.shape[:-1], (torch.bool, torch.uint8))
 
 
 def _empty_outputs(

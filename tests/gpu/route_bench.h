@@ -82,19 +82,20 @@ class RouteBench {
 
   kernels::RouteBuffers buffers(const DeviceOutputs& outputs, int64_t first, int64_t rows) const {
     const auto from_first = [&](const auto* data) { return data != nullptr ? data + first : nullptr; };
-    return {hidden_.view().slice(first, rows),
-            outputs.logits.view(),
-            outputs.ids.view(),
-            outputs.weights.view(),
-            {from_first(token_ids_.data<int32_t>()), from_first(is_padding_.data<uint8_t>())},
-            workspace_.view().data,
-            static_cast<size_t>(workspace_.view().columns)};
+    kernels::RouteBuffers made{hidden_.view().slice(first, rows),
+                               outputs.logits.view(),
+                               outputs.ids.view(),
+                               outputs.weights.view(),
+                               {from_first(token_ids_.data<int32_t>()), from_first(is_padding_.data<uint8_t>())}};
+    made.use_workspace(workspace_.view().data, workspace_.view().columns);
+    return made;
   }
 
   // By the tuning table.
   Routed run(int64_t first, int64_t rows, const Wanted& wanted = {}) const {
     const DeviceOutputs outputs(router().spec, rows, wanted, layouts_);
-    CUDA_OK(kernels::route(router(), buffers(outputs, first, rows), {}));
+    const kernels::RouteBuffers all = buffers(outputs, first, rows);
+    CUDA_OK(kernels::route(router(), all, kernels::tuned_plan(router(), all), {}));
     return outputs.take();
   }
 
@@ -127,7 +128,7 @@ class RouteBench {
         std::string fault;
         // Inside an assertion, so that Catch2 prints the case beside a CUDA error.
         REQUIRE_NOTHROW([&] {
-          CUDA_OK(kernels::route(router(), buffers(outputs, 0, rows), plan, {.pdl = pdl}));
+          route_in_least_memory(buffers(outputs, 0, rows), plan, pdl);
           fault = outputs.take().differences_from(right);
         }());
         if (!fault.empty()) faulty += kernels::plan_name(plan) + " ";
@@ -136,9 +137,6 @@ class RouteBench {
       INFO("M " << rows << "; the first of these: " << first_fault);
       REQUIRE(faulty == "");
     }
-    const Matrix workspace = workspace_.download();
-    const auto mailbox = workspace.bytes().first(kernels::route_mailbox_bytes);
-    REQUIRE(std::count(mailbox.begin(), mailbox.end(), std::byte{0}) == std::ssize(mailbox));
   }
 
   std::vector<kernels::Plan> fitting_plans(int64_t rows, bool routes) const {
@@ -151,6 +149,23 @@ class RouteBench {
   }
 
  private:
+  // Between guards, and with NaN in the scratch.
+  void route_in_least_memory(kernels::RouteBuffers buffers, const kernels::Plan& plan, bool pdl) const {
+    const kernels::RouteNeeds needs = kernels::route_needs(router(), buffers, plan);
+    REQUIRE(needs.mailbox <= buffers.mailbox.size());
+    REQUIRE(needs.scratch <= buffers.scratch.size());
+    const DeviceMatrix mailbox(DType::uint8, 1, static_cast<int64_t>(needs.mailbox), {}, DeviceMatrix::nan_byte);
+    const DeviceMatrix scratch(DType::uint8, 1, static_cast<int64_t>(needs.scratch), {}, DeviceMatrix::nan_byte);
+    buffers.mailbox = {mailbox.view().row(0), needs.mailbox};
+    buffers.scratch = {scratch.view().row(0), needs.scratch};
+    if (needs.mailbox > 0) CUDA_OK(cudaMemset(buffers.mailbox.data(), 0, needs.mailbox));
+    CUDA_OK(kernels::route(router(), buffers, plan, {.pdl = pdl}));
+    if (needs.scratch > 0) scratch.download();
+    if (needs.mailbox == 0) return;
+    const Matrix left = mailbox.download();
+    REQUIRE(std::ranges::count(left.bytes(), std::byte{0}) == std::ssize(left.bytes()));
+  }
+
   const Fixture& fixture_;
   Layouts layouts_;
   DeviceRouter router_;

@@ -104,6 +104,23 @@ TEST_CASE("every plan gates any rule, with padding, ties and NaN, and without lo
   }
 }
 
+TEST_CASE("every plan gives no expert to a token whose row of the hash table names none", "[plans][small]") {
+  constexpr int experts = 64;
+  constexpr std::array<int32_t, 4> bad_entries = {-1, experts, 100000, INT32_MIN};
+  Fixture fixture = synthetic(136, experts, DType::bf16, 5, std::nullopt);
+  std::vector<int32_t> table(size_t{5} * 4, 3);
+  for (int word = 0; word < 4; ++word) table[4 * word + word] = bad_entries[word];
+  fixture.router.hash_table = Matrix::from_integers(5, 4, table);
+  fixture.tokens.token_ids = Matrix::from_integers(5, 1, std::vector<int32_t>{0, 1, 2, 3, 4});
+  const RouteBench bench(fixture);
+  const Routed routed = bench.run(0, 5);
+  for (int token = 0; token < 5; ++token) {
+    CHECK(routed.ids.floats(token) == std::vector<float>(4, token < 4 ? -1 : 3));
+    CHECK(routed.weights.floats(token) == std::vector<float>(4, token < 4 ? 0 : 0.25F));
+  }
+  bench.require_from_every_plan({5});
+}
+
 TEST_CASE("every plan agrees with the twin on subnormals, overflow and NaN", "[plans]") {
   for (const DType type : weight_types) {
     DYNAMIC_SECTION(name_of(type)) {
@@ -150,7 +167,8 @@ TEST_CASE("route refuses what it cannot compute", "[plans][small]") {
   CHECK(status(nothing) == cudaSuccess);
   CHECK(status(nothing, {kernels::PlanKernel::mma, 3, 3, 1}) == cudaErrorInvalidValue);
   CHECK(status(nothing, *kernels::find_plan("wgmma-32x64-gates")) == cudaErrorInvalidValue);
-  CHECK(status([](auto& buffers) { --buffers.workspace_bytes; }) == cudaErrorInvalidValue);
+  CHECK(status([](auto& buffers) { buffers.mailbox = buffers.mailbox.first(4095); }) == cudaErrorInvalidValue);
+  CHECK(status([](auto& buffers) { buffers.mailbox = buffers.mailbox.subspan(4); }) == cudaErrorInvalidValue);
   CHECK(status([](auto& buffers) { buffers.weights = {}; }) == cudaErrorInvalidValue);
   CHECK(status([](auto& buffers) { buffers.hidden.dtype = DType::fp16; }) == cudaErrorInvalidValue);
   CHECK(status([](auto& buffers) { buffers.logits.rows = 1; }) == cudaErrorInvalidValue);

@@ -1,6 +1,7 @@
 // route() as a server calls it: at any batch size, behind a producer, in graphs and on two streams at once.
 #include "tests/gpu/late_producer.h"
 #include "tests/gpu/route_bench.h"
+#include "tests/gpu/streams.h"
 
 namespace routerlab::testing {
 namespace {
@@ -33,27 +34,6 @@ TEST_CASE("every preset gets the twin's bits at every batch size and row", "[pre
       }
     }
   }
-}
-
-template <class Handle>
-using Owned = std::unique_ptr<Handle, cudaError_t (*)(Handle*)>;
-
-Owned<CUstream_st> new_stream() {
-  cudaStream_t stream = nullptr;
-  CUDA_OK(cudaStreamCreate(&stream));
-  return {stream, cudaStreamDestroy};
-}
-
-template <class Enqueue>
-Owned<CUgraphExec_st> captured(cudaStream_t stream, Enqueue enqueue) {
-  cudaGraph_t graph = nullptr;
-  CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  enqueue();
-  CUDA_OK(cudaStreamEndCapture(stream, &graph));
-  const Owned<CUgraph_st> owner(graph, cudaGraphDestroy);
-  cudaGraphExec_t replay = nullptr;
-  CUDA_OK(cudaGraphInstantiate(&replay, graph, 0));
-  return {replay, cudaGraphExecDestroy};
 }
 
 TEST_CASE("every plan waits for a late producer, in a stream and in a graph", "[chain]") {

@@ -1,5 +1,6 @@
 """What the Python tests share: the built commands, and whether they find a GPU."""
 
+import fcntl
 import functools
 import os
 import re
@@ -30,6 +31,19 @@ def why_no_gpu():
     if commands.exists() and not re.search(r'\.cu"', commands.read_text()):
         return "routerlab was built without CUDA"
     return None
+
+
+def pytest_configure():
+    if os.environ.get("ROUTERLAB_REQUIRE_GPU", "") not in ("", "0") and why_no_gpu():
+        pytest.exit(f"ROUTERLAB_REQUIRE_GPU is set, but {why_no_gpu()}", returncode=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that fills the GPU's memory must not run beside the tests of other processes."""
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if item.get_closest_marker("whole_gpu") and not why_no_gpu() else fcntl.LOCK_SH)
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):

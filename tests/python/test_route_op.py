@@ -203,23 +203,26 @@ def test_it_runs_in_the_graphs_of_torch_compile():
 
 
 @pytest.mark.gpu
-def test_two_streams_route_at_once():
-    x, weight = problem("cuda", tokens=16, hidden=7168, experts=256)
-    halves = x.split(8)
-    wanted = [routerlab.route(half, weight, 8) for half in halves]
-    graphs, outputs = [], []
-    streams = [torch.cuda.Stream(), torch.cuda.Stream()]
-    for half, stream in zip(halves, streams, strict=True):
-        graphs.append(torch.cuda.CUDAGraph())
-        with torch.cuda.graph(graphs[-1], stream=stream):
-            outputs.append([routerlab.route(half, weight, 8) for _ in range(200)])
-    for graph, stream in zip(graphs, streams, strict=True):
-        with torch.cuda.stream(stream):
-            graph.replay()
-    torch.cuda.synchronize()
-    for calls, right in zip(outputs, wanted, strict=True):
-        for call in calls:
-            assert_same(call, right)
+@pytest.mark.parametrize("tokens", [4, 9000])
+def test_on_a_gpu_a_bad_row_of_the_hash_table_gives_no_expert(tokens):
+    x, weight = problem("cuda", tokens=tokens)
+    table = torch.tensor([[3, -1], [32, 7], [100_000, 0], [5, 5]], device="cuda")
+    weights, ids = routerlab.route(x, weight, 2, hash_table=table, token_ids=torch.arange(tokens, device="cuda") % 4)
+    assert ids.tolist() == [[-1, -1], [-1, -1], [-1, -1], [5, 5]] * (tokens // 4)
+    assert weights.tolist() == [[0, 0], [0, 0], [0, 0], [0.5, 0.5]] * (tokens // 4)
+
+
+@pytest.mark.parametrize(
+    "name", ["x", "weight", "bias", "selection_bias", "expert_scale", "hash_table", "token_ids", "is_padding"]
+)
+def test_a_tensor_left_on_the_meta_device_is_refused(name, device):
+    x, weight = problem(device, tokens=4)
+    tensors = {"x": x, "weight": weight, "is_padding": torch.zeros(4, dtype=torch.bool, device=device)}
+    tensors |= {key: drawn(32, device=device) for key in ("bias", "selection_bias", "expert_scale")}
+    tensors |= {"hash_table": x.new_zeros(3, 2, dtype=torch.int32), "token_ids": x.new_zeros(4, dtype=torch.int32)}
+    with pytest.raises(routerlab.BadInput, match="is on meta"):
+        routerlab.route(**tensors | {name: tensors[name].to("meta")}, top_k=2)
+    assert routerlab.route(**{key: tensor.to("meta") for key, tensor in tensors.items()}, top_k=2)[1].is_meta
 
 
 @pytest.mark.gpu

@@ -24,13 +24,21 @@ typedef struct rl_route_call {
 
   /* For the GPU only. */
   void* stream;    /* a cudaStream_t. It may be capturing a graph */
-  void* workspace; /* or NULL for the library's own, one for each stream, which it allocates when it needs to */
+  void* workspace; /* NULL is safe on any mix of threads, streams and graphs: the library finds the memory */
   size_t workspace_bytes;
-  int32_t pdl; /* 1: overlap with the kernel ahead in the stream, which then must not write the router's arrays */
+  int32_t pdl; /* 1: start early. docs/library.md has the rule for what the kernels ahead may then write */
 } rl_route_call;
 
 /* Queues the router on the current device. With a workspace given, it neither allocates nor synchronises. */
 RL_ROUTE_API const char* rl_route(const rl_router* router, const rl_route_call* call);
+
+/* Device memory, aligned to 16 bytes, or NULL if there is none. It may hold anything. */
+typedef void* (*rl_allocate)(size_t bytes, void* context);
+
+/* rl_route for a program with a stream-ordered allocator of its own, such as torch's. It calls `allocate` once at most,
+ * for memory that only this call's kernels use. Free that in the order of the call's stream after it returns. */
+RL_ROUTE_API const char* rl_route_with_allocator(const rl_router* router, const rl_route_call* call,
+                                                 rl_allocate allocate, void* context);
 
 /* The workspace for batches of up to `tokens` on the current device. Fill it with zeros once, before its first use.
  * Calls that can run at the same time need one each. */

@@ -73,13 +73,8 @@ class PlannedTier : public KernelTier {
   }
 
   void launch(TierState* /*state*/, const RouterView& router, Batch& batch) override {
-    const kernels::RouteBuffers buffers{batch.hidden,
-                                        batch.logits,
-                                        batch.ids,
-                                        batch.weights,
-                                        batch.inputs,
-                                        batch.workspace,
-                                        workspace_bytes(router, batch.tokens)};
+    kernels::RouteBuffers buffers{batch.hidden, batch.logits, batch.ids, batch.weights, batch.inputs};
+    buffers.use_workspace(batch.workspace, workspace_bytes(router, batch.tokens));
     const Plan chosen = plan(router.spec, batch.tokens);
     gpu::check(kernels::route(router, buffers, chosen, options_of(batch)), "launching a planned kernel");
   }
