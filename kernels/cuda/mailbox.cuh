@@ -30,7 +30,8 @@ template <class Poll>
 __device__ __forceinline__ void wait_for_mail(Poll poll) {
   constexpr int most_polls = 1 << 24;  // each is a trip to the L2, so these take seconds, and mail takes microseconds
   for (int polls_left = most_polls; !poll(); --polls_left) {
-    if (polls_left == 0) __trap();
+    // An illegal address and not a trap, which holds a kernel to the registers that it began with: a relay would spill.
+    if (polls_left == 0) ptx::store_relaxed(nullptr, 0, 0);
   }
 }
 

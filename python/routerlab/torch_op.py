@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ._route_library import Allocate, RouteCall, library
 from .errors import BadInput, RouterlabError
@@ -47,6 +48,9 @@ def route(
     `pdl` lets the call start early. docs/library.md has the rule for what the kernels ahead may then write.
     """
     tensors = (x, weight, bias, selection_bias, expert_scale, hash_table, token_ids, is_padding)
+    # Torch would give an operator that has no rule for tangents a derivative of zero.
+    if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in tensors):
+        raise BadInput("routerlab.route has no derivative: detach its inputs")
     rule = (top_k, scoring, renormalize, epsilon, scale, groups, top_groups, group_score)
     logits, weights, ids = torch.ops.routerlab.route(*tensors, *rule, return_logits, logits_dtype, pdl)
     return (logits, weights, ids) if return_logits else (weights, ids)
@@ -114,6 +118,10 @@ def _operator(
     return (logits if return_logits else logits.new_empty(0)), weights, ids
 
 
+def _has_tangent(tensor: Tensor | None) -> bool:
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> bytes | None:
     """Scratch comes from torch like any intermediate tensor, so its cache and its graphs' pools serve."""
     scratch: list[Tensor] = []
@@ -130,6 +138,11 @@ def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> 
     with torch.cuda.device(device):
         call.stream = torch.cuda.current_stream().cuda_stream
         error: bytes | None = library().rl_route_with_allocator(router, call, Allocate(allocate), None)
+        # CUDA loads a kernel's code at its first launch, and only torch can make room for that.
+        if error and b"out of memory" in error and not torch.cuda.is_current_stream_capturing():
+            scratch.clear()
+            torch.cuda.empty_cache()
+            error = library().rl_route_with_allocator(router, call, Allocate(allocate), None)
     scratch.clear()  # now, and not when the callback is collected
     if failures:
         raise failures.pop()

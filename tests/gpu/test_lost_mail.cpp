@@ -31,7 +31,7 @@ void require_error_from(const char* plan_name) {
     cudaGraphLaunch(routes.get(), streams[0].get());
     status = cudaDeviceSynchronize();
   }
-  REQUIRE(status == cudaErrorLaunchFailure);
+  REQUIRE(status == cudaErrorIllegalAddress);
 }
 
 TEST_CASE("lost mail ends fused with an error", "[.][lost-fused]") { require_error_from("fused-16x32"); }

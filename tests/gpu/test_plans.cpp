@@ -115,7 +115,7 @@ TEST_CASE("every plan gives no expert to a token whose row of the hash table nam
   const RouteBench bench(fixture);
   const Routed routed = bench.run(0, 5);
   for (int token = 0; token < 5; ++token) {
-    CHECK(routed.ids.floats(token) == std::vector<float>(4, token < 4 ? -1 : 3));
+    CHECK(std::ranges::count(routed.ids.row<int32_t>(token), token < 4 ? no_expert : 3) == 4);
     CHECK(routed.weights.floats(token) == std::vector<float>(4, token < 4 ? 0 : 0.25F));
   }
   bench.require_from_every_plan({5});

@@ -137,6 +137,12 @@ def test_bad_arguments_are_refused_with_their_cause(change, cause):
         routerlab.route(**{"x": x, "weight": weight, "top_k": 4} | change)
 
 
+def test_a_derivative_is_refused_and_not_given_as_zero():
+    x, weight = problem("cpu", tokens=4, dtype=torch.float32)
+    with pytest.raises(routerlab.BadInput, match="no derivative"):
+        torch.func.jvp(lambda x: routerlab.route(x, weight, 4)[0], (x,), (torch.ones_like(x),))
+
+
 def test_it_is_a_well_formed_operator(device):
     x, weight = problem(device)
     routerlab.route(x, weight, 4)

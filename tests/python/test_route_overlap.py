@@ -100,6 +100,12 @@ import routerlab, torch
 
 x = torch.randn(8192, 7168, device="cuda").bfloat16()
 weight = (torch.randn(256, 7168, device="cuda") / 85).bfloat16()
+if WARM:  # The kernels are loaded, and a new stream finds no room for its mailbox.
+    for tokens in SIZES:
+        routerlab.route(x[:tokens], weight, 8)
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    torch.cuda.set_stream(torch.cuda.Stream())
 torch.nn.functional.linear(x, weight)
 # Live tensors keep some small segments in the cache, for the outputs.
 blocks, size = [torch.empty(1 << 19, dtype=torch.uint8, device="cuda") for _ in range(256)], 1 << 34
@@ -113,6 +119,7 @@ assert torch.cuda.mem_get_info()[0] < 4 << 20
 del blocks
 torch.nn.functional.linear(x, weight)
 full = [[output.cpu() for output in routerlab.route(x[:tokens], weight, 8)] for tokens in SIZES]
+assert not WARM or torch.cuda.mem_get_info()[0] < 4 << 20
 del pins
 torch.cuda.empty_cache()
 for tokens, outputs in zip(SIZES, full):
@@ -122,5 +129,8 @@ for tokens, outputs in zip(SIZES, full):
 
 
 @pytest.mark.whole_gpu
-def test_it_runs_while_the_cache_of_torch_holds_all_free_memory(repository):
-    subprocess.run([sys.executable, "-c", f"SIZES = {SIZES}{FULL_MEMORY}"], cwd=repository / "python", check=True)
+@pytest.mark.parametrize("warm", [False, True])
+def test_it_runs_while_the_cache_of_torch_holds_all_free_memory(repository, warm):
+    subprocess.run(
+        [sys.executable, "-c", f"SIZES, WARM = {SIZES}, {warm}{FULL_MEMORY}"], cwd=repository / "python", check=True
+    )
