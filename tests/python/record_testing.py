@@ -9,11 +9,11 @@ TEXT = prompts.read_prompts(None)[0][:200]
 OUTPUTS = ("logits", "expert_ids", "expert_weights")
 
 
-def record(folder, *options, layer=1, code=0):
+def record(folder, *options, layer=1, code=0, token_ids=True):
     text, output = folder.parent / "prompts.txt", folder.parent / f"{folder.name}_layer{layer}.h5"
     text.write_text(TEXT)
     arguments = ["--model", folder, "--layers", layer, "--prompts", text, "--device", "cpu", "-o", output, *options]
-    assert cli.main([str(argument) for argument in arguments]) == code
+    assert cli.main([str(argument) for argument in arguments] + ["--token-ids"] * token_ids) == code
     return output
 
 

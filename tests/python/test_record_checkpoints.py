@@ -100,7 +100,7 @@ def test_only_the_shards_before_the_router_are_downloaded(model, tmp_path, monke
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     (tmp_path / "ids.jsonl").write_text('{"input_ids": [5, 6, 7]}')
     arguments = ["--model", "owner/tiny", "--layers", 1, "--prompts", tmp_path / "ids.jsonl", "-o", tmp_path / "f.h5"]
-    assert cli.main(list(map(str, arguments))) == 0
+    assert cli.main([*map(str, arguments), "--token-ids"]) == 0
     shards = [file.removesuffix(".safetensors") for file in asked if file.endswith(".safetensors")]
     assert sorted(shards) == ["embeddings", "layer0", "layer0-experts", "layer1"]
     assert read(tmp_path / "f.h5", "token_ids").tolist() == [5, 6, 7]

@@ -36,7 +36,7 @@ def test_importing_it_does_not_import_torch(repository):
 
 def test_it_equals_the_command(folder, model, tmp_path):
     path = record(folder)
-    with routerlab.record_routers(model, tmp_path / "f.h5") as recorded:
+    with routerlab.record_routers(model, tmp_path / "f.h5", token_ids=True) as recorded:
         model(read(path, "token_ids").long()[None], use_cache=False)
     assert recorded.reproduced == {0: True, 1: True, 2: True}
     assert_same_recording(recorded.paths[1], path)
@@ -47,7 +47,7 @@ def test_it_equals_the_command(folder, model, tmp_path):
 def test_padding_is_left_out_and_rows_stay_with_their_tokens(model, tmp_path, call):
     seen = []
     model.model.layers[1].mlp.gate.register_forward_pre_hook(lambda _module, inputs: seen.append(inputs[0]))
-    with routerlab.record_routers(model, tmp_path / "f.h5", 1) as recorded:
+    with routerlab.record_routers(model, tmp_path / "f.h5", 1, token_ids=True) as recorded:
         {
             "keywords": lambda: model(input_ids=IDS, attention_mask=MASK),
             "positions": lambda: model(IDS, MASK),
@@ -66,7 +66,7 @@ def test_generation_is_unchanged_and_finished_rows_are_left_out(model, tmp_path)
     end = int(generate()[0, 4])  # The first row then finishes at once.
     expected = generate(eos_token_id=end)
     assert expected[0, 5:].tolist() == [PAD] * 4
-    with routerlab.record_routers(model, tmp_path / "f.h5", 1) as recorded:
+    with routerlab.record_routers(model, tmp_path / "f.h5", 1, token_ids=True) as recorded:
         assert torch.equal(generate(eos_token_id=end), expected)
     fed = expected[:, :-1]
     assert sorted(read(tmp_path / "f.h5", "token_ids").tolist()) == sorted(fed[fed != PAD].tolist())

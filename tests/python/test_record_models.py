@@ -84,6 +84,9 @@ def test_recording_equals_a_run_of_the_whole_model(recorded, model_type):
     dtype = torch.float32 if attributes(path, "/")["software"].endswith("fp32") else "auto"
     model = tiny_models.load_whole(folder, dtype=dtype)
     family = families.FAMILIES[model_type]
+    if family.fp32_weight:
+        for layer in layers.moe_layers(model, family).values():
+            layers.lookup(layer, family.router).float()
     returned = []
     router = layers.lookup(layers.moe_layers(model, family)[1], family.router)
     router.register_forward_hook(lambda _module, _inputs, outputs: returned.extend(outputs))
@@ -222,7 +225,32 @@ def test_family_in_a_running_model_with_padding(recorded, tmp_path, model_type):
     dtype = torch.float32 if model_type == "deepseek_v4" and not V4_RUNS_IN_BF16 else "auto"
     model = tiny_models.load_whole(folder, dtype=dtype)
     ids = torch.tensor([[1, 1, 11, 12, 13], [21, 22, 23, 24, 25]])
-    with routerlab.record_routers(model, tmp_path / "f.h5", layers=2) as live, torch.no_grad():
+    with routerlab.record_routers(model, tmp_path / "f.h5", layers=2, token_ids=True) as live, torch.no_grad():
         model(input_ids=ids, attention_mask=(ids != 1).long())
     assert read(live.paths[2], "token_ids").tolist() == ids[ids != 1].tolist()
     assert live.reproduced == {2: True}
+
+
+def test_the_ids_of_your_prompts_are_stored_only_on_request(tmp_path):
+    folder = tiny_models.save_model("olmoe", tmp_path / "tiny")
+    with routerlab.record_routers(model := tiny_models.load_whole(folder), tmp_path / "live.h5", layers=1):
+        model(torch.tensor([[5, 6, 7]]))
+    for path in (record(folder, token_ids=False), tmp_path / "live.h5"):
+        with h5py.File(path) as file:
+            assert "hidden_states" in file and "token_ids" not in file
+
+
+def test_a_router_stored_in_fp32_is_not_rounded(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    folder = tiny_models.save_model("minimax_m2", tmp_path / "tiny")
+    tensors = load_file(folder / "model.safetensors")
+    names = [
+        next(name for name in tensors if ".layers.1." in name and name.endswith(end))
+        for end in ("gate.weight", "e_score_correction_bias")
+    ]
+    tensors |= {name: tensors[name].float() * (1 + 2**-12) for name in names}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    path = record(folder)
+    for part, name in zip(("weight", "selection_bias"), names, strict=True):
+        assert torch.equal(read(path, f"router/{part}"), tensors[name])

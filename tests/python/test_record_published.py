@@ -25,7 +25,7 @@ def test_partial_recording_equals_the_whole_model_bit_for_bit(run, tmp_path):
     path, text = tmp_path / "partial.h5", tmp_path / "prompt.txt"
     text.write_text(TEXT * 3)
     flags = ["--model", MODEL, "--layers", LAYER, "--prompts", text, "--tokens", TOKENS, "--device", "cpu", "-o", path]
-    assert cli.main(list(map(str, flags))) == 0
+    assert cli.main([*map(str, flags), "--token-ids"]) == 0
     assert_verifies(run, path)
 
     # Nothing of the recorder's takes part in this run.

@@ -30,6 +30,8 @@ class Family:
     selection_bias: str | None = None
     expert_scale: str | None = None
     hash_table: str | None = None
+    # The checkpoint and the engines keep the router's weight in fp32, and transformers does not.
+    fp32_weight: bool = False
     # The others score in fp32, or rank on logits and round only the finished weights.
     scores_in_logits_type: bool = False
     # The router returns a weight for every expert, zero for those not chosen, and no ids.
@@ -116,7 +118,7 @@ FAMILIES = {
     "llama4": _LLAMA4,
     "llama4_text": _LLAMA4,
     "mimo_v2_flash": _DEEPSEEK_V3,
-    "minimax_m2": Family("mlp.gate", _minimax, selection_bias="mlp.e_score_correction_bias"),
+    "minimax_m2": Family("mlp.gate", _minimax, selection_bias="mlp.e_score_correction_bias", fp32_weight=True),
     "mixtral": Family("mlp.gate", _softmax),
     "nemotron_h": Family("mixer.gate", _deepseek_v3, selection_bias="mixer.gate.e_score_correction_bias"),
     "olmoe": _QWEN,

@@ -52,6 +52,7 @@ def record_routers(
     *,
     tokens: int | None = None,
     pad_token_id: int | None = None,
+    token_ids: bool = False,
     **router: Any,
 ) -> Iterator[Recorded]:
     """Records the routers of a transformers model while the block runs it, and then writes a fixture for each layer.
@@ -80,4 +81,4 @@ def record_routers(
         yield recorded
     recorded.tokens = passes.tokens
     provenance["software"] = describe_software(model)
-    recorded.reproduced = save_recordings(passes.recordings(), recorded.paths, provenance)
+    recorded.reproduced = save_recordings(passes.recordings(), recorded.paths, provenance, token_ids)

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -115,6 +116,13 @@ def _check_complete(model: Any, missing: Iterable[str], pruning: Pruning, source
             tensors[name].fill_(torch.nan)
 
 
+def _router_unrounded(model_class: Any, family: Family) -> AbstractContextManager[Any]:
+    """For some families transformers would round to the model's type what engines keep in fp32."""
+    ours = [family.selection_bias, family.fp32_weight and f"{family.router}.weight"]
+    kept = [*(model_class._keep_in_fp32_modules_strict or ()), *filter(None, ours)]
+    return mock.patch.object(model_class, "_keep_in_fp32_modules_strict", kept)
+
+
 def load_model(source: Source, skeleton: Any, family: Family, last_layer: int, dtype: str) -> Any:
     """As much of the model as leads up to the router of `last_layer`."""
     text_config = skeleton.config.get_text_config()
@@ -122,7 +130,7 @@ def load_model(source: Source, skeleton: Any, family: Family, last_layer: int, d
     pruning = Pruning(last_layer, text_config.num_hidden_layers, last_block, family.encoder_class is not None)
     tied_head = any(getattr(config, "tie_word_embeddings", False) for config in (skeleton.config, text_config))
     readers = open_checkpoint(source, pruning.needs)
-    with _loading("weights", source), pruning.applied(tied_head):
+    with _loading("weights", source), pruning.applied(tied_head), _router_unrounded(type(skeleton), family):
         chosen = _choose_dtype(dtype, source, readers)
         model, report = type(skeleton).from_pretrained(
             None,

@@ -25,6 +25,7 @@ class Options:
     dtype: str
     output: str
     overrides: Overrides
+    token_ids: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
@@ -74,12 +75,16 @@ def parse_options(arguments: Sequence[str] | None) -> Options:
     parser.add_argument("--layers", required=True, type=_layers, help="layer numbers from 0, as in 0,3,8-11; or all")
     parser.add_argument("--prompts", type=Path, help="JSON lines, or text with a line of %%%%%% between prompts")
     parser.add_argument("--tokens", type=_tokens, default=DEFAULT_TOKENS, help="tokens to record (%(default)s)")
+    parser.add_argument("--token-ids", action="store_true", help="store them, though they spell out your prompts")
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--dtype", choices=["auto", "bf16", "fp16", "fp32"], default="auto")
     parser.add_argument("-o", "--output", required=True, help="the fixture; {layer} stands for the layer's number")
     _add_override_flags(parser)
     values = vars(parser.parse_args(arguments))
+    for name, value in values.items():
+        if isinstance(value, str) and not value.strip() and name != "output":
+            raise InputError(f"--{name.replace('_', '-')} is empty: give a value, or leave it out")
     overrides = Overrides(**{field.name: values.pop(field.name) for field in fields(Overrides)})
     return Options(**values, overrides=overrides)
 
@@ -93,6 +98,8 @@ def portable_command(options: Options, model: str, commit: str | None) -> str:
     if options.prompts:
         words += ["--prompts", options.prompts.name]
     words += ["--tokens", str(options.tokens)]
+    if options.token_ids:
+        words.append("--token-ids")
     for flag, value in (("--device", options.device), ("--dtype", options.dtype)):
         if value != "auto":
             words += [flag, value]

@@ -123,4 +123,4 @@ def record(options: Options, prompts: Sequence[Prompt]) -> dict[int, bool | None
         "command": portable_command(options, source.name, source.commit),
         "software": describe_software(model),
     }
-    return save_recordings(recordings, outputs, provenance)
+    return save_recordings(recordings, outputs, provenance, options.token_ids or options.prompts is None)

@@ -53,7 +53,7 @@ def _reproduced(path: Path, recording: Recording) -> bool | None:
 
 
 def save_recordings(
-    recordings: Mapping[int, Recording], outputs: Mapping[int, Path], provenance: Mapping[str, str]
+    recordings: Mapping[int, Recording], outputs: Mapping[int, Path], provenance: Mapping[str, str], token_ids: bool
 ) -> dict[int, bool | None]:
     """Returns, for each layer, whether the reference reproduces its routing, or None if that is not known."""
     for layer, recording in recordings.items():
@@ -62,8 +62,10 @@ def save_recordings(
             raise InputError(f"layer {layer} of {model} gave NaN or infinite logits; try --dtype bf16 or fp32")
     for layer, recording in recordings.items():
         with replacing(outputs[layer]) as temporary:
-            write_fixture(temporary, recording, {**provenance, "layer": layer})
+            write_fixture(temporary, recording, {**provenance, "layer": layer}, token_ids)
         say(f"wrote {outputs[layer]} ({outputs[layer].stat().st_size / 1e6:.1f} MB)")
+        if not token_ids and recording.router.hash_table is not None:
+            say(f"note: {outputs[layer]} holds the token ids, which its hash table needs and which spell out the text")
     reproduced = {layer: _reproduced(outputs[layer], recording) for layer, recording in recordings.items()}
     # In a long run the warnings have scrolled away by now.
     if len(reproduced) > 1 and (failed := [str(layer) for layer, same in reproduced.items() if same is False]):

@@ -64,11 +64,13 @@ def _write_routing(group: h5py.Group, recording: Recording) -> None:
     group.attrs["weights_precision"] = DTYPE_NAMES[recording.expert_weights.dtype]
 
 
-def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str | int]) -> None:
-    with h5py.File(path, "w") as file:
+def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str | int], token_ids: bool) -> None:
+    """Token ids spell out the prompts, so they are stored only if asked for, or if the rule needs them."""
+    # From this version on, attributes have checksums.
+    with h5py.File(path, "w", libver=("v110", "v110")) as file:
         file.attrs.update({"format_version": FORMAT_VERSION, "origin": "recorded", **provenance})
         write_tensor(file, "hidden_states", recording.hidden_states)
-        if recording.token_ids is not None:
+        if recording.token_ids is not None and (token_ids or recording.router.hash_table is not None):
             write_tensor(file, "token_ids", recording.token_ids)
         _write_router(file.create_group("router"), recording.router, recording.top_k)
         _write_routing(file.create_group("outputs/model"), recording)
