@@ -78,11 +78,13 @@ ExitCode compare_command(const CompareOptions& options, const std::string& comma
   Comparison comparison = compare_inputs(inputs, options.limits);
   comparison.command = command;
   const Document document = comparison_report(comparison);
-  fmt::print("{}", to_terminal(document, stdout_takes_colour()));
-  if (!options.markdown.empty()) write_text_file(options.markdown, to_markdown(document));
-  if (!options.json.empty()) write_text_file(options.json, to_json_text(comparison));
-  if (!options.csv.empty()) write_text_file(options.csv, to_csv(comparison));
-  if (!options.junit.empty()) write_text_file(options.junit, to_junit(comparison));
+  Delivery delivery;
+  delivery.file(options.markdown, [&] { return to_markdown(document); });
+  delivery.file(options.json, [&] { return to_json_text(comparison); });
+  delivery.file(options.csv, [&] { return to_csv(comparison); });
+  delivery.file(options.junit, [&] { return to_junit(comparison); });
+  delivery.print(document);
+  delivery.finish();
   return (options.limits.regressions_only ? regressed(comparison) : changed(comparison)) ? ExitCode::check_failed
                                                                                          : ExitCode::ok;
 }

@@ -1,6 +1,7 @@
 #include "cli/export_options.h"
 
 #include "core/files.h"
+#include "core/progress.h"
 #include "reports/csv.h"
 #include "reports/junit.h"
 #include "reports/pictures.h"
@@ -13,22 +14,21 @@ void ExportOptions::require_folder_usable() const {
   std::error_code error;
   std::filesystem::create_directories(svg_folder, error);
   if (error) throw bad_input("cannot use {} as a folder for pictures: {}", svg_folder, error.message());
-  require_writable(std::filesystem::path(svg_folder) / "picture.svg");
+  require_new_outputs({std::filesystem::path(svg_folder) / "picture.svg"});
 }
 
-void ExportOptions::write(const std::string& results_json) const {
+void ExportOptions::write(const std::string& results_json, Delivery& delivery) const {
   if ((csv_path + junit_path + svg_folder).empty()) return;
   const auto write_all = [&](const auto& results) {
-    if (!csv_path.empty()) write_text_file(csv_path, to_csv(results));
-    if (!junit_path.empty()) write_text_file(junit_path, to_junit(results));
+    delivery.file(csv_path, [&] { return to_csv(results); });
+    delivery.file(junit_path, [&] { return to_junit(results); });
     if (svg_folder.empty()) return;
     const std::vector<Picture> pictures = pictures_of(results);
     for (const Picture& picture : pictures)
-      write_text_file(std::filesystem::path(svg_folder) / picture.file_name, picture.svg);
-    if (pictures.empty())
-      fmt::print(stderr, "note: there is nothing to draw: that needs times, or a tier at two batch sizes\n");
+      delivery.file(std::filesystem::path(svg_folder) / picture.file_name, [&] { return picture.svg; });
+    if (pictures.empty()) tell("note: there is nothing to draw: that needs times, or a tier at two batch sizes");
   };
-  std::visit(write_all, parse_results(results_json, "the results"));
+  delivery.attempt([&] { std::visit(write_all, parse_results(results_json, "the results")); });
 }
 
 }  // namespace routerlab::cli

@@ -1,7 +1,7 @@
 // --csv, --junit and --svg: results for spreadsheets, CI systems and readers.
 #pragma once
 
-#include <string>
+#include "cli/delivery.h"
 
 namespace routerlab::cli {
 
@@ -13,7 +13,7 @@ struct ExportOptions {
   // Before the run. The files are the caller's to check, with its others.
   void require_folder_usable() const;
   // From what --json would hold.
-  void write(const std::string& results_json) const;
+  void write(const std::string& results_json, Delivery& delivery) const;
 };
 
 // A template, so that only the files that already parse CLI11 do.

@@ -64,6 +64,11 @@ void add_tensor_flags(CLI::App& app, ImportRequest& request) {
   add_pairs(app, "--dtype", request.dtypes, parts, "What raw bits or widened floats really are: bf16, fp16 or fp32")
       ->type_name("[PART=]TYPE")
       ->group(group);
+  app.add_option("--leave-out", request.left_out, "A part that the model has, and the fixture is not to have")
+      ->check(CLI::IsMember({"bias", "selection-bias", "expert-scale"}).description(""))
+      ->allow_extra_args(false)
+      ->type_name("bias|selection-bias|expert-scale")
+      ->group(group);
   app.add_option("--weight-layout", request.weight_layout, "For a square weight")->type_name("EH|HE")->group(group);
 }
 

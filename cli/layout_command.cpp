@@ -33,7 +33,6 @@ constexpr int64_t usual_round_trip_elements = int64_t{1} << 23;
 std::string value_of(const CLI::App& app, const char* flag) {
   const CLI::Option* option = app.get_option_no_throw(flag);
   if (option == nullptr || option->count() == 0) return {};
-  if (option->results().back().empty()) throw bad_input("{} is empty: give a value, or leave it out", flag);
   return option->results().back();
 }
 
@@ -96,8 +95,10 @@ class Planner {
     }
     for (const Backend backend :
          {Backend::deepep_ht, Backend::deepep_ll, Backend::multiple_of_128, Backend::multiple_of_256}) {
+      const std::string obstacle = backend_obstacle(backend, spec, run.parallelism.ranks);
       for (const int bytes : {1, 2, 4}) {
-        if (spec.hidden > 0) run.paddings.push_back({backend, bytes, padded_hidden(backend, spec.hidden, bytes)});
+        if (spec.hidden > 0)
+          run.paddings.push_back({backend, bytes, padded_hidden(backend, spec.hidden, bytes), obstacle});
       }
     }
     return run;
@@ -191,11 +192,12 @@ void refuse_other_flags(const CLI::App& app, const RunOptions& options, bool ver
 
 void publish(RunOptions options, const Document& report, const LayoutResults& results) {
   const ExportOptions exports = std::exchange(options.exports, {});  // which knows only routers' results
-  options.publish(report, to_json_text(results));
-  if (!exports.csv_path.empty()) write_text_file(exports.csv_path, to_csv(results));
-  if (!exports.junit_path.empty()) write_text_file(exports.junit_path, to_junit(results));
+  Delivery delivery;
+  delivery.file(exports.csv_path, [&] { return to_csv(results); });
+  delivery.file(exports.junit_path, [&] { return to_junit(results); });
   if (!exports.svg_folder.empty())
-    write_text_file(std::filesystem::path(exports.svg_folder) / "load.svg", load_picture(results));
+    delivery.file(std::filesystem::path(exports.svg_folder) / "load.svg", [&] { return load_picture(results); });
+  options.publish(report, to_json_text(results), delivery);
 }
 
 }  // namespace

@@ -7,9 +7,12 @@
 #include <csignal>
 #include <cstring>
 
+#include "cli/list_fixtures.h"
 #include "cli/report_commands.h"
 #include "core/files.h"
 #include "core/names.h"
+#include "core/progress.h"
+#include "fixtures/fixture.h"
 #include "reports/printable.h"
 #include "reports/pull_request.h"
 #include "reports/results_json.h"
@@ -59,12 +62,17 @@ Finished run_for_json(std::vector<std::string> words) {
   return finished;
 }
 
-Results run_sibling(const std::string& name, const std::vector<std::string>& flags, const std::string& keep_folder) {
+std::string kept_path(const std::string& folder, const std::string& name) {
+  return folder.empty() ? "" : std::filesystem::path(folder) / (name + ".json");
+}
+
+Results run_sibling(const std::string& name, const std::vector<std::string>& flags, const std::string& keep_folder,
+                    Delivery& delivery) {
   std::vector<std::string> words = {"router-" + name};
   words.insert(words.end(), flags.begin(), flags.end());
   std::vector<std::string> quoted(words.size());
   std::ranges::transform(words, quoted.begin(), shell_quoted);
-  fmt::print(stderr, "{}\n", join(quoted, " "));
+  tell("{}", join(quoted, " "));
   const Finished finished = run_for_json(words);
   const int code = WIFEXITED(finished.status) ? WEXITSTATUS(finished.status) : -1;
   if (finished.json.empty() || (code != 0 && code != 1))
@@ -74,8 +82,7 @@ Results run_sibling(const std::string& name, const std::vector<std::string>& fla
   std::visit(
       [&](auto& kind) {
         kind.command = join(quoted, " ");
-        if (!keep_folder.empty())
-          write_text_file(std::filesystem::path(keep_folder) / (name + ".json"), to_json_text(kind));
+        delivery.file(kept_path(keep_folder, name), [&] { return to_json_text(kind); });
       },
       results);
   return results;
@@ -118,7 +125,7 @@ std::string sizes_to_verify(const ProfileResults& profiled) {
   return list;
 }
 
-Evidence gather_evidence(const PullRequestOptions& options, ContestChoice& choice) {
+Evidence gather_evidence(const PullRequestOptions& options, ContestChoice& choice, Delivery& delivery) {
   if (options.baseline.empty() || options.candidates.empty())
     throw bad_input(
         "give the --json files of router-verify and router-profile, or else --baseline and --candidate to run them");
@@ -127,11 +134,6 @@ Evidence gather_evidence(const PullRequestOptions& options, ContestChoice& choic
   choice.baseline = baselines.front();
   choice.candidates = spelt_names(options.candidates);
   if (choice.candidates == baselines) throw bad_input("the candidate and the baseline are both '{}'", choice.baseline);
-  if (!options.keep_folder.empty()) {
-    std::error_code ignored;  // the next line says what is wrong
-    std::filesystem::create_directories(options.keep_folder, ignored);
-    require_writable(std::filesystem::path(options.keep_folder) / "verify.json");
-  }
   std::vector<std::string> flags = options.run_flags;
   flags.insert(flags.end(), {"--tiers", choice.baseline + "," + options.candidates});
   std::vector<std::string> timing_flags = flags;
@@ -139,18 +141,33 @@ Evidence gather_evidence(const PullRequestOptions& options, ContestChoice& choic
   if (choice.stage) timing_flags.insert(timing_flags.end(), {"--stage", name_of(*choice.stage)});
   if (choice.method == Method::eager) timing_flags.insert(timing_flags.end(), {"--methods", "eager,span"});
   Evidence evidence;
-  add_results(evidence, run_sibling("profile", timing_flags, options.keep_folder), "router-profile");
+  add_results(evidence, run_sibling("profile", timing_flags, options.keep_folder, delivery), "router-profile");
   if (std::ranges::count(flags, "--batch-sizes") == 0)
     flags.insert(flags.end(), {"--batch-sizes", sizes_to_verify(evidence.profiled.front())});
-  add_results(evidence, run_sibling("verify", flags, options.keep_folder), "router-verify");
+  add_results(evidence, run_sibling("verify", flags, options.keep_folder, delivery), "router-verify");
   return evidence;
 }
 
 std::vector<ModelRun> read_model_runs(const std::vector<std::string>& files) {
   std::vector<ModelRun> runs;
   for (const std::string& file : files)
-    runs.push_back(parse_model_run(read_text_file(file, max_model_run_bytes), file));
+    std::ranges::move(parse_model_runs(read_text_file(file, max_model_run_bytes), file), std::back_inserter(runs));
   return runs;
+}
+
+void require_outputs_writable(const PullRequestOptions& options) {
+  std::vector<std::string> inputs = files_of_tiers(options.baseline + "," + options.candidates);
+  inputs.push_back(shipped_fixture_path());
+  for (const auto* more : {&options.files, &options.before, &options.after})
+    inputs.insert(inputs.end(), more->begin(), more->end());
+  for (size_t i = 1; i < options.run_flags.size(); ++i) {
+    if (options.run_flags[i - 1] == "--fixture")
+      std::ranges::copy(list_fixture_files({options.run_flags[i]}), std::back_inserter(inputs));
+  }
+  const std::string folder = options.files.empty() ? options.keep_folder : "";
+  std::error_code ignored;  // the next line says what is wrong
+  if (!folder.empty()) std::filesystem::create_directories(folder, ignored);
+  require_new_outputs({options.output, kept_path(folder, "verify"), kept_path(folder, "profile")}, inputs);
 }
 
 }  // namespace
@@ -162,17 +179,16 @@ ExitCode pull_request_command(const PullRequestOptions& options, const std::stri
   if (!options.method.empty()) choice.method = parse_name<Method>(join(split(options.method, '-'), "_"), "--method");
   if (options.purpose.size() > most_purpose_characters)
     throw bad_input("--purpose has {} characters: the limit is {}", options.purpose.size(), most_purpose_characters);
-  std::vector<std::string> inputs = options.files;
-  for (const auto* more : {&options.before, &options.after, &options.run_flags})
-    inputs.insert(inputs.end(), more->begin(), more->end());
-  require_new_outputs({options.output}, inputs);
+  require_outputs_writable(options);
   std::vector<ModelRunPair> end_to_end =
       pair_model_runs(read_model_runs(options.before), read_model_runs(options.after));
 
-  const Evidence evidence = options.files.empty() ? gather_evidence(options, choice) : read_evidence(options);
+  Delivery delivery;
+  const Evidence evidence = options.files.empty() ? gather_evidence(options, choice, delivery) : read_evidence(options);
   const PullRequest request{evidence, find_contests(evidence, choice), std::move(end_to_end), options.purpose, command};
   const std::string body = pull_request_body(request);
-  options.output.empty() ? fmt::print("{}", body) : write_text_file(options.output, body);
+  options.output.empty() ? delivery.print(body) : delivery.file(options.output, [&] { return body; });
+  delivery.finish();
 
   std::vector<std::string> complaints;
   bool failed = false;
@@ -183,7 +199,7 @@ ExitCode pull_request_command(const PullRequestOptions& options, const std::stri
     add_once(complaints, fmt::format("{} {} {}", side.name,
                                      side.standing == Standing::failed ? "failed" : "is not verified:", side.why));
   }
-  for (const std::string& complaint : complaints) fmt::print(stderr, "warning: {}\n", printable(complaint));
+  for (const std::string& complaint : complaints) tell("warning: {}", printable(complaint));
   return failed ? ExitCode::check_failed : ExitCode::ok;
 }
 

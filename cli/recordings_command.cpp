@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/delivery.h"
 #include "core/files.h"
 #include "core/text.h"
 #include "reports/recordings_report.h"
@@ -56,21 +57,18 @@ ExitCode RecordingsCommand::run(const std::string& command) const {
       throw bad_input("{0} holds several recordings ({1}): choose one, as {0}:NAME", side->path,
                       join(side->names, ", "));
   }
-  for (const std::string& path : {json_path, markdown_path}) {
-    if (path.empty()) continue;
-    if (same_file(path, first.path) || same_file(path, second.path))
-      throw bad_input("{} is one of the files to compare: write the report to another", path);
-    require_writable(path);
-  }
+  require_new_outputs({json_path, markdown_path}, {first.path, second.path});
 
   RecordingComparison comparison =
       compare_recordings({FixtureFile(first.path), first.names.front()},
                          {FixtureFile(second.path), second.names.front()}, !same_file(first.path, second.path));
   comparison.command = command;
   const Document report = recordings_report(comparison);
-  if (!json_path.empty()) write_text_file(json_path, to_json_text(comparison));
-  if (!markdown_path.empty()) write_text_file(markdown_path, to_markdown(report));
-  fmt::print("{}", to_terminal(report, stdout_takes_colour()));
+  Delivery delivery;
+  delivery.file(json_path, [&] { return to_json_text(comparison); });
+  delivery.file(markdown_path, [&] { return to_markdown(report); });
+  delivery.print(report);
+  delivery.finish();
   return comparison.difference.identical() ? ExitCode::ok : ExitCode::check_failed;
 }
 

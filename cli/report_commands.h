@@ -34,7 +34,4 @@ struct ExportCommandOptions : ExportOptions {
 
 ExitCode export_command(const ExportCommandOptions& options);
 
-// Before any work: each output that is named can be written, and is no input or other output.
-void require_new_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs);
-
 }  // namespace routerlab::cli

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <CLI/CLI.hpp>
-#include <set>
 
 #include "core/files.h"
 #include "core/names.h"
@@ -14,15 +13,16 @@ namespace {
 
 constexpr int64_t max_row_stride = int64_t{2} * max_hidden;
 
-// routerlab.verify offers its own process as the worker, so that it can take closures.
-int caller_socket() {
-  const char* text = std::getenv("ROUTERLAB_WORKER_SOCKET");
-  if (text == nullptr) return -1;
-  const int socket = static_cast<int>(parse_integer(text).value_or(-1));
-  unsetenv("ROUTERLAB_WORKER_SOCKET");
-  if (fcntl(socket, F_SETFD, FD_CLOEXEC) != 0)
-    throw bad_input("ROUTERLAB_WORKER_SOCKET is not an open socket: unset it");
-  return socket;
+// routerlab.verify offers its own process as a worker, for the functions that no other can import: SOCKET,TIER,TIER...
+Caller offered_caller() {
+  const char* text = std::getenv("ROUTERLAB_CALLER");
+  if (text == nullptr) return {};
+  const std::vector<std::string> words = split(text, ',');
+  const Caller caller{static_cast<int>(parse_integer(words.front()).value_or(-1)), {words.begin() + 1, words.end()}};
+  unsetenv("ROUTERLAB_CALLER");
+  if (fcntl(caller.socket, F_SETFD, FD_CLOEXEC) != 0)
+    throw bad_input("ROUTERLAB_CALLER names no open socket: unset it");
+  return caller;
 }
 
 }  // namespace
@@ -49,22 +49,15 @@ void RunOptions::add_flags(CLI::App& app) {
   add_export_flags(app, exports);
 }
 
-void RunOptions::require_outputs_writable(const std::vector<std::string>& inputs,
-                                          const std::string& another_output) const {
-  const auto identity = [](const std::string& path) {
-    std::error_code ignored;
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
-  };
-  std::set<std::filesystem::path> taken = {identity(shipped_fixture_path())};
-  for (const std::string& input : source.fixture_paths()) taken.insert(identity(input));
-  for (const std::string& input : inputs) taken.insert(identity(input));
-  for (const std::string& path : {json_path, markdown_path, exports.csv_path, exports.junit_path, another_output}) {
-    if (path.empty()) continue;
-    if (!path.starts_with("/dev/") && !taken.insert(identity(path)).second) {
-      throw bad_input("{} is already an input or an output of this run: choose another path", path);
-    }
-    require_writable(path);
-  }
+void RunOptions::require_outputs_writable(std::vector<std::string> inputs, const std::string& another_output) const {
+  inputs.push_back(shipped_fixture_path());
+  for (const auto& more : {source.fixture_paths(), files_of_tiers(tiers + "," + baseline)})
+    inputs.insert(inputs.end(), more.begin(), more.end());
+  // Only --tune writes that table.
+  const char* tuning = std::getenv("ROUTERLAB_TUNING");
+  if (tuning != nullptr)
+    require_new_outputs({json_path, markdown_path, exports.csv_path, exports.junit_path}, {tuning});
+  require_new_outputs({json_path, markdown_path, exports.csv_path, exports.junit_path, another_output}, inputs);
   exports.require_folder_usable();
 }
 
@@ -101,21 +94,15 @@ std::vector<ListedTier> RunOptions::listed_tiers(const FixtureSource& fixture) c
 }
 
 WorkerOptions RunOptions::worker_options(const std::vector<ListedTier>& listed) const {
-  return {.python = needs_python(listed), .timeout_seconds = timeout_seconds, .caller_socket = caller_socket()};
+  return {.python = needs_python(listed), .timeout_seconds = timeout_seconds, .caller = offered_caller()};
 }
 
-void RunOptions::publish(const Document& report, const std::string& json) const {
-  // Files first, since a reader of stdout may go away. A file that fails must not cost the report either.
-  std::exception_ptr failure;
-  try {
-    if (!json_path.empty()) write_text_file(json_path, json);
-    if (!markdown_path.empty()) write_text_file(markdown_path, to_markdown(report));
-    exports.write(json);
-  } catch (const Error&) {
-    failure = std::current_exception();
-  }
-  fmt::print("{}", to_terminal(report, stdout_takes_colour()));
-  if (failure) std::rethrow_exception(failure);
+void RunOptions::publish(const Document& report, const std::string& json, Delivery delivery) const {
+  delivery.file(json_path, [&] { return json; });
+  delivery.file(markdown_path, [&] { return to_markdown(report); });
+  exports.write(json, delivery);
+  delivery.print(report);
+  delivery.finish();
 }
 
 void print_tier_list(const RunOptions& options) {

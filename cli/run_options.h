@@ -11,6 +11,7 @@ namespace routerlab::cli {
 struct RunOptions {
   SourceOptions source;
   std::string tiers = "all";
+  std::string baseline;
   std::string batch_sizes;
   std::string logits_dtype;
   std::string stage;
@@ -25,9 +26,8 @@ struct RunOptions {
 
   void add_flags(CLI::App& app);
 
-  // Before the run, so that none is lost to a bad path, and no input is overwritten.
-  void require_outputs_writable(const std::vector<std::string>& inputs = {},
-                                const std::string& another_output = {}) const;
+  // Before the run, so that none is lost to a bad path, and no fixture, tier or other input is overwritten.
+  void require_outputs_writable(std::vector<std::string> inputs = {}, const std::string& another_output = {}) const;
 
   std::optional<Stage> chosen_stage() const;
   LaunchSettings launch_settings(const RouterSpec& spec) const;
@@ -36,7 +36,7 @@ struct RunOptions {
   WorkerOptions worker_options(const std::vector<ListedTier>& listed) const;
 
   // To stdout, and to the files that were asked for.
-  void publish(const Document& report, const std::string& json) const;
+  void publish(const Document& report, const std::string& json, Delivery delivery = {}) const;
 };
 
 // For --list-tiers.

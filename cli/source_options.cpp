@@ -5,6 +5,7 @@
 
 #include "cli/list_fixtures.h"
 #include "core/names.h"
+#include "core/progress.h"
 #include "core/router.h"
 #include "fixtures/synthesize.h"
 
@@ -21,7 +22,7 @@ std::vector<int64_t> values_of(const std::string& list, int64_t preset_value, in
 FixtureSource file_source(const std::string& path, std::vector<std::string>& notes_shown) {
   const FixtureFile file(path);
   for (const std::string& note : file.notes()) {
-    if (std::ranges::count(notes_shown, note) == 0) fmt::print(stderr, "note: {}\n", note);
+    if (std::ranges::count(notes_shown, note) == 0) tell("note: {}", note);
     add_once(notes_shown, note);
   }
   const Fixture first = file.read(0, 1);
@@ -88,7 +89,7 @@ void SourceOptions::add_shape_flags(CLI::App& app) {
 void SourceOptions::add_flags(CLI::App& app) {
   CLI::Option* fixture =
       app.add_option("--fixture", fixtures_, "HDF5 fixtures, or a folder of them (default: the shipped recording)");
-  fixture->type_name("FILE")->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
+  fixture->type_name("FILE");
   add_shape_flags(app);
   for (const char* flag : {"--model", "--hidden", "--experts", "--top-k"}) fixture->excludes(flag);
 }
@@ -98,7 +99,7 @@ std::vector<std::string> SourceOptions::fixture_paths() const { return list_fixt
 std::vector<FixtureSource> SourceOptions::sources(int64_t synthetic_tokens) const {
   if (!fixtures_.empty()) return file_sources(fixture_paths());
   if (!has_shape()) {
-    fmt::print(stderr, "note: no --fixture or --model was given, so the shipped real fixture is used\n");
+    tell("note: no --fixture or --model was given, so the shipped real fixture is used");
     return file_sources({shipped_fixture_path().string()});
   }
   std::vector<FixtureSource> all;

@@ -1,6 +1,7 @@
 #include "cli/tune_command.h"
 
 #include "core/files.h"
+#include "core/progress.h"
 #include "core/router.h"
 #include "profile/tuner.h"
 
@@ -36,7 +37,7 @@ ExitCode tune(const std::string& path, const RunOptions& options, int rounds) {
   constexpr int64_t tokens = 256;  // repeated for larger batches
   WorkerClient worker({.timeout_seconds = options.timeout_seconds});
   for (const FixtureSource& source : options.source.sources(tokens)) {
-    const FixtureSummary summary = source.summarize();
+    const FixtureSummary summary = source.outline;
     const std::vector<int64_t> usual = {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192};
     const ProfileSettings settings{.batch_sizes = options.chosen_batch_sizes(summary.spec, 1, usual),
                                    .stage = options.chosen_stage(),
@@ -55,7 +56,7 @@ ExitCode tune(const std::string& path, const RunOptions& options, int rounds) {
     report.table(table_of(tuned));
     fmt::print("{}", to_terminal(report, stdout_takes_colour()));
   }
-  fmt::print(stderr, "wrote {}. Set ROUTERLAB_TUNING to its path to use it\n", path);
+  tell("wrote {}. Set ROUTERLAB_TUNING to its path to use it", path);
   return ExitCode::ok;
 }
 

@@ -123,6 +123,15 @@ VerifySettings for_later_layers(VerifySettings settings, const VerifyOptions& op
   return settings;
 }
 
+// As when a later file turns out to be damaged.
+void keep_finished_work(VerifyResults& results, const std::vector<int64_t>& wanted_tokens, const Error& error) {
+  for (size_t i = 0; i < results.runs.size(); ++i)
+    withhold_passes(results.runs[i], wanted_tokens[i], "the run stopped");
+  const size_t untouched = std::erase_if(results.runs, [](const VerifyRun& run) { return run.tokens == 0; });
+  results.warnings.push_back(fmt::format("The run stopped early, with {} not begun: {}",
+                                         counted(static_cast<int64_t>(untouched), "fixture"), error.what()));
+}
+
 std::vector<FixtureSource> sources_for(const VerifyOptions& options) {
   if (!options.sweep) return options.source.sources(options.quick ? 512 : 4096);
   std::vector<FixtureSource> sources;
@@ -140,7 +149,8 @@ bool VerifyOptions::asks_for(Check check) const {
   });
 }
 
-void verify_fixtures(const VerifyOptions& options, const VerifySettings& settings, VerifyResults& results) {
+void verify_fixtures(const VerifyOptions& options, const VerifySettings& settings, VerifyResults& results,
+                     Delivery& delivery) {
   const std::vector<FixtureSource> sources = sources_for(options);
   results.by_layer = sources.size() > 1 && !options.sweep && !options.source.has_shape();
   if (sources.size() > 1 && settings.keep_outputs)
@@ -162,11 +172,9 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
   const std::vector<ChunkRange> chunks = chunks_of(shard, results.runs);
   std::optional<WorkerClient> worker;
   ReadTokens read;
-  for (size_t i = 0; i < chunks.size(); ++i) {
-    const ChunkRange& range = chunks[i];
+  const auto verify_chunk = [&](const ChunkRange& range) {
     const FixturePlan& plan = plans[range.fixture];
     VerifyRun& total = results.runs[range.fixture];
-    if (chunks.size() > 1) set_progress_prefix(fmt::format("chunk {} of {}: ", i + 1, chunks.size()));
     if (total.tokens == 0) {
       show_progress("reading " + total.fixture.name);
       read = sources[range.fixture].open();
@@ -185,8 +193,21 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
     ChunkResult chunk = place_chunk(std::move(verification.run), range.fixture, range.first_token);
     fold_chunk(total, chunk.run);
     if (results.shard) shard.chunks.push_back(std::move(chunk));
-    if (settings.keep_outputs)
+    if (!settings.keep_outputs) return;
+    delivery.attempt([&] {
       save_outputs(std::move(fixture), std::move(verification.outputs), results.command, options.outputs_path);
+    });
+  };
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    if (chunks.size() > 1) set_progress_prefix(fmt::format("chunk {} of {}: ", i + 1, chunks.size()));
+    try {
+      verify_chunk(chunks[i]);
+    } catch (const Error& error) {
+      if (i == 0 || results.shard) throw;
+      keep_finished_work(results, shard.tokens, error);
+      delivery.fail(error);
+      break;
+    }
   }
   if (worker) results.environment = worker->environment();
   if (results.shard) results.shard = std::move(shard);

@@ -15,7 +15,6 @@ struct VerifyOptions : RunOptions {
   std::optional<std::string> shard;
   std::string probes = "default";
   std::string waived_probes;
-  std::string baseline;
   std::string failure_folder = "routerlab-failures";
   bool sweep = false;
 
@@ -25,6 +24,7 @@ struct VerifyOptions : RunOptions {
 
 // Fills in the runs and the environment. If `results` has a shard, only that one's chunks are verified, and it keeps
 // each of them.
-void verify_fixtures(const VerifyOptions& options, const VerifySettings& settings, VerifyResults& results);
+void verify_fixtures(const VerifyOptions& options, const VerifySettings& settings, VerifyResults& results,
+                     Delivery& delivery);
 
 }  // namespace routerlab::cli

@@ -4,10 +4,13 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "core/error.h"
 
 namespace routerlab {
 
-// Write to temporary_path(), then commit. One at a time.
+// Write to temporary_path(), then commit. One at a time. A file that it replaces keeps its permissions.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& target);
@@ -26,10 +29,14 @@ class AtomicFile {
 // For a signal handler: removes the AtomicFile that is being written, if any.
 void discard_unfinished_file() noexcept;
 
-// Throws bad_input if `path` cannot be written, so that a long run is not lost at its end.
-void require_writable(const std::filesystem::path& path);
+// With the cause that the error number names, and its cure.
+Error cannot_write(const std::filesystem::path& path, int error_number);
 
-// Atomic for regular files. Pipes and devices, such as /dev/stdout, are written in place.
+// Throws bad_input unless each output can be written, and is no input or other output. Call it before the work, so that
+// none is lost. Empty paths are passed over, and several outputs may share a stream.
+void require_new_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs = {});
+
+// Atomic, unless the path is a stream: a pipe, a device, or a file that this process was given open, as /dev/stdout is.
 void write_text_file(const std::filesystem::path& path, std::string_view text);
 
 std::string read_text_file(const std::filesystem::path& path, uintmax_t max_bytes);

@@ -92,6 +92,19 @@ std::string backend_rule(Backend backend) {
   return fmt::format("some MXFP4 expert kernels: H in multiples of {}", *padded_hidden(backend, 1, 1));
 }
 
+std::string backend_obstacle(Backend backend, const RouterSpec& spec, const std::vector<int64_t>& ranks) {
+  constexpr int most_low_latency_slots = 11;
+  if (backend != Backend::deepep_ht && backend != Backend::deepep_ll) return {};
+  if (backend == Backend::deepep_ll && spec.rule.top_k > most_low_latency_slots)
+    return fmt::format("k is {}, and it takes up to {}", spec.rule.top_k, most_low_latency_slots);
+  for (const int64_t count : ranks) {
+    if (backend == Backend::deepep_ht && count != 2 && count != 4 && count != 8)
+      return fmt::format("within a node it takes 2, 4 or 8 ranks, not {}", count);
+    if (spec.experts % count != 0) return fmt::format("{} experts do not divide among {} ranks", spec.experts, count);
+  }
+  return {};
+}
+
 std::vector<TokenShare> deal_tokens(int64_t tokens, int ranks, int senders) {
   std::vector<TokenShare> shares(ranks);
   int64_t first = 0;

@@ -93,6 +93,8 @@ constexpr auto enum_names(Backend /*tag*/) {
 // The narrowest row that the back end takes and that holds `hidden` elements, if there is one.
 std::optional<int> padded_hidden(Backend backend, int hidden, int element_bytes);
 std::string backend_rule(Backend backend);
+// Why it cannot serve this router on one of these numbers of ranks, whatever H is; or nothing.
+std::string backend_obstacle(Backend backend, const RouterSpec& spec, const std::vector<int64_t>& ranks);
 
 // Of `ranks`, `senders` hold tokens. They are evenly spaced, and take runs of a batch that differ by at most one token.
 struct TokenShare {

@@ -73,6 +73,7 @@ struct Padding {
   Backend backend = Backend::none;
   int element_bytes = 2;
   std::optional<int> padded;  // absent if no padding can make H fit
+  std::string obstacle;       // what else than H rules the back end out
 };
 
 // How a run spreads experts and tokens.

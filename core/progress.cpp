@@ -22,15 +22,15 @@ void show_progress(std::string_view doing) {
   std::replace_if(
       line.begin(), line.end(), [](unsigned char c) { return c < ' '; }, ' ');
   if (isatty(STDERR_FILENO) != 0) {
-    fmt::print(stderr, "\r\033[K{}\r", line);
+    std::fputs(("\r\033[K" + line + "\r").c_str(), stderr);
   } else if (Clock::now() - last_line > std::chrono::seconds(10)) {
-    fmt::print(stderr, "{}\n", line);
+    tell("{}", line);
     last_line = Clock::now();
   }
 }
 
 void clear_progress() {
-  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K");
+  if (isatty(STDERR_FILENO) != 0) std::fputs("\r\033[K", stderr);
 }
 
 }  // namespace routerlab

@@ -57,6 +57,19 @@ struct KernelLaunch {
   bool operator==(const KernelLaunch&) const = default;
 };
 
+// What a tier was made from: the name and hash of each file. A name alone does not tell two builds apart.
+using TierFiles = std::map<std::string, std::string>;
+constexpr std::string_view built_in_file = "librouterlab_worker.so";
+
+// Of those that both know. A module that another tier had already loaded is in neither's list.
+inline std::vector<std::string> changed_files(const TierFiles& before, const TierFiles& after) {
+  std::vector<std::string> changed;
+  for (const auto& [name, hash] : before) {
+    if (after.contains(name) && after.at(name) != hash) changed.push_back(name);
+  }
+  return changed;
+}
+
 // What every tier's result opens with.
 struct TierOutcome {
   std::string name;
@@ -67,6 +80,7 @@ struct TierOutcome {
   std::string reason;  // for every verdict but pass
   int cases_run = 0;
   int cases_declined = 0;
+  TierFiles files;
 };
 
 }  // namespace routerlab

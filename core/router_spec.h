@@ -47,8 +47,7 @@ struct RouterSpec {
   bool operator==(const RouterSpec&) const = default;
 };
 
-// A router's numbers where a kernel can read them. They must not change while a kernel that uses them is queued:
-// kernels load them before the kernel ahead in the stream has finished.
+// A router's numbers where a kernel can read them. Under PDL they are loaded early: see docs/library.md.
 struct RouterView {
   RouterSpec spec;
   View weight;                            // [E, H]

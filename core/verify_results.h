@@ -171,6 +171,7 @@ struct TierResult : TierOutcome {
   std::vector<ProbeResult> probes;
   std::vector<Fault> faults;  // with the likeliest cause first
   std::optional<InvarianceAudit> invariance;
+  std::vector<std::string> unread;  // of a recording: datasets that look like outputs, under other names
 };
 
 struct PairResult {
@@ -184,8 +185,9 @@ struct VerifyRun {
   int64_t tokens = 0;  // of the fixture's that were used
   std::vector<TierResult> tiers;
   std::vector<PairResult> pairs;
-  int64_t chunk_tokens = 0;  // how many were verified at a time; 0 if all were
-  std::string baseline;      // the tier whose failed probes are marked in the others
+  int64_t chunk_tokens = 0;     // how many were verified at a time; 0 if all were
+  std::string baseline;         // the tier whose failed probes are marked in the others
+  int64_t tokens_unjudged = 0;  // padding, and rows that are not finite
 };
 
 // Some of one fixture's tokens. Its failures have the fixture's token numbers.

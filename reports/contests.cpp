@@ -19,6 +19,15 @@ bool values_were_checked(const TierResult& tier) {
   });
 }
 
+// What differed between the run that verified a tier and the one that timed it, or nothing.
+std::string other_build(const TierOutcome& verified, const Environment& then, const ProfileRun& timed,
+                        const Environment& now) {
+  const auto tier = std::ranges::find(timed.tiers, verified.name, &ProfiledTier::name);
+  const std::vector<std::string> files = changed_files(verified.files, tier->files);
+  if (!files.empty() || !verified.files.empty()) return join(files, ", ");
+  return join(changed_files(then.versions, now.versions), ", ");  // a peer is known by its package's version
+}
+
 Side side_of(const std::string& name, const Evidence& evidence, const Environment& environment,
              const ProfileRun& timed) {
   Side side{name, Standing::unverified,
@@ -39,7 +48,9 @@ Side side_of(const std::string& name, const Evidence& evidence, const Environmen
       const int fit = !here ? 0
                             : 1 + (run.fixture.hash == timed.fixture.hash ? 1 : 0) +
                                   (values_were_checked(*tier) ? 2 : 0) + (has_failed(*tier) ? 4 : 0);
-      if (fit <= best_fit) continue;
+      const std::string changed = other_build(*tier, results.environment, timed, environment);
+      if (here && !changed.empty()) side.why = fmt::format("another build was verified: {} changed since", changed);
+      if (fit <= best_fit || !changed.empty()) continue;
       best_fit = fit;
       side.run = &run;
       side.result = &*tier;

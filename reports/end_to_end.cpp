@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <sstream>
 
 #include "core/json.h"
 #include "reports/sections.h"
@@ -74,8 +75,16 @@ void read_bench(const Json& json, ModelRun& run) {
     run.metrics.push_back({known.name, value.get<double>(), known.higher_is_better});
   }
   for (const char* key : {"num_prompts", "completed", "request_rate", "max_concurrency", "total_input_tokens",
-                          "num_requests", "total_num_tokens"}) {
+                          "total_output_tokens", "num_requests", "total_num_tokens"}) {
     add_setting(run, key, at(json, Json::json_pointer() / key));
+  }
+  const auto count = [&](const char* key) { return at(json, key).is_number() ? at(json, key).get<int64_t>() : -1; };
+  const int64_t completed = count("/completed");
+  const int64_t failed = std::max(count("/failed"), completed >= 0 ? count("/num_prompts") - completed : 0);
+  if (completed == 0) {
+    run.failure = "no request succeeded";
+  } else if (failed > 0) {
+    run.failure = counted(failed, "request") + " failed";
   }
 }
 
@@ -148,6 +157,21 @@ Table metrics_table(const ModelRunPair& pair) {
   return table;
 }
 
+// Why the two runs did not do the same work, or nothing. Less work is quicker.
+std::string why_void(const ModelRunPair& pair) {
+  for (const ModelRun* run : {&pair.before, &pair.after}) {
+    if (!run->failure.empty()) return fmt::format("{} in {}", run->failure, run->file);
+  }
+  for (const char* key : {"total_output_tokens", "total_num_tokens"}) {
+    const auto before = pair.before.settings.find(key);
+    const auto after = pair.after.settings.find(key);
+    if (before != pair.before.settings.end() && after != pair.after.settings.end() && before->second != after->second)
+      return fmt::format("{} is {} before and {} after. Run both with --ignore-eos", key, before->second,
+                         after->second);
+  }
+  return {};
+}
+
 void add_pair(Document& document, const ModelRunPair& pair) {
   std::map<std::string, std::pair<std::string, std::string>> settings = {
       {"model", {pair.before.model, pair.after.model}}};
@@ -163,6 +187,8 @@ void add_pair(Document& document, const ModelRunPair& pair) {
   }
   document.paragraph(fmt::format("{}, one run each: {} and {}{}.", pair.before.tool, pair.before.file, pair.after.file,
                                  shared.empty() ? "" : "; " + join(shared, ", ")));
+  if (const std::string why = why_void(pair); !why.empty())
+    return document.paragraph(fmt::format("The comparison is void: {}.", why), Tone::bad);
   if (!differing.empty()) document.paragraph(fmt::format("The runs differ: {}.", join(differing, "; ")), Tone::bad);
   Table table = metrics_table(pair);
   const size_t rows = table.rows.size();
@@ -175,10 +201,7 @@ void add_pair(Document& document, const ModelRunPair& pair) {
     document.paragraph(fmt::format("These are {} of {} metrics, the worse ones first.", most_rows, rows));
 }
 
-}  // namespace
-
-ModelRun parse_model_run(std::string_view text, const std::string& file) {
-  const Json json = Json::parse(without_python_words(text), nullptr, false);
+ModelRun model_run(const Json& json, const std::string& file) {
   ModelRun run{file};
   if (json.is_object()) {
     at(json, "/results").is_object() ? read_lm_eval(json, run) : read_bench(json, run);
@@ -190,14 +213,32 @@ ModelRun parse_model_run(std::string_view text, const std::string& file) {
     throw bad_input(
         "{} {}. --before and --after take what `vllm bench serve --save-result`, `vllm bench latency` or `throughput` "
         "with --output-json, or `lm_eval --output_path` wrote",
-        file, json.is_discarded() ? "is not one JSON document" : "holds no metric that routerlab knows");
+        file, json.is_discarded() ? "is not JSON, or is cut short" : "holds no metric that routerlab knows");
   }
   return run;
 }
 
+}  // namespace
+
+std::vector<ModelRun> parse_model_runs(std::string_view text, const std::string& file) {
+  std::vector<ModelRun> runs;
+  std::istringstream stream(without_python_words(text));
+  do {
+    Json json;
+    try {
+      stream >> json;
+    } catch (const Json::exception&) {
+      json = Json(Json::value_t::discarded);
+    }
+    runs.push_back(model_run(json, file));
+  } while (!(stream >> std::ws).eof());
+  for (size_t i = 0; runs.size() > 1 && i < runs.size(); ++i) runs[i].file += fmt::format(" (run {})", i + 1);
+  return runs;
+}
+
 std::vector<ModelRunPair> pair_model_runs(const std::vector<ModelRun>& before, std::vector<ModelRun> after) {
   const auto left_over = [](const ModelRun& run, const char* other) {
-    return bad_input("{} is from {}, and {} has no such file left to go with it", run.file, run.tool, other);
+    return bad_input("{} is from {}, and {} has no such run left to go with it", run.file, run.tool, other);
   };
   std::vector<ModelRunPair> pairs;
   for (const ModelRun& run : before) {

@@ -21,10 +21,11 @@ struct ModelRun {
   std::string model;
   std::map<std::string, std::string> settings;  // that both sides should share
   std::vector<Metric> metrics;
+  std::string failure;  // such as "3 requests failed"
 };
 
-// Throws bad_input for any other JSON.
-ModelRun parse_model_run(std::string_view text, const std::string& file);
+// One, or as many as --append-result has added. Throws bad_input for any other JSON.
+std::vector<ModelRun> parse_model_runs(std::string_view text, const std::string& file);
 
 struct ModelRunPair {
   ModelRun before, after;

@@ -18,7 +18,7 @@ ROUTERLAB_WRITES_JSON(BatchImbalance, batch_size, mean, worst)
 ROUTERLAB_WRITES_JSON(RankLoad, ranks, senders, placement, experts, pairs, tokens, dispatch_bytes, combine_bytes,
                       imbalance, by_batch_size)
 ROUTERLAB_WRITES_JSON(Load, tokens, expert_pairs, expert_imbalance, by_ranks)
-ROUTERLAB_WRITES_JSON(Padding, backend, element_bytes, padded)
+ROUTERLAB_WRITES_JSON(Padding, backend, element_bytes, padded, obstacle)
 
 static void to_json(Json& out, const Parallelism& parallelism) {
   out = {{"ranks", parallelism.ranks},

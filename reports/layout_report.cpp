@@ -49,18 +49,20 @@ void add_facts(Document& document, const LayoutRun& run, const Environment& envi
 void add_paddings(Document& document, const LayoutRun& run) {
   const int hidden = run.fixture.spec.hidden;
   if (run.paddings.empty()) return;
-  document.heading(2, fmt::format("Does H = {} suit the back end?", hidden));
+  document.heading(2, fmt::format("Do H = {}, E, k and the ranks suit the back end?", hidden));
   Table table{{{"back end"}, {"fp8"}, {"bf16, fp16"}, {"fp32"}, {"rule", Content::prose}}, {}};
   for (const auto& group : group_neighbours(run.paddings, [](const Padding& padding) { return padding.backend; })) {
     std::vector<Cell>& row = table.rows.emplace_back(std::vector<Cell>{{name_of(group.front()->backend)}});
     for (const Padding* padding : group) {
       const int padded = padding->padded.value_or(0);
-      row.push_back(padded == 0 ? Cell{"too wide", Tone::bad}
+      row.push_back(!padding->obstacle.empty() ? Cell{"no", Tone::bad}
+                    : padded == 0              ? Cell{"too wide", Tone::bad}
                     : padded == hidden
                         ? Cell{"fits", Tone::good}
                         : Cell{fmt::format("{} {}", padded, padding_cost(padded, hidden)), Tone::caution});
     }
-    row.push_back({backend_rule(group.front()->backend)});
+    const std::string& obstacle = group.front()->obstacle;
+    row.push_back({backend_rule(group.front()->backend) + (obstacle.empty() ? "" : "; " + obstacle)});
   }
   document.table(std::move(table));
   if (std::ranges::any_of(run.paddings, [&](const Padding& padding) { return padding.padded > hidden; }))

@@ -10,8 +10,15 @@
 namespace routerlab {
 namespace {
 
-std::string html_escaped(char character) {
-  switch (character) {
+bool in_word(std::string_view text, size_t at) {
+  return at < text.size() && std::isalnum(static_cast<unsigned char>(text[at])) != 0;
+}
+
+std::string html_escaped(std::string_view text, size_t at) {
+  // GitHub finds @name and #12 after it has undone every escape, but not across a comment.
+  const bool mentions = text[at] == '@' && in_word(text, at + 1) && !in_word(text, at - 1);
+  if (mentions || (text[at] == '#' && in_word(text, at + 1))) return text[at] + std::string("<!-- -->");
+  switch (text[at]) {
     case '&':
       return "&amp;";
     case '<':
@@ -21,21 +28,18 @@ std::string html_escaped(char character) {
     case '\n':
       return "<br>";
     default:
-      return {character};
+      return {text[at]};
   }
 }
 
 std::string escaped(std::string_view raw) {
   const std::string text = printable(trimmed(raw));
-  const auto in_word = [&](size_t at) {
-    return at < text.size() && std::isalnum(static_cast<unsigned char>(text[at])) != 0;
-  };
   std::string safe;
   for (size_t at = 0; at < text.size(); ++at) {
     // An underscore within a word is never emphasis, and names are easier to read without the backslash.
-    const bool emphasis = text[at] == '_' && !(at > 0 && in_word(at - 1) && in_word(at + 1));
+    const bool emphasis = text[at] == '_' && !(in_word(text, at - 1) && in_word(text, at + 1));
     if (emphasis || std::string_view("\\`*[]|~$#").find(text[at]) != std::string_view::npos) safe += '\\';
-    safe += html_escaped(text[at]);
+    safe += html_escaped(text, at);
   }
   return safe;
 }
@@ -62,7 +66,8 @@ struct MarkdownPrinter {
   std::string operator()(const Heading& heading) const {
     if (!heading.folded) return fmt::format("{} {}\n", std::string(heading.level + 1, '#'), escaped(heading.text));
     std::string summary;
-    for (const char character : printable(heading.text)) summary += html_escaped(character);
+    const std::string text = printable(heading.text);
+    for (size_t at = 0; at < text.size(); ++at) summary += html_escaped(text, at);
     return fmt::format("<details><summary>{}</summary>\n", summary);
   }
 

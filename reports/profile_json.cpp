@@ -13,7 +13,7 @@ ROUTERLAB_JSON(Dispatch, stage, method, tiers, crossovers)
 ROUTERLAB_JSON(Timing, tier, stage, method, batch_size, median_us, lower_quartile_us, upper_quartile_us, samples,
                baseline, speedup, kernels, kernel_times, rounds_us, speedup_interval, verdict, bytes, flops, limit,
                limit_us)
-ROUTERLAB_JSON(ProfiledTier, name, stage, device, named, verdict, reason, cases_run, cases_declined, notes)
+ROUTERLAB_JSON(ProfiledTier, name, stage, device, named, verdict, reason, cases_run, cases_declined, files, notes)
 ROUTERLAB_JSON(ProfileRun, fixture, pdl, logits_dtype, weight_copies, rotation_bytes, cold_weights, tiers, timings,
                floors, ceilings, clock, warnings)
 

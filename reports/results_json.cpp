@@ -21,11 +21,11 @@ ROUTERLAB_JSON(Fault, kind, found_by, diagnosis, saved, replay)
 ROUTERLAB_JSON(BitClass, batch_sizes, from_first_class, kernels)
 ROUTERLAB_JSON(Rebatching, name, difference)
 ROUTERLAB_JSON(InvarianceAudit, classes, rebatchings, ulp_histogram, tokens, tokens_at_risk)
-ROUTERLAB_JSON(TierResult, name, stage, device, named, verdict, reason, cases_run, cases_declined, precision,
+ROUTERLAB_JSON(TierResult, name, stage, device, named, verdict, reason, cases_run, cases_declined, files, precision,
                declaration, declares_invariant, batch_invariant, main_batch_size, checks, logit_errors, routing,
-               weight_errors, cases, late_loads, failures, notes, probes, faults, invariance)
+               weight_errors, cases, late_loads, failures, notes, probes, faults, invariance, unread)
 ROUTERLAB_JSON(PairResult, first, second, difference)
-ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs, chunk_tokens, baseline)
+ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs, chunk_tokens, baseline, tokens_unjudged)
 ROUTERLAB_JSON(ChunkResult, fixture, first_token, run)
 ROUTERLAB_JSON(Shard, index, count, settings, tokens, required_audits, chunks)
 ROUTERLAB_JSON(VerifyResults, command, environment, runs, by_layer, shard, missing_shards, warnings)

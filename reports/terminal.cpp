@@ -104,11 +104,15 @@ class TerminalPrinter {
 
   std::string operator()(const List& list) const {
     std::string text;
-    for (const std::string& item : list.items) text += indented("- ", item);
+    for (const std::string& item : list.items)
+      text += "- " + join(wrapped(printable(item), terminal_columns - 2), "\n  ") + "\n";
     return text;
   }
 
-  std::string operator()(const Code& code) const { return indented("  ", code.text); }
+  // Never wrapped, so that it can be pasted.
+  std::string operator()(const Code& code) const {
+    return "  " + join(split(printable(code.text), '\n'), "\n  ") + "\n";
+  }
 
   std::string operator()(const Table& table) const {
     constexpr size_t most_detail_rows = 48;
@@ -139,10 +143,6 @@ class TerminalPrinter {
   std::string toned(const std::string& text, Tone tone) const {
     constexpr std::array styles = {"", "32", "1;31", "33"};
     return styled(text, styles.at(static_cast<size_t>(tone)));
-  }
-
-  static std::string indented(const std::string& opening, const std::string& text) {
-    return opening + join(wrapped(printable(text), terminal_columns - opening.size()), "\n  ") + "\n";
   }
 
   std::string row_text(const Table& table, const std::vector<ColumnLayout>& layout, std::vector<Cell> row) const {

@@ -21,6 +21,11 @@ std::string tally(const std::vector<TierResult>& tiers) {
   return tiers.empty() ? "no tiers" : verdict_counts(verdicts);
 }
 
+std::string unjudged_text(int64_t unjudged, int64_t tokens) {
+  if (unjudged == 0) return {};
+  return fmt::format("; {} of {} not judged (padding, or not finite)", with_commas(unjudged), counted(tokens, "token"));
+}
+
 Cell agreement_cell(const std::optional<RoutingAgreement>& routing) {
   if (!routing) return {absent};
   return {fmt::format("{} / {} / {} of {}", routing->same, routing->near_ties, routing->faults, routing->tokens),
@@ -191,7 +196,8 @@ void add_late_loads(Document& document, const VerifyRun& run) {
 
 void add_run(Document& document, const VerifyRun& run, const VerifyResults& results) {
   const std::string subject = results.by_layer ? run.fixture.name : results.partial() ? "This part" : "router-verify";
-  document.heading(1, fmt::format("{}: {}", subject, tally(run.tiers)));
+  document.heading(1,
+                   fmt::format("{}: {}{}", subject, tally(run.tiers), unjudged_text(run.tokens_unjudged, run.tokens)));
   // A profiler's trace has no fixture, and was not made on this machine.
   if (!run.fixture.hash.empty()) {
     std::vector<std::string> facts = fixture_facts(run.fixture);
@@ -266,13 +272,15 @@ void add_first_failures(Document& document, const std::vector<const VerifyRun*>&
 void add_layers(Document& document, const std::vector<const VerifyRun*>& runs, const VerifyResults& results) {
   std::vector<Verdict> verdicts;
   int64_t tokens = 0;
+  int64_t unjudged = 0;
   for (const VerifyRun* run : runs) {
+    unjudged += run->tokens_unjudged;
     verdicts.push_back(verdict_of(*run));
     tokens += run->tokens;
   }
-  document.heading(1,
-                   fmt::format("{}: {}, {}: {}", results.partial() ? "This part" : "router-verify",
-                               counted(std::ssize(runs), "file"), counted(tokens, "token"), verdict_counts(verdicts)));
+  document.heading(1, fmt::format("{}: {}, {}: {}", results.partial() ? "This part" : "router-verify",
+                                  counted(std::ssize(runs), "file"), counted(tokens, "token"),
+                                  verdict_counts(verdicts) + unjudged_text(unjudged, tokens)));
   add_layer_summary(document, runs, results.environment);
   add_first_failures(document, runs, results);
 }

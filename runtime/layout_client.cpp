@@ -23,7 +23,7 @@ WorkerOptions hosting(WorkerOptions options, const std::vector<ListedTier>& tier
     const TierKind kind = parse_layout_tier(tier.name).kind;
     return kind == TierKind::python || kind == TierKind::peer;
   });
-  return options;
+  return std::move(options).in_one_process();
 }
 
 }  // namespace

@@ -93,6 +93,7 @@ ChildProcess::ChildProcess(Program program) {
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(STDERR_FILENO, STDOUT_FILENO);
+    std::signal(SIGPIPE, SIG_IGN);  // a tier that prints has not crashed because the log's reader has gone
     fcntl(ends[1], F_SETFD, 0);
     arguments.exec();
     _exit(could_not_start);

@@ -32,6 +32,7 @@ struct TierInfo {
   bool batch_invariant = false;
   std::string unavailable;                           // why this machine cannot run it
   std::map<std::string, std::string> preconditions;  // the probes that it is not meant to pass, and why
+  TierFiles files;
 };
 
 // How every case of a run is launched.

@@ -6,7 +6,7 @@
 
 namespace routerlab {
 
-ROUTERLAB_JSON(TierInfo, stage, device, batch_invariant, unavailable, preconditions)
+ROUTERLAB_JSON(TierInfo, stage, device, batch_invariant, unavailable, preconditions, files)
 ROUTERLAB_JSON(LaunchSettings, logits_dtype, row_stride, pdl, row_gap, input_offset)
 ROUTERLAB_JSON(Launches, count, tokens, condition, poisoned, watch_guards, watch_inputs, first_row)
 ROUTERLAB_JSON(Case, tier, stage, batch_size, settings)

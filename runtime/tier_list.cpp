@@ -41,8 +41,16 @@ std::vector<ListedTier> list_tiers(std::string_view list, const std::vector<std:
   return tiers;
 }
 
-bool needs_worker(const std::vector<ListedTier>& tiers) {
-  return std::any_of(tiers.begin(), tiers.end(), [](const ListedTier& tier) { return !tier.is_recording(); });
+std::vector<std::string> files_of_tiers(std::string_view list) {
+  std::vector<std::string> files;
+  for (const std::string& name : split(list, ',')) {
+    try {
+      for (const TierChoice& choice : parse_tier_name(trimmed(name)).choices()) files.push_back(choice.file());
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return files;
 }
 
 bool needs_python(const std::vector<ListedTier>& tiers) {
@@ -67,6 +75,7 @@ std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, 
     return stop(Verdict::crashed, fmt::format("while loading: {}", crash.what()));
   }
   outcome.device = info.device;
+  outcome.files = info.files;
   outcome.stage = info.stage.value_or(Stage::route);
   if (!info.unavailable.empty()) return stop(Verdict::skipped, info.unavailable);
   // A logits tier makes a route with the built-in gate.

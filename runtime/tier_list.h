@@ -18,7 +18,9 @@ struct ListedTier {
 // Expands `all` and `peers`, drops repeats, and throws bad_input for a name that means nothing.
 std::vector<ListedTier> list_tiers(std::string_view list, const std::vector<std::string>& recordings);
 
-bool needs_worker(const std::vector<ListedTier>& tiers);
+// The plug-ins and Python files that a list names. What is no tier's name is passed over.
+std::vector<std::string> files_of_tiers(std::string_view list);
+
 bool needs_python(const std::vector<ListedTier>& tiers);
 
 // Opens a tier, and fills in the start of its outcome. Returns nothing, with the verdict and its reason, if it cannot

@@ -128,12 +128,6 @@ class Parser {
   std::string_view rest_;
 };
 
-template <class Predicate>
-bool any_choice(const TierName& name, Predicate predicate) {
-  return std::any_of(name.first.begin(), name.first.end(), predicate) ||
-         std::any_of(name.gate.begin(), name.gate.end(), predicate);
-}
-
 }  // namespace
 
 const std::vector<RegisteredTier>& registered_tiers() {
@@ -147,12 +141,24 @@ const std::vector<RegisteredTier>& registered_tiers() {
   return tiers;
 }
 
-bool TierName::needs_python() const {
-  return any_choice(*this, [](const TierChoice& c) { return c.kind == TierKind::python || c.kind == TierKind::peer; });
+std::string TierChoice::file() const {
+  if (kind == TierKind::library) return target;
+  return kind == TierKind::python && !target.starts_with(caller_prefix) ? target.substr(0, target.rfind(':')) : "";
 }
 
-bool TierName::lives_in_caller() const {
-  return any_choice(*this, [](const TierChoice& choice) { return choice.target.starts_with(caller_prefix); });
+std::vector<TierChoice> TierName::choices() const {
+  std::vector<TierChoice> all = first;
+  all.insert(all.end(), gate.begin(), gate.end());
+  return all;
+}
+
+bool TierName::needs_python() const {
+  return std::ranges::any_of(choices(),
+                             [](const auto& c) { return c.kind == TierKind::python || c.kind == TierKind::peer; });
+}
+
+bool TierName::has_callers_function() const {
+  return std::ranges::any_of(choices(), [](const auto& choice) { return choice.target.starts_with(caller_prefix); });
 }
 
 TierName parse_tier_name(std::string_view text) { return Parser(text).name(); }

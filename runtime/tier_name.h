@@ -30,6 +30,7 @@ struct TierChoice {
   int64_t last = max_batch_size;
   bool passes_on = false;  // a case that it declines goes to the next piece
 
+  std::string file() const;  // that holds it; empty if its name gives none
   bool operator==(const TierChoice&) const = default;
 };
 
@@ -37,8 +38,9 @@ struct TierName {
   std::vector<TierChoice> first;
   std::vector<TierChoice> gate;  // after '+'
 
+  std::vector<TierChoice> choices() const;
   bool needs_python() const;
-  bool lives_in_caller() const;  // a function of the Python process that started the command
+  bool has_callers_function() const;  // one that was handed to routerlab.verify
 };
 
 // Throws bad_input for bad syntax and unknown names.

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "core/files.h"
 #include "core/progress.h"
 #include "runtime/channel.h"
@@ -26,14 +28,19 @@ double wait_aloud(int socket, double limit) {
 
 }  // namespace
 
-WorkerClient::WorkerClient(WorkerOptions options) : options_(std::move(options)) {}
+WorkerClient::WorkerClient(WorkerOptions options)
+    : options_(std::move(options)), is_caller_(options_.caller.socket >= 0 && options_.caller_hosts_all) {
+  if (options_.caller.socket < 0 || is_caller_) return;
+  caller_ = std::make_unique<WorkerClient>(WorkerOptions(options_).in_one_process());
+  options_.caller.socket = -1;
+}
 
 WorkerClient::~WorkerClient() { stop(5); }
 
 void WorkerClient::start() {
   if (socket_ >= 0) return;
   ever_started_ = true;
-  socket_ = std::exchange(options_.caller_socket, -1);
+  socket_ = std::exchange(options_.caller.socket, -1);
   if (socket_ >= 0) return;
   Program program = options_.python && python_failure_.empty()
                         ? python_module("routerlab.worker")
@@ -41,6 +48,13 @@ void WorkerClient::start() {
   program.variables.insert(options_.variables.begin(), options_.variables.end());
   process_ = std::make_unique<ChildProcess>(std::move(program));
   socket_ = process_->socket();
+}
+
+WorkerClient& WorkerClient::host_of(const std::string& tier) {
+  const auto lives_in_caller = [&](const TierChoice& choice) {
+    return std::ranges::count(options_.caller.tiers, choice.target) > 0;
+  };
+  return caller_ && std::ranges::any_of(parse_tier_name(tier).choices(), lives_in_caller) ? *caller_ : *this;
 }
 
 void WorkerClient::retire() {
@@ -122,6 +136,7 @@ void WorkerClient::load(const Router& router, const Tokens& tokens, const Matrix
   tokens_ = &tokens;
   gate_logits_ = gate_logits;
   loaded_ = false;
+  if (caller_) caller_->load(router, tokens, gate_logits);
 }
 
 std::unique_ptr<WorkerClient> WorkerClient::sibling(const Variables& variables) const {
@@ -145,10 +160,11 @@ Message WorkerClient::layout(const Message& layout_request, const std::vector<co
 }
 
 Environment WorkerClient::environment() {
-  if (!ever_started_) return host_environment();
+  if (!ever_started_) return caller_ ? caller_->environment() : host_environment();
   greet();
   auto environment = exchange({{{"verb", "environment"}}, {}}).fields.get<Environment>();
   environment.versions.insert(versions_.begin(), versions_.end());
+  if (caller_) environment.versions.insert(caller_->versions_.begin(), caller_->versions_.end());
   return environment;
 }
 

@@ -13,11 +13,24 @@ namespace routerlab {
 
 struct Message;
 
+// A Python process that offers itself as a worker, for the functions that exist only in it.
+struct Caller {
+  int socket = -1;
+  std::vector<std::string> tiers;
+};
+
 struct WorkerOptions {
   bool python = false;
   double timeout_seconds = 600;  // for one request
   Variables variables;
-  int caller_socket = -1;  // of a Python process that offers itself as the first worker
+  Caller caller;
+  bool caller_hosts_all = false;
+
+  // Tiers that are timed in turn must share a process.
+  WorkerOptions in_one_process() && {
+    caller_hosts_all = true;
+    return std::move(*this);
+  }
 };
 
 class WorkerClient {
@@ -31,6 +44,10 @@ class WorkerClient {
   void start();
   // The next request gets a new process, unless the caller is the worker.
   void retire();
+
+  // This worker, or the caller if the tier lives there. Both get every fixture that this one loads.
+  WorkerClient& host_of(const std::string& tier);
+  bool is_caller() const { return is_caller_; }
 
   // All must outlive the requests that follow.
   void load(const Router& router, const Tokens& tokens, const Matrix* gate_logits);
@@ -64,6 +81,8 @@ class WorkerClient {
   std::string stop(double patience_seconds);
 
   WorkerOptions options_;
+  const bool is_caller_;
+  std::unique_ptr<WorkerClient> caller_;
   std::unique_ptr<ChildProcess> process_;
   int socket_ = -1;
   bool ever_started_ = false;

@@ -141,6 +141,7 @@ ChunkResult place_chunk(VerifyRun run, int64_t fixture, int64_t first_token) {
 
 void fold_chunk(VerifyRun& total, const VerifyRun& chunk) {
   total.tokens += chunk.tokens;
+  total.tokens_unjudged += chunk.tokens_unjudged;
   if (total.baseline.empty()) total.baseline = chunk.baseline;
   for (const PairResult& pair : chunk.pairs) {
     if (has_crashed(total, pair.first) || has_crashed(total, pair.second)) continue;

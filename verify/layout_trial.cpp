@@ -46,6 +46,7 @@ bool LayoutTrial::check_tables(const LayoutShape& shape, const LayoutMatrices& w
   for (const LayoutBuffer table : outputs_of(LayoutStep::layout)) {
     if (reply.outputs[table] && std::ranges::count(result_.tables, table) == 0) result_.tables.push_back(table);
   }
+  saw_tokens_ |= shape.tokens > 0 && !result_.tables.empty();
   record_overruns(reply);
   record(LayoutCheck::tokens, token_fault(shape, wanted, reply.outputs));
   const bool right = record(LayoutCheck::tables, table_fault(shape, wanted, reply.outputs));
@@ -86,6 +87,8 @@ void LayoutTrial::conclude() {
     result_.verdict = Verdict::unsupported;
     result_.reason = first_decline_;
     return;
+  } else if (!saw_tokens_) {
+    result_.reason = "no value was checked: it gave no table for a batch with tokens";
   } else {
     result_.verdict = Verdict::pass;
   }

@@ -32,6 +32,7 @@ class LayoutTrial {
   LayoutTier& result_;
   bool pdl_;
   bool can_replay_ = true;
+  bool saw_tokens_ = false;
   std::string where_;
   std::string first_decline_;
 };

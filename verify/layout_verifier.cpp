@@ -115,10 +115,11 @@ class LayoutVerifier {
 
 void verify_layouts(const RoutedTokens& routed, const std::vector<ListedTier>& tiers, LayoutClient& client,
                     LayoutRun& run) {
-  for (const ListedTier& listed : tiers) {
-    LayoutTier result;
-    if (client.open(listed, result)) LayoutVerifier(routed, run, client, result).verify();
-    run.tiers.push_back(std::move(result));
+  // A mistake in the last tier's name must not cost the others' results.
+  run.tiers.resize(tiers.size());
+  for (size_t i = 0; i < tiers.size(); ++i) client.open(tiers[i], run.tiers[i]);
+  for (LayoutTier& result : run.tiers) {
+    if (result.reason.empty()) LayoutVerifier(routed, run, client, result).verify();
   }
   clear_progress();
 }

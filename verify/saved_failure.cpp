@@ -51,19 +51,20 @@ std::string python_call(const std::string& tier, const std::string& path, const 
 
 void save_failure(Subject& subject, Fixture evidence, const ReplayFlags& flags, Fault& fault) {
   if (!evidence.provenance.emplace(saved_failure_attribute, fault.found_by).second) return;
+  if (!evidence.router.hash_table) evidence.tokens.token_ids = {};  // they spell out the user's text
   const std::string& folder = subject.settings.failure_folder;
   const std::filesystem::path path = path_for(evidence, folder, fault.found_by);
   try {
     std::error_code ignored;  // writing the file says what is wrong
     std::filesystem::create_directories(folder, ignored);
     write_fixture(evidence, path);
-  } catch (const Error&) {
-    return add_once(subject.result.notes, fmt::format("Its failures could not be saved in {}: give --save-failures a "
-                                                      "folder that can be written.",
-                                                      folder));
+  } catch (const Error& error) {
+    return add_once(
+        subject.result.notes,
+        fmt::format("A failure could not be saved in {}, the folder of --save-failures: {}.", folder, error.what()));
   }
   const std::string& tier = subject.result.name;
-  const bool in_caller = subject.result.device != Device::recording && parse_tier_name(tier).lives_in_caller();
+  const bool in_caller = subject.result.device != Device::recording && parse_tier_name(tier).has_callers_function();
   fault.saved = path.string();
   fault.replay = (in_caller ? python_call : shell_command)(tier, fault.saved, with_run_flags(flags, subject, evidence));
 }

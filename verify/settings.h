@@ -11,6 +11,7 @@ namespace routerlab {
 struct VerifySettings {
   std::vector<int64_t> batch_sizes;
   std::set<Check> checks;
+  std::set<Check> implied_checks;  // those of them that nobody asked for. They show only if they fail
   std::optional<Stage> stage;
   LaunchSettings launch;
   bool quick = false;

@@ -103,17 +103,37 @@ void add_shard(VerifyResults& merged, const ShardFile& file) {
   }
 }
 
-void withhold_passes(VerifyRun& run, int64_t wanted_tokens) {
-  if (run.tokens == wanted_tokens) return;
-  for (TierResult& tier : run.tiers) {
-    if (tier.verdict != Verdict::pass) continue;
-    tier.verdict = Verdict::skipped;
-    tier.reason = fmt::format("a shard is missing, so only {} of {} were checked", with_commas(run.tokens),
-                              counted(wanted_tokens, "token"));
+// A pass must be of one build.
+void require_same_builds(const std::vector<ShardFile>& files, VerifyResults& merged) {
+  std::map<std::string, std::pair<TierFiles, std::string>> seen;  // by tier, with a shard that had them
+  for (const ShardFile& file : files) {
+    for (const VerifyRun& run : file.results.runs) {
+      for (const TierResult& tier : run.tiers) {
+        auto& [known, where] = seen.try_emplace(tier.name, TierFiles{}, file.path).first->second;
+        for (const std::string& changed : changed_files(known, tier.files)) {
+          if (changed != built_in_file) {
+            throw bad_input("{} and {} ran different builds of {}: {} changed between them. Run the shards again",
+                            where, file.path, tier.name, changed);
+          }
+          add_once(merged.warnings, "The shards had different builds of routerlab.");
+        }
+        known.insert(tier.files.begin(), tier.files.end());
+      }
+    }
   }
 }
 
 }  // namespace
+
+void withhold_passes(VerifyRun& run, int64_t wanted_tokens, std::string_view cause) {
+  if (run.tokens == wanted_tokens) return;
+  for (TierResult& tier : run.tiers) {
+    if (tier.verdict != Verdict::pass) continue;
+    tier.verdict = Verdict::skipped;
+    tier.reason = fmt::format("{}, so only {} of {} were checked", cause, with_commas(run.tokens),
+                              counted(wanted_tokens, "token"));
+  }
+}
 
 Shard parse_shard(std::string_view text) {
   const std::vector<std::string> parts = split(text, '/');
@@ -161,12 +181,14 @@ VerifyResults merge_shards(std::vector<ShardFile> files) {
   VerifyResults merged{without_shard_flags(first.command), first.environment, {}, first.by_layer};
   for (const VerifyRun& run : first.runs)
     merged.runs.push_back({.fixture = run.fixture, .chunk_tokens = run.chunk_tokens});
+  require_same_builds(files, merged);
   gather_environments(files, merged);
   for (const ShardFile& file : files) add_shard(merged, file);
   for (int index = 1; index <= first.shard->count; ++index) {
     if (!std::ranges::binary_search(files, index, {}, index_of)) merged.missing_shards.push_back(index);
   }
-  for (size_t i = 0; i < merged.runs.size(); ++i) withhold_passes(merged.runs[i], first.shard->tokens[i]);
+  for (size_t i = 0; i < merged.runs.size(); ++i)
+    withhold_passes(merged.runs[i], first.shard->tokens[i], "a shard is missing");
   return merged;
 }
 

@@ -32,4 +32,7 @@ struct ShardFile {
 // them, and no tier passes on a fixture that was not wholly checked.
 VerifyResults merge_shards(std::vector<ShardFile> files);
 
+// Calls a tier skipped if it passed on only some of the tokens.
+void withhold_passes(VerifyRun& run, int64_t wanted_tokens, std::string_view cause);
+
 }  // namespace routerlab

@@ -5,11 +5,25 @@
 #include <algorithm>
 
 #include "core/names.h"
+#include "core/progress.h"
+#include "verify/probes/catalogue.h"
 #include "verify/saved_failure.h"
 
 namespace routerlab {
 
 std::string size_list(const std::set<int64_t>& batch_sizes) { return fmt::format("{}", fmt::join(batch_sizes, ",")); }
+
+void Subject::open(const ListedTier& tier) {
+  if (tier.is_recording()) return;
+  show_progress("loading " + tier.name);
+  const std::optional<TierInfo> opened = open_tier(worker, tier, settings.stage, result);
+  off_stage = !opened && result.verdict == Verdict::unsupported;
+  lost = !opened;
+  if (lost) return;
+  info = *opened;
+  result.declares_invariant = info.batch_invariant;
+  for (const auto& [probe, reason] : info.preconditions) probes::require_probe(probe, "a precondition of " + tier.name);
+}
 
 Case Subject::case_at(int64_t batch_size) const {
   return {result.name, is_gate() ? Stage::gate : settings.stage.value_or(Stage::route), batch_size, settings.launch};

@@ -1,7 +1,7 @@
 // One tier under verification: how to launch it, and what has been found so far.
 #pragma once
 
-#include "runtime/worker_client.h"
+#include "runtime/tier_list.h"
 #include "verify/references.h"
 #include "verify/settings.h"
 #include "verify/tally.h"
@@ -24,9 +24,13 @@ class Subject {
   WorkerClient& worker;
   TierInfo info;
   TierResult result;
-  Tally tally{result, settings.checks};
+  Tally tally{result, settings.checks, settings.implied_checks};
   std::set<Check> wrong_on_fixture;  // the checks of values that ordinary inputs failed
   bool lost = false;                 // it crashed, and is not launched again
+  bool off_stage = false;            // it has nothing of the stage that was asked for
+
+  // Throws bad_input for a tier that is named or declared wrongly.
+  void open(const ListedTier& tier);
 
   bool is_gate() const { return info.stage == Stage::gate; }
   bool on_gpu() const { return result.device == Device::gpu; }

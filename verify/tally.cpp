@@ -36,6 +36,12 @@ void keep_worst(std::optional<WeightErrors>& worst, const WeightErrors& errors) 
   raise(worst->max_relative, errors.max_relative);
 }
 
+// Probes have tokens of their own.
+bool has_judged_values(const TierResult& result) {
+  return result.logit_errors || result.routing || result.weight_errors ||
+         std::ranges::count(result.probes, Verdict::pass, &ProbeResult::verdict) > 0;
+}
+
 }  // namespace
 
 bool Tally::add(const Findings& findings, const Outputs& outputs, int64_t batch_size) {
@@ -80,7 +86,8 @@ void Tally::fail(const Failure& failure, int64_t faults) {
 
 void Tally::finish() {
   for (const auto& [check, result] : checks_) {
-    if (wanted_.contains(check)) result_.checks.push_back(result);
+    if (wanted_.contains(check) && (result.verdict == Verdict::fail || !implied_.contains(check)))
+      result_.checks.push_back(result);
   }
   std::sort(result_.checks.begin(), result_.checks.end(),
             [](const auto& a, const auto& b) { return a.check < b.check; });
@@ -101,6 +108,13 @@ void conclude_from_checks(TierResult& result) {
   } else if (skipped.size() == result.checks.size()) {
     result.verdict = Verdict::skipped;
     result.reason = "no check could be made. " + join(skipped, "; ");
+  } else if (!has_judged_values(result)) {
+    result.verdict = Verdict::skipped;
+    result.reason = "no value was checked: it ran on no token that has one right answer";
+  } else if (!result.unread.empty()) {
+    result.verdict = Verdict::skipped;
+    result.reason = fmt::format("{} was not checked. Only logits, expert_ids and expert_weights are read: rename it",
+                                join(result.unread, ", "));
   } else {
     result.verdict = Verdict::pass;
     result.reason.clear();

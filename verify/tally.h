@@ -9,7 +9,8 @@ namespace routerlab {
 
 class Tally {
  public:
-  Tally(TierResult& result, const std::set<Check>& wanted) : result_(result), wanted_(wanted) {}
+  Tally(TierResult& result, const std::set<Check>& wanted, const std::set<Check>& implied)
+      : result_(result), wanted_(wanted), implied_(implied) {}
 
   // Returns whether a wanted check failed.
   bool add(const Findings& findings, const Outputs& outputs, int64_t batch_size);
@@ -27,6 +28,7 @@ class Tally {
  private:
   TierResult& result_;
   const std::set<Check>& wanted_;
+  const std::set<Check>& implied_;
   std::map<Check, CheckResult> checks_;
 };
 

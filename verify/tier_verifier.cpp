@@ -7,7 +7,6 @@
 #include "core/progress.h"
 #include "runtime/tier_name.h"
 #include "verify/missing_declaration.h"
-#include "verify/probes/catalogue.h"
 #include "verify/triage.h"
 #include "verify/warm_up_audit.h"
 
@@ -24,13 +23,14 @@ void TierVerifier::verify_recording(const ListedTier& tier, const Recording& rec
   static_cast<TierOutcome&>(result_) = {tier.name, routes ? Stage::route : Stage::logits, Device::recording,
                                         tier.named};
   if (settings_.stage == Stage::logits) outputs.ids = outputs.weights = {};
-  off_stage_ = outputs.rows() == 0 || (settings_.stage == Stage::gate && !routes);
-  if (off_stage_) {
+  subject_.off_stage = outputs.rows() == 0 || (settings_.stage == Stage::gate && !routes);
+  if (subject_.off_stage) {
     result_.verdict = Verdict::unsupported;
     result_.reason = "it holds nothing of that stage";
     return;
   }
   result_.cases_run = 1;
+  result_.unread = recording.unread;
   const Findings findings = check_values(references_.from_hidden_states(), outputs, 0);
   for (const Check check :
        {Check::guards, Check::determinism, Check::invariance, Check::probes, Check::races, Check::warmup}) {
@@ -40,18 +40,10 @@ void TierVerifier::verify_recording(const ListedTier& tier, const Recording& rec
   outputs_ = {tier.name, std::move(outputs), {}, {}};
 }
 
-void TierVerifier::verify_tier(const ListedTier& tier) {
-  show_progress("loading " + tier.name);
-  const std::optional<TierInfo> info = open_tier(subject_.worker, tier, settings_.stage, result_);
-  off_stage_ = !info && result_.verdict == Verdict::unsupported;
-  subject_.lost = !info;
-  if (!info) return;
-  subject_.info = *info;
-  for (const auto& [probe, reason] : info->preconditions)
-    probes::require_probe(probe, "a precondition of " + tier.name);
-  outputs_.name = tier.name;
-  result_.declares_invariant = info->batch_invariant;
-  slow_launches_ = settings_.quick || info->device == Device::cpu || parse_tier_name(tier.name).needs_python();
+void TierVerifier::verify_tier() {
+  if (subject_.lost) return;
+  outputs_.name = result_.name;
+  slow_launches_ = settings_.quick || !subject_.on_gpu() || parse_tier_name(result_.name).needs_python();
   try {
     sort_out_cases();
     if (result_.cases_declined == std::ssize(result_.cases)) {

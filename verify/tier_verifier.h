@@ -1,7 +1,6 @@
 // Takes one tier through its cases on the fixture, or one recording through the checks that need no launch.
 #pragma once
 
-#include "runtime/tier_list.h"
 #include "verify/subject.h"
 
 namespace routerlab {
@@ -17,10 +16,9 @@ class TierVerifier {
 
   // Call one of these, once.
   void verify_recording(const ListedTier& tier, const Recording& recording);
-  void verify_tier(const ListedTier& tier);
+  void verify_tier();
 
   Recording& outputs() { return outputs_; }
-  bool off_stage() const { return off_stage_; }
 
  private:
   int64_t launches_at(int64_t batch_size) const;
@@ -44,7 +42,6 @@ class TierVerifier {
   TierResult& result_;
   Tally& tally_;
   Recording outputs_;
-  bool off_stage_ = false;
   bool slow_launches_ = false;
   bool main_case_failed_ = false;
   bool hinted_ = false;

@@ -81,8 +81,12 @@ std::optional<int64_t> vllm_tokens(const std::string& name) {
   return std::nullopt;
 }
 
-// bs counts requests, which are tokens only in plain decoding. A draft model's steps are not the target's.
+// bs counts requests, which are tokens only in plain decoding. Detailed annotations count the tokens of generation
+// and of context. A draft model's steps are not the target's.
 std::optional<int64_t> sglang_tokens(const std::string& name) {
+  if (!name.starts_with("step[") || name.starts_with("step[draft")) return std::nullopt;
+  const std::optional<int64_t> generation = number_after(name, "g_sq=");
+  if (generation) return sum_of(generation, number_after(name, "c_sq=").value_or(0));
   if (name.starts_with("step[decode ")) return number_after(name, "bs=");
   if (name.starts_with("step[extend ") || name.starts_with("step[prefill ")) return number_after(name, "toks=");
   return std::nullopt;

@@ -1,7 +1,7 @@
 #include "verify/verifier.h"
 
 #include <algorithm>
-#include <deque>
+#include <list>
 
 #include "core/progress.h"
 #include "verify/difference.h"
@@ -12,7 +12,7 @@
 namespace routerlab {
 namespace {
 
-std::vector<Subject*> runnable(std::deque<Subject>& subjects) {
+std::vector<Subject*> runnable(std::list<Subject>& subjects) {
   std::vector<Subject*> found;
   for (Subject& subject : subjects) {
     if (subject.runnable() && !subject.sizes_run().empty()) found.push_back(&subject);
@@ -36,25 +36,33 @@ void mark_shared_failures(TierResult& tier, const TierResult& baseline) {
 
 Verification verify_fixture(const Fixture& fixture, const std::vector<ListedTier>& tiers,
                             const VerifySettings& settings, WorkerClient& worker) {
-  if (needs_worker(tiers)) worker.start();
+  const auto host_of = [&](const ListedTier& tier) -> WorkerClient& {
+    return tier.is_recording() ? worker : worker.host_of(tier.name);
+  };
+  for (const ListedTier& tier : tiers) {
+    if (!tier.is_recording()) host_of(tier).start();
+  }
   show_progress("computing the FP64 reference");
   References references(fixture);
   worker.load(fixture.router, fixture.tokens, &references.gate_logits());
 
   Verification verification{{.tokens = fixture.tokens.count(), .baseline = settings.baseline}, {}};
-  std::deque<Subject> subjects;
+  verification.run.tokens_unjudged = references.tokens() - std::ssize(references.tokens_with_answers());
+  std::list<Subject> subjects;
   const auto is_baseline = [&](const auto& tier) { return tier.name == settings.baseline; };
-  for (const ListedTier& tier : tiers) {
-    TierVerifier verifier(subjects.emplace_back(settings, worker), references);
+  // All are opened first, so that a mistake in the last one's name costs no finished work.
+  for (const ListedTier& tier : tiers) subjects.emplace_back(settings, host_of(tier)).open(tier);
+  for (auto subject = subjects.begin(); const ListedTier& tier : tiers) {
+    TierVerifier verifier(*subject, references);
     if (tier.is_recording()) {
       verifier.verify_recording(
           tier, *std::find_if(fixture.recordings.begin(), fixture.recordings.end(),
                               [&](const auto& r) { return r.name == tier.name.substr(recording_prefix.size()); }));
     } else {
-      verifier.verify_tier(tier);
+      verifier.verify_tier();
     }
     // `all` with --stage means the tiers of that stage.
-    if (verifier.off_stage() && !tier.named && !is_baseline(tier)) subjects.pop_back();
+    subject = subject->off_stage && !tier.named && !is_baseline(tier) ? subjects.erase(subject) : std::next(subject);
     const bool hidden = is_baseline(tier) && settings.hides_baseline;
     if (verifier.outputs().outputs.rows() > 0 && !hidden) verification.outputs.push_back(std::move(verifier.outputs()));
   }

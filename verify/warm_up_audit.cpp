@@ -5,7 +5,6 @@
 #include "core/files.h"
 #include "core/progress.h"
 #include "core/text.h"
-#include "runtime/tier_name.h"
 
 #include <fmt/core.h>
 
@@ -30,8 +29,8 @@ int count_files(const std::filesystem::path& folder) {
 }  // namespace
 
 void audit_warm_up(const std::vector<Case>& cases, const WorkerClient& worker, TierResult& result, Tally& tally) {
-  if (parse_tier_name(result.name).lives_in_caller()) {
-    return tally.skip(Check::warmup, "it needs a fresh process: name the tier as FILE.py:FUNC");
+  if (worker.is_caller()) {
+    return tally.skip(Check::warmup, "it needs a fresh process: give a function that can be imported by name");
   }
   const TemporaryFolder caches;
   Variables variables;

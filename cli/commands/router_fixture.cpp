@@ -1,9 +1,11 @@
+#include "cli/delivery.h"
 #include "cli/fixture_import.h"
 #include "cli/main.h"
 #include "cli/source_options.h"
 #include "core/files.h"
 #include "core/names.h"
 #include "core/presets.h"
+#include "core/progress.h"
 #include "fixtures/export.h"
 #include "fixtures/import_parts.h"
 #include "reports/fixture_report.h"
@@ -12,7 +14,11 @@
 namespace routerlab::cli {
 namespace {
 
-void print(const Document& document) { fmt::print("{}", to_terminal(document, stdout_takes_colour())); }
+void print(const Document& document) {
+  Delivery delivery;
+  delivery.print(document);
+  delivery.finish();
+}
 
 std::string describe_recording(const Outputs& outputs) {
   const Precision precision = Precision::of(outputs, outputs.declaration);
@@ -50,11 +56,7 @@ void list_presets() {
 
 void require_output(const std::string& path, const std::vector<std::string>& inputs) {
   if (path.empty()) throw bad_input("give the file to write: -o FILE");
-  for (const std::string& input : inputs) {
-    if (std::error_code ignored; std::filesystem::equivalent(path, input, ignored))
-      throw bad_input("{} is an input, and would be lost: give -o another name", shell_quoted(path));
-  }
-  require_writable(path);
+  require_new_outputs({path}, inputs);
 }
 
 // These suffixes also cover a checkpoint's own files.
@@ -82,7 +84,7 @@ void synthesize_file(const SourceOptions& source, const std::string& path) {
 }
 
 void print_notes(const std::vector<std::string>& notes) {
-  for (const std::string& note : notes) fmt::print(stderr, "note: {}\n", note);
+  for (const std::string& note : notes) tell("note: {}", note);
 }
 
 void import_file(const ImportRequest& request, const std::string& path) {

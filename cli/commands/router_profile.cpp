@@ -4,6 +4,7 @@
 #include "cli/run_options.h"
 #include "cli/tune_command.h"
 #include "core/names.h"
+#include "core/progress.h"
 #include "profile/profiler.h"
 #include "reports/profile_report.h"
 #include "reports/results_json.h"
@@ -13,7 +14,6 @@ namespace routerlab::cli {
 namespace {
 
 struct ProfileOptions : RunOptions {
-  std::string baseline;
   std::string methods = "behind_producer,back_to_back,span";
   std::string weights = "cold";
   std::string pdl = "on";
@@ -62,19 +62,30 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
   std::optional<WorkerClient> worker;
   std::vector<TierOutcome> outcomes;
   const std::vector<FixtureSource> sources = options.source.sources(options.quick ? 512 : 2048);
-  for (const FixtureSource& source : sources) options.listed_tiers(source);  // a bad name must not cost earlier runs
+  const auto sizes_for = [&](const FixtureSource& source) {
+    return options.chosen_batch_sizes(source.outline.spec, 1,
+                                      options.quick
+                                          ? std::vector<int64_t>{1, 16, 128}
+                                          : std::vector<int64_t>{1, 8, 16, 32, 64, 128, 256, 512, 2048, 8192});
+  };
+  const auto tokens_of = [&](const FixtureSource& source) {
+    const int64_t largest_batch = sizes_for(source).back();
+    return std::min(source.outline.tokens, options.source.tokens().value_or(largest_batch));
+  };
+  // What is wrong with the flags must cost neither an earlier run nor the time to hash a file.
+  for (const FixtureSource& source : sources) {
+    options.listed_tiers(source);
+    options.launch_settings(source.outline.spec);
+    require_fixture_size(tokens_of(source), source.outline.spec.hidden, source.outline.spec.experts);
+  }
   for (const FixtureSource& source : sources) {
     const FixtureSummary summary = source.summarize();
     settings.launch = options.launch_settings(summary.spec);
-    settings.batch_sizes =
-        options.chosen_batch_sizes(summary.spec, 1,
-                                   options.quick ? std::vector<int64_t>{1, 16, 128}
-                                                 : std::vector<int64_t>{1, 8, 16, 32, 64, 128, 256, 512, 2048, 8192});
-    const Fixture fixture =
-        source.open()(0, std::min(summary.tokens, options.source.tokens().value_or(settings.batch_sizes.back())));
+    settings.batch_sizes = sizes_for(source);
+    const Fixture fixture = source.open()(0, tokens_of(source));
     const std::vector<ListedTier> tiers = options.listed_tiers(source);
 
-    if (!worker) worker.emplace(options.worker_options(tiers));
+    if (!worker) worker.emplace(options.worker_options(tiers).in_one_process());
     worker->retire();  // chains need a process that has not been traced
     worker->start();
     const Matrix gate_logits = fixture.tokens.hidden ? reference_logits(fixture.router, fixture.tokens.hidden).as_fp32()
@@ -90,7 +101,7 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
         run.fixture = summary;
         results.environment = worker->environment();
         outcomes.insert(outcomes.end(), run.tiers.begin(), run.tiers.end());
-        for (const std::string& warning : run.warnings) fmt::print(stderr, "warning: {}\n", warning);
+        for (const std::string& warning : run.warnings) tell("warning: {}", warning);
       }
     }
   }

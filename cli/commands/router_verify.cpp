@@ -3,6 +3,7 @@
 #include "cli/verify_fixtures.h"
 #include "cli/verify_outcome.h"
 #include "core/names.h"
+#include "core/progress.h"
 #include "reports/results_json.h"
 #include "reports/verify_report.h"
 #include "runtime/host_environment.h"
@@ -58,6 +59,12 @@ ExitCode verify(const VerifyOptions& options, const std::string& command) {
                           .quick = options.quick,
                           .require_invariant = options.require_invariant,
                           .keep_outputs = !options.outputs_path.empty()};
+  // Or a kernel that writes zeros would pass for being steady, or for keeping within its buffers.
+  const std::set<Check> value_checks = {Check::logits, Check::routing, Check::weights};
+  if (std::ranges::none_of(value_checks, [&](Check check) { return settings.wants(check); })) {
+    settings.implied_checks = value_checks;
+    settings.checks.insert(value_checks.begin(), value_checks.end());
+  }
   settings.probes = probes::parse_probe_list(options.probes, "--probes");
   if (!options.waived_probes.empty())
     settings.waived_probes = probes::parse_probe_list(options.waived_probes, "--waive");
@@ -73,14 +80,15 @@ ExitCode verify(const VerifyOptions& options, const std::string& command) {
   if (options.shard) {
     results.shard = parse_shard(*options.shard);
     results.shard->required_audits = required_audits(settings);
-    if (options.json_path.empty()) fmt::print(stderr, "note: without --json, this shard cannot be merged\n");
+    if (options.json_path.empty()) tell("note: without --json, this shard cannot be merged");
   }
+  Delivery delivery;
   if (options.trace_path.empty()) {
-    verify_fixtures(options, settings, results);
+    verify_fixtures(options, settings, results, delivery);
   } else {
     results.runs.push_back(audit_trace(options.trace_path, settings.expected_kernels));
   }
-  options.publish(verify_report(results), to_json_text(results));
+  options.publish(verify_report(results), to_json_text(results), delivery);
 
   // A trace without expectations is only being listed.
   if (!options.trace_path.empty() && settings.expected_kernels.empty()) return ExitCode::ok;

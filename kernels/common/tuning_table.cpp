@@ -5,6 +5,8 @@
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
+#include <map>
+#include <stdexcept>
 #include <tuple>
 
 #include "kernels/common/plan_estimate.h"
@@ -27,32 +29,68 @@ bool comes_before(const TuningRow& a, const TuningRow& b) {
   return std::pair(router_of(a), a.which.tokens) < std::pair(router_of(b), b.which.tokens);
 }
 
-// Removes it, and its separator, from the front of the text.
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view taken = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(text.size(), taken.size() + 1));
-  return taken;
-}
+using Cells = std::vector<std::string>;
 
-template <class Number>
-bool take_positive(std::string_view& line, Number& number) {
-  const std::string_view field = take_until(line, ',');
-  const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), number);
-  return error == std::errc() && end == field.data() + field.size() && number > 0;
-}
-
-std::optional<TuningRow> parse_row(std::string_view line) {
-  TuningRow row;
-  if (!take_positive(line, row.architecture) || !take_positive(line, row.which.hidden) ||
-      !take_positive(line, row.which.experts) || !take_positive(line, row.which.weight_bytes)) {
-    return std::nullopt;
+// As a spreadsheet saves them. No value of ours holds a space, a quote or a capital, so those are dropped.
+Cells cells_of(std::string_view line, char separator) {
+  Cells cells(1);
+  bool quoted = false;
+  for (const char character : line) {
+    if (character == '"') {
+      quoted = !quoted;
+    } else if (character == separator && !quoted) {
+      cells.emplace_back();
+    } else if (character != ' ') {
+      cells.back() += static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
+    }
   }
-  const std::string_view stage = take_until(line, ',');
-  if ((stage != "route" && stage != "logits") || !take_positive(line, row.which.tokens)) return std::nullopt;
-  row.which.routes = stage == "route";
-  const std::optional<Plan> plan = find_plan(take_until(line, ','));
-  if (!plan || !take_positive(line, row.microseconds) || !line.empty()) return std::nullopt;
-  row.plan = *plan;
+  return cells;
+}
+
+// Where each of our columns is in a file.
+struct Columns {
+  char separator = ',';
+  std::map<std::string, size_t> places;
+};
+
+std::optional<Columns> as_heading(std::string_view line) {
+  for (const char separator : {',', ';', '\t'}) {
+    Columns columns{separator};
+    const Cells cells = cells_of(line, separator);
+    for (size_t place = 0; place < cells.size(); ++place) columns.places.emplace(cells[place], place);
+    if (std::ranges::all_of(cells_of(heading, ','), [&](const auto& name) { return columns.places.contains(name); }))
+      return columns;
+  }
+  return std::nullopt;
+}
+
+// Throws std::invalid_argument, naming the cell.
+TuningRow parse_row(const Cells& cells, const Columns& columns) {
+  const auto cell = [&](const char* name) {
+    const size_t place = columns.places.at(name);
+    return place < cells.size() ? cells[place] : "";
+  };
+  const auto require = [&](bool holds, const char* name, const char* wanted) {
+    if (!holds) throw std::invalid_argument(std::string("its ") + name + " is '" + cell(name) + "', and not " + wanted);
+  };
+  const auto read = [&]<class Number>(const char* name, Number& number) {
+    std::string text = cell(name);
+    if (std::is_floating_point_v<Number>) std::ranges::replace(text, ',', '.');
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    require(error == std::errc() && end == text.data() + text.size() && number > 0, name, "a plain number above 0");
+  };
+  TuningRow row;
+  read("architecture", row.architecture);
+  read("hidden", row.which.hidden);
+  read("experts", row.which.experts);
+  read("weight_bytes", row.which.weight_bytes);
+  read("tokens", row.which.tokens);
+  read("microseconds", row.microseconds);
+  row.which.routes = cell("stage") == "route";
+  require(row.which.routes || cell("stage") == "logits", "stage", "route or logits");
+  const std::optional<Plan> plan = find_plan(cell("plan"));
+  require(plan.has_value(), "plan", "a known plan");
+  row.plan = plan.value_or(Plan{});
   return row;
 }
 
@@ -60,18 +98,25 @@ std::optional<TuningRow> parse_row(std::string_view line) {
 
 TuningTable::TuningTable(std::string_view text, std::string_view origin) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  for (int number = 1; number == 1 || !text.empty(); ++number) {
-    std::string_view line = take_until(text, '\n');
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    if (number == 1 ? line == heading : line.empty()) continue;
-    const std::optional<TuningRow> row = number == 1 ? std::nullopt : parse_row(line);
-    if (!row) {
-      error_ = "line " + std::to_string(number) + " of " + std::string(origin) + " is not '" + std::string(heading) +
-               (number == 1 ? "'" : "' with a known plan") + ". Write the table anew with router-profile --tune";
-      rows_.clear();
-      return;
+  std::optional<Columns> columns;
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(std::min(text.size(), line.size() + (text.substr(line.size(), 2) == "\r\n" ? 2 : 1)));
+    if (!columns) {
+      columns = as_heading(line);
+    } else if (line.find_first_not_of(",;\t\" ") != std::string_view::npos) {
+      try {
+        rows_.push_back(parse_row(cells_of(line, columns->separator), *columns));
+      } catch (const std::invalid_argument& fault) {
+        error_ = "line " + std::to_string(number) + " of " + std::string(origin) + " cannot be read: " + fault.what();
+        break;
+      }
     }
-    rows_.push_back(*row);
+  }
+  if (!columns) error_ = std::string(origin) + " has no line '" + std::string(heading) + "' in UTF-8";
+  if (!error_.empty()) {
+    error_ += ". Mend that, or write the table anew with router-profile --tune";
+    rows_.clear();
   }
   std::stable_sort(rows_.begin(), rows_.end(), comes_before);
 }

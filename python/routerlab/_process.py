@@ -1,4 +1,4 @@
-"""Runs a command. If its tiers include callables, this process is its worker."""
+"""Runs a command. This process is a worker for the callables among its tiers that no other can import."""
 
 import contextlib
 import contextvars
@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from . import _importable
 from ._paths import root
 from .errors import RouterlabError
 
@@ -19,7 +20,12 @@ _hosting = threading.Lock()
 
 def run(command: list[str], callables: Mapping[str, Callable[..., Any]]) -> subprocess.CompletedProcess[str]:
     environment = {"ROUTERLAB_PYTHON": sys.executable, "ROUTERLAB_ROOT": str(root()), **os.environ}
-    if not callables:
+    addresses = {name: address for name, one in callables.items() if (address := _importable.address_of(one))}
+    environment[_importable.VARIABLE] = _importable.describe(addresses)
+    if addresses:
+        environment["ROUTERLAB_PYTHON"] = sys.executable
+    hosted = [f"python:{name}" for name in callables if name not in addresses]
+    if not hosted:
         return _run_to_end(command, environment, None)
 
     from .worker.host import Host
@@ -38,10 +44,13 @@ def run(command: list[str], callables: Mapping[str, Callable[..., Any]]) -> subp
 
     # On a thread of its own, so that Ctrl-C and the command's time-out are heard even if a tier never returns.
     thread = threading.Thread(target=contextvars.copy_context().run, args=(serve,), name="routerlab", daemon=True)
-    with theirs:
+    offer = ",".join([str(theirs.fileno()), *hosted])
+    # A tier may change the working folder, which is the caller's too.
+    with theirs, contextlib.ExitStack() as undo:
+        undo.callback(os.chdir, os.getcwd())
         thread.start()
         try:
-            return _run_to_end(command, environment | {"ROUTERLAB_WORKER_SOCKET": str(theirs.fileno())}, theirs)
+            return _run_to_end(command, environment | {"ROUTERLAB_CALLER": offer}, theirs)
         finally:
             host.cancel()
             theirs.close()

@@ -54,6 +54,7 @@ class TierOutcome:
     reason: str
     cases_run: int
     cases_declined: int
+    files: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -144,6 +144,7 @@ class TierResult(TierOutcome):
     probes: dict[str, ProbeResult] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     invariance: InvarianceAudit | None = None
+    unread: list[str] = field(default_factory=list)
 
     @property
     def kinds(self) -> list[str]:
@@ -178,6 +179,7 @@ class VerifyRun:
     pairs: list[PairResult]
     chunk_tokens: int = 0  # how many were verified at a time; 0 if all were
     baseline: str = ""
+    tokens_unjudged: int = 0
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

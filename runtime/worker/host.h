@@ -15,6 +15,9 @@ typedef const char* (*rl_tier_opener)(const char* target, rl_tier* tier);
  * `opener` may be NULL. Returns 0, or 1 if the conversation broke off. */
 __attribute__((visibility("default"))) int rl_worker_serve(int socket, rl_tier_opener opener);
 
+/* For an opener: the tier was made from this file. The one that holds the tier comes first. */
+__attribute__((visibility("default"))) void rl_worker_note_file(const char* path);
+
 /* The CUDA toolkit that this was built with, such as 13000; or 0 if none. */
 __attribute__((visibility("default"))) int rl_worker_cuda_version(void);
 

@@ -5,6 +5,7 @@
 #include "runtime/layout_json.h"
 #include "runtime/worker/gpu_timing.h"
 #include "runtime/worker/layout_call.h"
+#include "runtime/worker/opening.h"
 
 namespace routerlab {
 namespace {
@@ -83,7 +84,10 @@ Message run(LayoutCall& call, bool again) {
 
 struct LayoutServer::Held {
   const OpenLayoutTier& tier(const std::string& name) {
-    if (!tiers.contains(name)) tiers.emplace(name, open_layout_tier(name));
+    if (!tiers.contains(name)) {
+      const Opening opening;
+      tiers.emplace(name, open_layout_tier(name));
+    }
     return *tiers.at(name);
   }
 

@@ -3,6 +3,7 @@
 #include "core/names.h"
 #include "runtime/tiers/built_in.h"
 #include "runtime/tiers/plugin.h"
+#include "runtime/worker/opening.h"
 
 namespace routerlab {
 namespace {
@@ -28,6 +29,20 @@ TierInfo dispatch_info(const std::vector<DispatchPiece>& pieces, const std::stri
 
 }  // namespace
 
+OpenTier::OpenTier(const TierChoice& choice, rl_tier_opener opener) {
+  const Opening opening;
+  if (choice.kind == TierKind::built_in) {
+    tier_ = make_built_in(choice.target, choice.parameters);
+    files_ = built_in_files();
+  } else if (choice.kind == TierKind::library) {
+    tier_ = open_library_tier(choice.target, choice.parameters);
+    files_ = opening.files(choice.target);
+  } else {
+    tier_ = open_hosted_tier(opener, choice.target, choice.parameters);
+    files_ = opening.files();
+  }
+}
+
 TierState* OpenTier::state(const ResidentFixture& fixture, int copy) {
   while (std::ssize(states_) <= copy) {
     states_.push_back(tier_->prepare(fixture.router(static_cast<int>(states_.size())), stream_of(fixture.device())));
@@ -38,14 +53,8 @@ TierState* OpenTier::state(const ResidentFixture& fixture, int copy) {
 std::vector<DispatchPiece> OpenTiers::open(const std::vector<TierChoice>& choices) {
   std::vector<DispatchPiece> pieces;
   for (const TierChoice& choice : choices) {
-    const std::pair key(choice.target, choice.parameters);
-    if (!tiers_.contains(key)) {
-      tiers_.emplace(key, choice.kind == TierKind::built_in ? make_built_in(choice.target, choice.parameters)
-                          : choice.kind == TierKind::library
-                              ? open_library_tier(choice.target, choice.parameters)
-                              : open_hosted_tier(opener_, choice.target, choice.parameters));
-    }
-    pieces.push_back({choice, &tiers_.at(key)});
+    OpenTier& tier = tiers_.try_emplace({choice.target, choice.parameters}, choice, opener_).first->second;
+    pieces.push_back({choice, &tier});
   }
   return pieces;
 }
@@ -72,6 +81,11 @@ Pipeline& OpenTiers::pipeline(const std::string& name) {
     info = {Stage::route, info.device, info.batch_invariant && gate.batch_invariant, gate.unavailable,
             info.preconditions};
     info.preconditions.insert(gate.preconditions.begin(), gate.preconditions.end());
+  }
+  for (const auto* pieces : {&pipeline.first, &pipeline.gate}) {
+    if (pieces == &pipeline.gate && !pipeline.gate_named) break;
+    for (const DispatchPiece& piece : *pieces)
+      info.files.insert(piece.tier->files().begin(), piece.tier->files().end());
   }
   return pipelines_[name] = std::move(pipeline);
 }

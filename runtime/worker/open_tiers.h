@@ -11,14 +11,16 @@ namespace routerlab {
 // One tier, with its state for each copy of the router. Every name that mentions it shares it.
 class OpenTier {
  public:
-  explicit OpenTier(std::unique_ptr<Tier> tier) : tier_(std::move(tier)) {}
+  OpenTier(const TierChoice& choice, rl_tier_opener opener);
 
   Tier* operator->() const { return tier_.get(); }
+  const TierFiles& files() const { return files_; }
   TierState* state(const ResidentFixture& fixture, int copy);
   void forget_states() { states_.clear(); }
 
  private:
   std::unique_ptr<Tier> tier_;
+  TierFiles files_;
   std::vector<std::unique_ptr<TierState>> states_;
 };
 

@@ -1,14 +1,19 @@
 // The worker's loop: one request in, one reply out.
 #include <fcntl.h>
 #include <omp.h>
+#include <unistd.h>
 
+#include <atomic>
+#include <mutex>
 #include <tuple>
 
+#include "core/progress.h"
 #include "runtime/channel.h"
 #include "runtime/host_environment.h"
 #include "runtime/requests_json.h"
 #include "runtime/worker/gpu.h"
 #include "runtime/worker/layout_server.h"
+#include "runtime/worker/opening.h"
 #include "runtime/worker/run_case.h"
 #include "runtime/worker/runs.h"
 #include "runtime/worker/timing_server.h"
@@ -117,6 +122,13 @@ class Server {
   TimingServer timing_{tiers_, [this](Device device) -> ResidentFixture& { return resident(device); }};
 };
 
+// A tier's child must not answer requests, or keep the socket open after the worker has died.
+std::atomic<int> socket_in_use = -1;
+
+void close_socket_in_child() {
+  if (socket_in_use >= 0) close(socket_in_use.exchange(-1));
+}
+
 void answer_one(Server& server, int socket) {
   Message request = receive_message(socket);
   Message reply;
@@ -131,6 +143,7 @@ void answer_one(Server& server, int socket) {
   } catch (const std::exception& error) {
     fields = {{"error", error.what()}};
   }
+  if (socket_in_use < 0) _exit(0);  // a tier forked, and its child has come back here
   if (fields.contains("error") && !gpu::healthy()) fields = {{"error", fields["error"]}, {"spoilt", true}};
   std::vector<const Matrix*> matrices;
   for (const Matrix& matrix : reply.matrices) matrices.push_back(&matrix);
@@ -143,13 +156,20 @@ void answer_one(Server& server, int socket) {
 int rl_worker_serve(int socket, rl_tier_opener opener) {
   // A compiler that a tier starts must not keep the socket open after a crash.
   fcntl(socket, F_SETFD, FD_CLOEXEC);
+  static std::once_flag registered;
+  std::call_once(registered, [] { pthread_atfork(nullptr, nullptr, routerlab::close_socket_in_child); });
+  routerlab::socket_in_use = socket;
+  routerlab::remember_working_folder();
+  int status = 0;
   try {
     routerlab::Server server(opener);
     for (;;) routerlab::answer_one(server, socket);
   } catch (const routerlab::ChannelClosed&) {
-    return 0;
+    status = 0;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "routerlab's worker stopped: {}\n", error.what());
-    return 1;
+    routerlab::tell("routerlab's worker stopped: {}", error.what());
+    status = 1;
   }
+  routerlab::socket_in_use = -1;
+  return status;
 }

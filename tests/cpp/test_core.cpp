@@ -108,7 +108,7 @@ TEST_CASE("a file is replaced whole or not at all", "[core]") {
     const AtomicFile abandoned(path);
     fs::resize_file(abandoned.temporary_path(), 10);
   }
-  require_writable(folder.path() / "other.json");
+  require_new_outputs({folder.path() / "other.json"});
   CHECK(read_text_file(path, 100) == "old");
   CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
 
@@ -120,8 +120,8 @@ TEST_CASE("a file is replaced whole or not at all", "[core]") {
 
   CHECK_REFUSED(read_text_file(path, 2), "the limit is");
   CHECK_REFUSED(read_text_file(folder.path() / "absent", 2), "cannot read");
-  CHECK_REFUSED(require_writable(folder.path()), "Name a file");
-  CHECK_REFUSED(require_writable(folder.path() / "absent" / "file"), "cannot write");
+  CHECK_REFUSED(require_new_outputs({folder.path()}), "Name a file");
+  CHECK_REFUSED(require_new_outputs({folder.path() / "absent" / "file"}), "cannot write");
 }
 
 TEST_CASE("presets are valid, and found in any letter case", "[core]") {

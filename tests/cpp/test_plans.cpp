@@ -19,6 +19,22 @@ TEST_CASE("every plan has a name of its own", "[plans]") {
   CHECK_FALSE(find_plan("fused-3x3"));
 }
 
+TEST_CASE("a table that a spreadsheet saved again reads as it did", "[plans]") {
+  const std::string clean = heading + "90,2880,128,2,route,8,fused-16x8,2.50\n";
+  for (const char* saved :
+       {"\xEF\xBB\xBF"
+        "architecture;hidden;experts;weight_bytes;stage;tokens;plan;microseconds;;\r\n"
+        "90;2880;128;2;route;8;fused-16x8;2,5;;\r\n;;;;;;;;;\r\n",
+        "\"architecture\",\"hidden\",\"experts\",\"weight_bytes\",\"stage\",\"tokens\",\"plan\",\"microseconds\"\r"
+        "90,2880,128,2,\"route\",8,\"fused-16x8\",\"2,50\"\r",
+        "My H100\nPlan\tnote\tarchitecture\thidden\texperts\tweight_bytes\tstage\ttokens\tmicroseconds\n"
+        "fused-16x8\tkeep\t90\t2880\t128\t2\tRoute\t8\t2.5"}) {
+    CHECK(TuningTable(saved, "mine.csv").text() == clean);
+  }
+  CHECK_THAT(TuningTable(heading + "90,\"2,880\",128,2,route,8,fused-16x8,2.5", "mine.csv").error(),
+             ContainsSubstring("line 2 of mine.csv cannot be read: its hidden is '2,880'"));
+}
+
 TEST_CASE("any case gets a plan that fits it, on any GPU", "[plans]") {
   Random random(1);
   const auto up_to = [&](int bits) { return 1 + static_cast<int>(random.below(int64_t{1} << random.below(bits + 1))); };
@@ -69,10 +85,10 @@ TEST_CASE("tuning a router again replaces its rows and no others", "[plans]") {
 
 TEST_CASE("a damaged table names its line", "[plans]") {
   for (const char* row : {"90,8,8,2,route,1,mma-3x3,1", "90,8,8,2,gate,1,mma-2x1,1", "90,8,8,2,route,-1,mma-2x1,1",
-                          "90,8,8", "90,8,8,2,route,1,mma-2x1,1,more", "90,99999999999,8,2,route,1,mma-2x1,1"}) {
+                          "90,8,8", "90,8,8,2,route,1,mma-2x1,fast", "90,99999999999,8,2,route,1,mma-2x1,1"}) {
     CHECK_THAT(TuningTable(heading + row, "mine.csv").error(), ContainsSubstring("line 2 of mine.csv"));
   }
-  CHECK_THAT(TuningTable("", "mine.csv").error(), ContainsSubstring("line 1 of mine.csv"));
+  CHECK_THAT(TuningTable("", "mine.csv").error(), ContainsSubstring("mine.csv has no line 'architecture,"));
   for (const char* path : {"/no/such/file", "/", "/dev/zero"})
     CHECK_THAT(TuningTable::from_file(path).error(), ContainsSubstring("cannot be read"));
 }

@@ -63,10 +63,16 @@ TEST_CASE("the terminal form fits its width and loses nothing") {
   document.heading(1, word);
   document.paragraph(word + " " + word);
   document.list({word});
-  document.code("    " + word);
   const std::string text = to_terminal(document, false);
   CHECK(widest_line(text) <= terminal_columns);
-  CHECK(static_cast<size_t>(std::ranges::count(text, 'Q')) == 15 * length);
+  CHECK(static_cast<size_t>(std::ranges::count(text, 'Q')) == 14 * length);
+}
+
+TEST_CASE("a command stays on one line, to be copied") {
+  const std::string command = "router-verify /" + std::string(150, 'Q') + " --tiers mine";
+  Document document;
+  document.code(command);
+  CHECK(to_terminal(document, false) == "  " + command + "\n");
 }
 
 TEST_CASE("kernel names lose their least useful parts first") {

@@ -88,6 +88,38 @@ TEST_CASE("the baseline and the candidate can be chosen, and must exist") {
   CHECK_REFUSED(body_of(sample_evidence(), {.stage = Stage::gate}), "same stage");
 }
 
+ModelRun parse_model_run(std::string_view text, const std::string& file) { return parse_model_runs(text, file).at(0); }
+
+TEST_CASE("serving runs that did other work are not compared") {
+  const auto serve = [](int completed, int failed, int tokens, double tpot) {
+    return fmt::format(
+        R"({{"num_prompts": 64, "completed": {}, "failed": {}, "total_output_tokens": {}, "median_tpot_ms": {}}})",
+        completed, failed, tokens, tpot);
+  };
+  const auto body = [&](const std::string& before, const std::string& after) {
+    return body_of(sample_evidence(), {},
+                   pair_model_runs(parse_model_runs(before, "a.json"), parse_model_runs(after, "b.json")));
+  };
+  const std::string whole = serve(64, 0, 8192, 10);
+  for (const auto& [after, cause] : {std::pair(serve(0, 64, 0, 0), "no request succeeded in b.json"),
+                                     {serve(61, 3, 8192, 5), "3 requests failed in b.json"},
+                                     {serve(63, 0, 8192, 5), "1 request failed in b.json"},
+                                     {serve(64, 0, 4096, 5), "total_output_tokens is 8192 before and 4096 after"}}) {
+    check_holds(body(whole, after), {"The comparison is void", cause});
+    CHECK_THAT(body(whole, after), !ContainsSubstring("median TPOT"));
+  }
+  check_holds(body(whole + "\n" + whole, serve(64, 0, 8192, 5) + serve(64, 0, 8192, 20) + "\r\n"),
+              {"a.json (run 2) and b.json (run 2)", "| -50.00% | better |", "| +100.00% | **worse** |"});
+}
+
+TEST_CASE("a name or a number in a body notifies nobody") {
+  Document document;
+  document.folded_heading(2, "@team");
+  document.paragraph("@name, (@org/team) and #12, but mma@1-16 and a@b.c");
+  check_holds(to_markdown(document), {"<summary>@<!-- -->team",
+                                      "@<!-- -->name, (@<!-- -->org/team) and \\#<!-- -->12, but mma@1-16 and a@b.c"});
+}
+
 TEST_CASE("vllm bench and lm_eval fill the end-to-end section") {
   const auto serve = [](double throughput, double tpot, int prompts) {
     return parse_model_run(fmt::format(R"({{"model_id": "NaN \" m", "num_prompts": {}, "request_rate": Infinity,
@@ -110,7 +142,7 @@ TEST_CASE("vllm bench and lm_eval fill the end-to-end section") {
                      "| wikitext word_perplexity | 20.00 | 22.00 | +10.00% | **worse** |"});
   CHECK_THAT(body, !ContainsSubstring("not measured"));
   CHECK(parse_model_run(R"({"avg_latency": 1.5, "percentiles": {"50": 1.4}})", "l.json").metrics.size() == 2);
-  CHECK_REFUSED(pair_model_runs({serve(1, 1, 1)}, {evaluation(1, 1)}), "--after has no such file");
+  CHECK_REFUSED(pair_model_runs({serve(1, 1, 1)}, {evaluation(1, 1)}), "--after has no such run");
   CHECK_REFUSED(parse_model_run(R"({"results": {"a": 1}})", "x.json"), "x.json holds no metric");
-  CHECK_REFUSED(parse_model_run("{} {}", "x.json"), "not one JSON document");
+  CHECK_REFUSED(parse_model_run(R"({"avg_latency": 1} {"avg)", "x.json"), "cut short");
 }

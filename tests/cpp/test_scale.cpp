@@ -12,6 +12,7 @@ VerifyRun chunk_with(Verdict verdict, std::vector<std::string> notes = {}) {
   TierResult tier{{.name = "mine", .verdict = verdict, .reason = verdict == Verdict::pass ? "" : "its cause"}};
   if (verdict == Verdict::pass || verdict == Verdict::fail) {
     tier.cases_run = 1;
+    tier.logit_errors = {.count = 1};
     tier.checks = {{Check::logits, verdict, verdict == Verdict::fail ? 2 : 0}};
   }
   tier.notes = std::move(notes);

@@ -156,7 +156,7 @@ def test_files_that_cannot_be_compared_are_refused(run, verify, before, tmp_path
         ([results, tmp_path / "none.json"], "does not exist"),
         ([results, outputs], "it got 1 results file and 1 outputs file"),
         ([], "it got 0"),
-        ([results, results, "--json", results], "one of the files to read"),
+        ([results, results, "--json", results], "is an input"),
     ]:
         result = run("router-report", "compare", *arguments)
         assert (result.returncode, result.stdout) == (2, "")

@@ -12,11 +12,12 @@ from plain_fixture import assert_refused
 
 @pytest.fixture
 def imports(run, tmp_path):
-    def import_with(config, *flags):
+    def import_with(config, *flags, left_out=("selection-bias", "expert-scale")):
         np.save(tmp_path / "logits.npy", np.zeros((2, 960), "f4"))
         if config is not None:
             (tmp_path / "config.json").write_bytes(config if isinstance(config, bytes) else json.dumps(config).encode())
             flags = ("--config", "config.json", *flags)
+        flags = (*flags, *(f"--leave-out={part}" for part in left_out))
         done = run("router-fixture", "import", "logits.npy", *flags, "-o", "out.h5", cwd=tmp_path)
         if done.returncode == 0:
             with h5py.File(tmp_path / "out.h5") as file:
@@ -110,6 +111,6 @@ def test_rules_that_cannot_be_stated_are_refused_by_name(imports, cause, config)
 def test_flags_win_and_what_is_missing_is_named(imports):
     done = imports(V3, "--scale", 1, "--no-renormalize")
     assert [done.rule[name] for name in ("scale", "renormalize", "groups")] == [1, 0, 8]
-    assert "need --selection-bias" in done.stderr
+    assert_refused(imports(V3, left_out=()), "need --selection-bias")
     assert "H 2880 and E 128" in imports(None, "--model", "gpt-oss-120b").stderr
     assert_refused(imports(None), "--config config.json, --model PRESET or --top-k")

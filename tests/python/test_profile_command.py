@@ -139,4 +139,4 @@ def test_tune_never_replaces_a_file_that_is_no_table(run, tmp_path):
     (notes := tmp_path / "notes.csv").write_text("mine\n")
     refused = run("router-profile", "--tune", notes)
     assert (refused.returncode, notes.read_text()) == (2, "mine\n")
-    assert "line 1 of" in refused.stderr
+    assert "has no line 'architecture," in refused.stderr

@@ -176,7 +176,7 @@ def test_what_this_machine_lacks_is_not_a_failure(tmp_path, monkeypatch):
     reasons = {
         sample("needs_gpu"): "GPU",
         f"{tmp_path}/mine.py:route": "routerlab_has_no_such_package",
-        "python:elsewhere": "FILE.py:FUNC",
+        "python:elsewhere": "at the top of a module",
     }
     results = routerlab.verify([*reasons, "cpu"], **SMALL)
     assert results.exit_code == 3

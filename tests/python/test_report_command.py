@@ -69,7 +69,7 @@ def test_bad_usage_exits_2(run, kept):
         (["pr"], "--baseline and --candidate"),
         (["pr", verified], "none of the files is from router-profile"),
         (["pr", profiled, "--model", "gpt-oss-120b"], "one or the other"),
-        (["pr", profiled, "-o", profiled], "one of the files to read"),
+        (["pr", profiled, "-o", profiled], "is an input"),
         (["pr", profiled, "--before", verified, "--after", verified], "holds no metric"),
         (["pr", "--baseline", "cpu", "--candidate", "mam"], "no tier 'mam'"),
         (["pr", "--baseline", "cpu", "--candidate", CANDIDATE, "--model", "none"], "router-profile could not run"),

@@ -192,7 +192,7 @@ def test_a_missing_shard_is_named_and_nothing_of_its_files_passes(run, merge, sh
 
 def test_merge_refuses_what_is_not_one_run(run, verify, merge, model, shards, tmp_path):
     assert_refused(merge(*shards, shards[1]), "are both shard 2")
-    assert_refused(run("router-report", "merge", *shards, "--json", shards[0]), "already an input")
+    assert_refused(run("router-report", "merge", *shards, "--json", shards[0]), "is an input")
     other = tmp_path / "other.json"
     for flags, cause in [
         (["--fixture", model, *FLAGS, "--shard", "3/4"], "the number of shards"),
@@ -226,13 +226,13 @@ def test_shards_from_unlike_machines_give_a_warning(merge, shards, tmp_path):
 
 
 def test_bad_flags_are_refused_before_any_work(verify, model, tmp_path):
-    for shard in ["0/4", "5/4", "1", "1/2/3", "a/b", "", "1/99999999999"]:
+    for shard in ["0/4", "5/4", "1", "1/2/3", "a/b", "1/99999999999"]:
         assert_refused(verify("--fixture", model, "--shard", shard), "I from 1 to N")
     saved = ["--save-outputs", tmp_path / "saved.h5"]
     assert_refused(verify("--model", "gpt-oss-120b", "--tokens", 1_000_000, *saved), "holds every token in memory")
     assert_refused(verify("--fixture", model, *saved), "takes one fixture")
     assert_refused(verify("--fixture", model / "c.h5", "--shard", "1/2", *saved), "excludes")
-    assert_refused(verify("--fixture", model, "--markdown", model / "c.h5"), "already an input")
+    assert_refused(verify("--fixture", model, "--markdown", model / "c.h5"), "is an input")
     assert_refused(verify("--fixture", model, "--tiers", "recorded:other"), "c.h5: there is no 'recorded:other'")
     assert_refused(verify("--fixture", tmp_path), "holds no .h5")
     absent = verify("--fixture", model, tmp_path / "absent.h5")

@@ -4,7 +4,6 @@
 
 #include "core/names.h"
 #include "core/progress.h"
-#include "runtime/tier_name.h"
 #include "verify/probes/catalogue.h"
 #include "verify/probes/tie_rule.h"
 #include "verify/triage.h"
@@ -219,8 +218,8 @@ class Sitting {
     constexpr int most_earlier_crashes = 2;
     const bool often =
         std::ranges::count(subject_.result.probes, Verdict::crashed, &ProbeResult::verdict) >= most_earlier_crashes;
-    subject_.lost = dynamic_cast<const TierHang*>(&crash) != nullptr ||
-                    (!harmless && (often || parse_tier_name(subject_.result.name).lives_in_caller()));
+    subject_.lost =
+        dynamic_cast<const TierHang*>(&crash) != nullptr || (!harmless && (often || subject_.worker.is_caller()));
   }
 
   void note_failure(const Attempt& attempt, Failure failure) {

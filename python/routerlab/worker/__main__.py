@@ -3,6 +3,7 @@
 import faulthandler
 import sys
 
+from .._log import forgive_log_errors
 from .host import Host
 
 
@@ -12,6 +13,7 @@ def main(arguments: list[str]) -> int:
             "usage: python -m routerlab.worker SOCKET_FD (router-verify and router-profile run this)", file=sys.stderr
         )
         return 2
+    forgive_log_errors()
     faulthandler.enable()  # a segmentation fault shows the line of Python that led to it
     try:
         host = Host()

@@ -15,7 +15,7 @@ from ..tier import Declaration, declaration_of
 from . import abi
 from .devices import place
 from .layout_host import offering_layouts
-from .loading import Function, load
+from .loading import Function, load, source_files
 from .messages import describe
 from .signature import Signature, read_signature
 
@@ -72,7 +72,10 @@ class Host:
         from .python_tier import PythonTier
 
         self._poisoner = self._poisoner or Poisoner()
+        earlier_modules = set(sys.modules)
         function = load(target, self._registered)
+        for file in source_files(target, function, earlier_modules):
+            self._library.rl_worker_note_file(os.fsencode(file))
         declared = declaration_of(function)
         signature = read_signature(function, declared.stage, os.fsdecode(description.parameters or b""))
         self._declare(description, declared, signature)

@@ -66,6 +66,7 @@ class PythonLayoutTier:
             advice = '; for a tier on the CPU, declare @routerlab.tier(device="cpu")' if table.is_cpu else ""
             raise TierError(f"it returned {name} on {table.device}, but its inputs are on {self._device}{advice}")
         if batch.verifying:  # nothing reads the tables during a timing, so no copy of them is timed
+            table = tensors.plain(table)
             if table.dtype not in _CODES:
                 table = table.float() if table.is_floating_point() else table.int()
             table = table.contiguous()

@@ -2,12 +2,14 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .. import _importable
 from ..errors import Unavailable
 from .messages import TierError, describe
 
@@ -19,9 +21,7 @@ def load(target: str, registered: Mapping[str, Function]) -> Function:
     path, separator, name = target.rpartition(":")
     try:
         if path == "python":
-            if name not in registered:
-                raise Unavailable("it exists only in the process that called routerlab: name it as FILE.py:FUNC")
-            return registered[name]
+            return registered[name] if name in registered else _callers_function(name)
         if separator and path.endswith(".py"):
             return _function_in(Path(path), name)
         if target.endswith(".py"):
@@ -32,6 +32,32 @@ def load(target: str, registered: Mapping[str, Function]) -> Function:
         raise Unavailable(
             f"{error} in {sys.executable}: install it there, or set ROUTERLAB_PYTHON to a Python that has it"
         ) from error
+
+
+def _callers_function(name: str) -> Function:
+    try:
+        function = _importable.find(name, lambda file: _import_file(Path(file)))
+    except Unavailable:
+        raise
+    except (Exception, SystemExit) as error:
+        advice = "To run it in the calling process, wrap it in functools.partial"
+        raise TierError(f"importing it in a new process failed:\n{describe(error)}\n{advice}") from error
+    if function is None:
+        raise Unavailable("it exists only in the process that called routerlab: define it at the top of a module")
+    return function
+
+
+def source_files(target: str, function: Function, earlier_modules: Container[str]) -> list[str]:
+    """The file that holds a user's tier, then those of the modules that loading it brought in."""
+    path, separator, _ = target.rpartition(":")
+    if path == "python":
+        inner = inspect.unwrap(getattr(function, "func", function))
+        path = getattr(sys.modules.get(getattr(inner, "__module__", "")), "__file__", None) or ""
+    if not separator or not path:
+        return []
+    modules = [module for name, module in list(sys.modules.items()) if name not in earlier_modules]
+    files = [vars(module).get("__file__") for module in modules if isinstance(module, ModuleType)]
+    return [path, *(file for file in files if isinstance(file, str))]
 
 
 def _function_in(path: Path, name: str) -> Function:

@@ -92,6 +92,7 @@ def _check_shape(name: str, tensor: torch.Tensor, rows: int, columns: int, top_k
 
 def _readable(tensor: torch.Tensor) -> torch.Tensor:
     """The worker reads rows of adjacent elements, of the types that the C interface has."""
+    tensor = tensors.plain(tensor)
     if tensor.dtype not in tensors.DTYPE_CODES:
         tensor = tensor.float()
     in_rows = tensor.stride(1) == 1 and tensor.stride(0) >= tensor.shape[1]

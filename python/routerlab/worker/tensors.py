@@ -31,6 +31,17 @@ def _tensor_at(
     return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
 
 
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """With its values in its memory. A negated view keeps its sign in a flag, and a sparse or zero tensor has none."""
+    if (
+        type(tensor) is torch.Tensor
+        and tensor.layout == torch.strided
+        and not (tensor.is_neg() or tensor._is_zerotensor())
+    ):
+        return tensor
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor.to_dense())
+
+
 def matrix(source: abi.Matrix, device: torch.device) -> torch.Tensor:
     return _tensor_at(source.data, DTYPES[source.dtype], (source.rows, source.columns), (source.stride, 1), device)
 
