@@ -18,10 +18,11 @@ namespace routerlab::cli {
 namespace {
 
 constexpr const char* flag_group = "After routing: layout, dispatch and combine";
-constexpr std::array shared_flags = {
-    "--fixture",    "--model",       "--hidden",  "--experts", "--top-k",   "--tokens",     "--seed", "--tiers",
-    "--stage",      "--batch-sizes", "--quick",   "--no-pdl",  "--timeout", "--list-tiers", "--json", "--markdown",
-    "--row-stride", "--baseline",    "--methods", "--rounds",  "--csv",     "--junit",      "--svg"};
+constexpr std::array shared_flags = {"--fixture",  "--model",      "--hidden",   "--experts",    "--top-k",
+                                     "--tokens",   "--seed",       "--tiers",    "--stage",      "--batch-sizes",
+                                     "--quick",    "--no-pdl",     "--timeout",  "--list-tiers", "--json",
+                                     "--markdown", "--row-stride", "--baseline", "--methods",    "--rounds",
+                                     "--csv",      "--junit",      "--svg",      "--details",    "--strict"};
 
 constexpr int64_t max_routed_pairs = int64_t{1} << 27;
 constexpr int64_t max_table_elements = int64_t{1} << 27;  // M x R
@@ -78,7 +79,10 @@ class Planner {
 
   LayoutRun plan(const FixtureSource& source) const {
     const RouterSpec& spec = source.outline.spec;
-    LayoutRun run{.routing = routing(source), .parallelism = parallelism(spec), .pdl = !options_.no_pdl};
+    LayoutRun run{.routing = routing(source),
+                  .parallelism = parallelism(spec),
+                  .pdl = !options_.no_pdl,
+                  .strict = verifying_ && app_.count("--strict") > 0};
     run.batch_sizes = batch_sizes(run.parallelism.ranks.back());
     const bool keeps_small = verifying_ && options_.batch_sizes.empty();
     const int64_t most = keeps_small ? usual_round_trip_elements : max_exchange_elements;

@@ -15,11 +15,12 @@ void MergeCommand::add_flags(CLI::App& app) {
   app.add_option("files", files_, "The --json file of each shard, in any order")->required()->type_name("FILE");
   app.add_option("--markdown", markdown_path_, "Also write the report as markdown")->type_name("FILE");
   app.add_option("--json", json_path_, "Also write the results as JSON")->type_name("FILE");
+  app.add_flag("--details", details_, "Print everything, and not one screen");
   app.footer("Exit: as router-verify would for the whole run; 2 if a shard is missing, repeated or of another run.");
 }
 
 ExitCode MergeCommand::run() const {
-  const RunOptions outputs{.json_path = json_path_, .markdown_path = markdown_path_};
+  const RunOptions outputs{.details = details_, .json_path = json_path_, .markdown_path = markdown_path_};
   outputs.require_outputs_writable(files_);
   std::vector<ShardFile> files;
   for (const std::string& path : files_) {

@@ -19,6 +19,7 @@ class MergeCommand {
 
  private:
   std::vector<std::string> files_;
+  bool details_ = false;
   std::string json_path_, markdown_path_;
 };
 

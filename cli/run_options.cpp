@@ -44,6 +44,7 @@ void RunOptions::add_flags(CLI::App& app) {
   app.add_option("--timeout", timeout_seconds, "How long one case may take before it counts as hung (default: 600)")
       ->check(CLI::Range(0.1, 1e6))
       ->type_name("SECONDS");
+  app.add_flag("--details", details, "Print everything, and not one screen");
   app.add_option("--json", json_path, "Write the results as JSON")->type_name("FILE");
   app.add_option("--markdown", markdown_path, "Write the report as markdown")->type_name("FILE");
   add_export_flags(app, exports);
@@ -101,7 +102,7 @@ void RunOptions::publish(const Document& report, const std::string& json, Delive
   delivery.file(json_path, [&] { return json; });
   delivery.file(markdown_path, [&] { return to_markdown(report); });
   exports.write(json, delivery);
-  delivery.print(report);
+  delivery.print(details ? report : report.without_folds());
   delivery.finish();
 }
 

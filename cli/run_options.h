@@ -8,6 +8,9 @@
 
 namespace routerlab::cli {
 
+// What router-profile times by default. router-verify checks each of them, so that a claim of speed rests on a pass.
+inline const std::vector<int64_t> usual_timed_sizes = {1, 8, 16, 32, 64, 128, 256, 512, 2048, 8192};
+
 struct RunOptions {
   SourceOptions source;
   std::string tiers = "all";
@@ -19,6 +22,7 @@ struct RunOptions {
   bool no_pdl = false;
   bool quick = false;
   bool list_tiers = false;
+  bool details = false;
   double timeout_seconds = 600;
   std::string json_path;
   std::string markdown_path;

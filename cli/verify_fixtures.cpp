@@ -12,11 +12,16 @@
 namespace routerlab::cli {
 namespace {
 
-// Both sides of the sizes at which engines change kernels, and a whole chunk at once.
-std::vector<int64_t> usual_batch_sizes(const VerifySettings& settings, int64_t tokens) {
+// Both sides of the sizes at which engines change kernels, and a whole chunk at once. Long batches, whole and ragged,
+// cost the most, so of many fixtures only the first of each router gets them.
+std::vector<int64_t> usual_batch_sizes(const VerifySettings& settings, int64_t tokens, bool long_batches) {
   std::vector<int64_t> sizes = batch_sizes_to_audit(settings.expected_kernels);
   sizes.insert(sizes.end(), {1, 16, 17, 128, 129, std::min<int64_t>(tokens, usual_chunk_tokens)});
-  if (!settings.quick) sizes.insert(sizes.end(), {2, 3, 8, 32, 64, 256, 512});
+  if (settings.quick) return sizes;
+  sizes.insert(sizes.end(), {2, 3, 8, 32, 64, 256, 512, 513});
+  if (!long_batches) return sizes;
+  sizes.insert(sizes.end(), {1031, 3001, 4099});
+  sizes.insert(sizes.end(), usual_timed_sizes.begin(), usual_timed_sizes.end());
   return sizes;
 }
 
@@ -47,12 +52,14 @@ struct FixturePlan {
   std::vector<ListedTier> tiers;
 };
 
-FixturePlan plan_fixture(const FixtureSource& source, const VerifyOptions& options, VerifySettings settings) {
+FixturePlan plan_fixture(const FixtureSource& source, const VerifyOptions& options, VerifySettings settings,
+                         bool seen) {
   const RouterSpec& spec = source.outline.spec;
   const int64_t all = source.outline.tokens;
   const int64_t tokens = std::min(all, options.source.tokens().value_or(options.quick ? 512 : all));
   settings.launch = options.launch_settings(spec);
-  settings.batch_sizes = options.chosen_batch_sizes(spec, 0, usual_batch_sizes(settings, tokens));
+  settings.batch_sizes =
+      options.chosen_batch_sizes(spec, 0, usual_batch_sizes(settings, tokens, !seen && !options.sweep));
   std::vector<ListedTier> tiers = options.listed_tiers(source);
   if (!options.baseline.empty()) {
     const std::vector<ListedTier> baseline = list_tiers(options.baseline, source.recordings);
@@ -102,6 +109,7 @@ std::map<std::string, std::string> shared_settings(const VerifyOptions& options,
           {"--expect-kernel", join(options.expected_kernels, " ")},
           {"--no-pdl", given(options.no_pdl)},
           {"--quick", given(options.quick)},
+          {"--strict", given(options.strict)},
           {"--require-invariant", given(options.require_invariant)}};
 }
 
@@ -164,7 +172,7 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
                         return earlier.fixture.spec == source.outline.spec;
                       });
     const FixturePlan& plan =
-        plans.emplace_back(plan_fixture(source, options, seen ? for_later_layers(settings, options) : settings));
+        plans.emplace_back(plan_fixture(source, options, seen ? for_later_layers(settings, options) : settings, seen));
     shard.tokens.push_back(plan.tokens);
     results.runs.push_back({.fixture = source.outline, .chunk_tokens = plan.chunk_tokens});
   }

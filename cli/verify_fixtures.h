@@ -9,6 +9,7 @@ namespace routerlab::cli {
 struct VerifyOptions : RunOptions {
   std::string checks = "default";
   bool require_invariant = false;
+  bool strict = false;
   std::string outputs_path;
   std::vector<std::string> expected_kernels;
   std::string trace_path;

@@ -41,7 +41,8 @@ ROUTERLAB_JSON(RoutingRule, top_k, scoring, renormalize, epsilon, scale, groups,
 ROUTERLAB_JSON(RouterSpec, hidden, experts, rule, input_dtype, weight_dtype, bias_dtype, has_bias, has_selection_bias,
                has_expert_scale, vocabulary)
 ROUTERLAB_JSON(Declaration, logits_precision, scores_precision, weights_precision, rounds_before_bias, tanh_sigmoid,
-               defers_scale, shared_slots, shared_weight, takes_padding)
+               defers_scale, shared_slots, shared_weight, takes_padding, epsilon)
+ROUTERLAB_JSON(Finding, name, text)
 ROUTERLAB_JSON(Environment, gpu, no_gpu_reason, compute_capability, multiprocessors, l2_bytes, cpu, threads, versions,
                libraries)
 ROUTERLAB_JSON(KernelLaunch, name, grid, block, registers, shared_bytes)

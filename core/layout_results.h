@@ -32,6 +32,9 @@ struct LayoutTier : TierOutcome {
   double max_share_of_tolerance = 0;    // of the round trip
   std::string round_trip_hash;
   std::vector<std::string> notes;
+  std::vector<Finding> findings;
+  std::string cause;        // a known mistake that explains every wrong table, or nothing
+  std::string wrong_sizes;  // for the ranks and the ids of the first wrong table
 };
 
 // Its `stage` means nothing.
@@ -104,6 +107,7 @@ struct LayoutRun {
   int64_t tokens = 0;   // of the fixture, that were used
   Parallelism parallelism;
   bool pdl = true;
+  bool strict = false;
   std::vector<int64_t> batch_sizes;
   std::vector<int64_t> exchange_sizes;  // those of them at which rows were moved too
   std::vector<Padding> paddings;

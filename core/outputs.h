@@ -1,6 +1,7 @@
 // What a tier or a recording returned, and what it declares about that.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -23,16 +24,22 @@ struct Declaration {
   bool defers_scale = false;  // a later kernel multiplies by the rule's scale
   int shared_slots = 0;       // appended after the k, with ids from E up
   double shared_weight = 1;
-  bool takes_padding = false;  // gives padding rows id -1
+  bool takes_padding = false;     // gives padding rows id -1, or weight 0
+  std::optional<double> epsilon;  // that it adds to the sum of scores, or clamps the sum to, whatever the rule says
 
   bool operator==(const Declaration&) const = default;
 };
 
 constexpr int max_shared_slots = 32;
+constexpr double max_declared_epsilon = 1e-3;
 
 // Every byte of a buffer of ids before a launch. Zeros or ones would pass for expert 0 or for "no expert".
 constexpr int unwritten_id_byte = 0x7F;
 constexpr int32_t unwritten_id = 0x7F7F7F7F;
+constexpr int64_t unwritten_wide_id = 0x7F7F7F7F7F7F7F7F;
+// What k slots cannot say of a row of a dense map. python/routerlab/worker/gate_forms.py writes them.
+constexpr int32_t surplus_expert_id = unwritten_id - 1;
+constexpr int32_t stray_weight_id = unwritten_id - 2;
 
 // Any of the three may be absent.
 struct Outputs {
@@ -40,11 +47,24 @@ struct Outputs {
   Matrix ids;      // [rows, k + shared slots] int32
   Matrix weights;  // as ids
   Declaration declaration;
+  Matrix wide_ids;  // the int64 ids as they were written, if one of them does not fit in `ids`
+
+  // Of any integer type.
+  void set_ids(Matrix written) {
+    ids = written.as_int32();
+    const auto is_clamped = [](int32_t id) { return id == INT32_MAX || id == INT32_MIN; };
+    const std::span all(ids.view().row<int32_t>(0), ids.rows() * ids.columns());
+    if (written.dtype() == DType::int64 && std::ranges::any_of(all, is_clamped)) wide_ids = std::move(written);
+  }
+  int64_t written_id(int64_t row, int64_t slot) const {
+    return wide_ids ? wide_ids.row<int64_t>(row)[slot] : ids.row<int32_t>(row)[slot];
+  }
 
   bool operator==(const Outputs&) const = default;
   int64_t rows() const { return logits ? logits.rows() : ids ? ids.rows() : weights.rows(); }
   Outputs first(int64_t count) const {
-    return {logits.first_rows(count), ids.first_rows(count), weights.first_rows(count), declaration};
+    return {logits.first_rows(count), ids.first_rows(count), weights.first_rows(count), declaration,
+            wide_ids.first_rows(count)};
   }
 };
 

@@ -70,6 +70,12 @@ inline std::vector<std::string> changed_files(const TierFiles& before, const Tie
   return changed;
 }
 
+// A limit of a tier, outside the inputs that serving or training produces. It fails the tier only under --strict.
+struct Finding {
+  std::string name;  // of the probe
+  std::string text;
+};
+
 // What every tier's result opens with.
 struct TierOutcome {
   std::string name;

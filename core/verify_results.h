@@ -26,11 +26,12 @@ enum class FaultKind {
   races,
   variance,
   graphs,
-  dispatch
+  dispatch,
+  outputs
 };
 constexpr auto enum_names(FaultKind /*tag*/) {
-  return std::array{"unknown", "invalid ids", "selection", "weights",  "extremes", "precision",
-                    "shapes",  "layout",      "races",     "variance", "graphs",   "dispatch"};
+  return std::array{"unknown", "invalid ids", "selection", "weights", "extremes", "precision", "shapes",
+                    "layout",  "races",       "variance",  "graphs",  "dispatch", "outputs"};
 }
 
 struct Failure {
@@ -74,6 +75,11 @@ struct WeightErrors {
   double max_relative = 0;
 };
 
+// What outputs that pass have lost against FP64: "18 of 4,096 tokens change experts, and weights are off by up to
+// 0.01".
+std::string cost_text(const std::optional<LogitErrors>& logits, const std::optional<RoutingAgreement>& routing,
+                      const std::optional<WeightErrors>& weights);
+
 // Between two outputs for the same tokens.
 struct Difference {
   int64_t tokens = 0;
@@ -114,12 +120,18 @@ struct LateLoad {
 enum class Exemption { none, precondition, waived };
 constexpr auto enum_names(Exemption /*tag*/) { return std::array{"none", "precondition", "waived"}; }
 
+// Why a probe is skipped that would fail only for a fault that is known.
+constexpr const char* already_wrong = "the tier is wrong without the probe too";
+
 struct ProbeResult {
   std::string name;
   Verdict verdict = Verdict::skipped;
   Exemption exemption = Exemption::none;
   bool baseline_fails_too = false;
-  std::string detail;  // the first failure, why it did not run, or what it saw
+  std::string detail;    // the first failure, why it did not run, or what it saw
+  bool finding = false;  // it failed or crashed, and that is a finding and not a fault
+
+  bool failed() const { return verdict == Verdict::fail || verdict == Verdict::crashed; }
 };
 
 // What lies behind one or more failures.
@@ -129,6 +141,7 @@ struct Fault {
   std::string diagnosis;  // a sentence, or nothing
   std::string saved;      // the path of a small fixture that shows it
   std::string replay;     // the command that runs that fixture
+  std::string where;      // the batch sizes that fail and pass, and the rows, experts and slots
 };
 
 // Batch sizes that gave every row that they share the same bits.
@@ -154,6 +167,10 @@ struct InvarianceAudit {
   int64_t tokens_at_risk = 0;  // whose experts could change if logits moved by the largest difference seen
 };
 
+// Of the note that names the declaration under which a tier that failed would pass.
+constexpr std::string_view declaration_hint_opening = "It would pass with";
+inline bool is_declaration_hint(std::string_view note) { return note.starts_with(declaration_hint_opening); }
+
 struct TierResult : TierOutcome {
   Precision precision;
   Declaration declaration;
@@ -172,6 +189,9 @@ struct TierResult : TierOutcome {
   std::vector<Fault> faults;  // with the likeliest cause first
   std::optional<InvarianceAudit> invariance;
   std::vector<std::string> unread;  // of a recording: datasets that look like outputs, under other names
+  std::vector<Finding> findings;
+  std::vector<std::string> relies_on;  // the declarations without which it would fail on the fixture
+  std::string probe_cost;              // of its declarations, in the probe where it is highest
 };
 
 struct PairResult {

@@ -26,13 +26,14 @@ std::string speeds_text(const std::vector<const Contest*>& contests) {
   int64_t cases = 0;
   for (const Contest* contest : contests) {
     for (const Bout& bout : bouts_of(*contest, contest->stage, contest->method)) {
+      ++cases;
+      if (bout.candidate != nullptr && !contest->candidate.is_verified_at(bout.batch_size)) continue;
       size_t outcome = bout.candidate == nullptr ? not_run : no_verdict;
       if (bout.speedup && bout.speedup->verdict) outcome = static_cast<size_t>(*bout.speedup->verdict);
       Tally& tally = tallies.at(outcome);
       tally.sizes.push_back(bout.batch_size);
       if (bout.speedup && outcome != static_cast<size_t>(Speed::no_difference))
         tally.ratios.push_back(bout.speedup->ratio);
-      ++cases;
     }
   }
   std::vector<std::string> parts;
@@ -63,21 +64,35 @@ Paragraph conclusion_of(const std::vector<const Contest*>& contests) {
         Tone::bad};
   }
   std::vector<std::string> machines, fixtures;
-  int64_t unverified = 0;
+  std::set<int64_t> unverified;
+  bool any_verified = false;
+  int64_t in_doubt = 0;
   bool disturbed = false;
   for (const Contest* contest : contests) {
     add_once(machines, hardware_name(*contest));
     add_once(fixtures, contest->run->fixture.name);
-    unverified += contest->candidate.standing == Standing::unverified ? 1 : 0;
+    for (const Bout& bout : bouts_of(*contest, contest->stage, contest->method)) {
+      if (bout.candidate == nullptr) continue;
+      const bool is_verified = contest->candidate.is_verified_at(bout.batch_size);
+      any_verified |= is_verified;
+      if (!is_verified) unverified.insert(bout.batch_size);
+    }
+    in_doubt += contest->candidate.standing == Standing::unverified ? 1 : 0;
     disturbed |= !contest->run->warnings.empty();
   }
   const auto few = [](const std::vector<std::string>& names, const char* noun) {
     return names.size() <= 2 ? join(names, " and ") : counted(std::ssize(names), noun);
   };
-  const std::string standing = unverified == 0 ? "passes verification"
-                               : unverified == std::ssize(contests)
-                                   ? "is NOT VERIFIED"
-                                   : fmt::format("is NOT VERIFIED in {} of {} runs", unverified, contests.size());
+  const std::string gap = fmt::format(
+      "is NOT VERIFIED{}{}",
+      unverified.empty() ? "" : " at M = " + format_number_list({unverified.begin(), unverified.end()}),
+      in_doubt == 0 || in_doubt == std::ssize(contests) ? ""
+                                                        : fmt::format(" in {} of {} runs", in_doubt, contests.size()));
+  const bool has_gap = !unverified.empty() || in_doubt > 0;
+  if (has_gap && !any_verified)
+    return {fmt::format("{} {}, so nothing is claimed for its speed.", first.candidate.name, gap), Tone::bad};
+  const std::string standing =
+      has_gap ? gap + ", so nothing is claimed there. It passes verification elsewhere" : "passes verification";
   return {fmt::format("{} {}. Against {}{}, for {} on {}, it is {}.{}", first.candidate.name, standing,
                       first.baseline.name, first.baseline.standing == Standing::failed ? " (which FAILED)" : "",
                       few(fixtures, "fixture"), few(machines, "machine"), speeds_text(contests),

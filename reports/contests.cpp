@@ -19,6 +19,16 @@ bool values_were_checked(const TierResult& tier) {
   });
 }
 
+// The audit judges each class of batch sizes, and the sizes of a class give the same bits.
+void add_verified_sizes(std::set<int64_t>& sizes, const TierResult& tier) {
+  if (tier.verdict != Verdict::pass || !values_were_checked(tier)) return;
+  for (const CaseResult& one : tier.cases) {
+    if (one.verdict == Verdict::pass) sizes.insert(one.batch_size);
+  }
+  if (!tier.invariance) return;
+  for (const BitClass& one : tier.invariance->classes) sizes.insert(one.batch_sizes.begin(), one.batch_sizes.end());
+}
+
 // What differed between the run that verified a tier and the one that timed it, or nothing.
 std::string other_build(const TierOutcome& verified, const Environment& then, const ProfileRun& timed,
                         const Environment& now) {
@@ -50,6 +60,7 @@ Side side_of(const std::string& name, const Evidence& evidence, const Environmen
                                   (values_were_checked(*tier) ? 2 : 0) + (has_failed(*tier) ? 4 : 0);
       const std::string changed = other_build(*tier, results.environment, timed, environment);
       if (here && !changed.empty()) side.why = fmt::format("another build was verified: {} changed since", changed);
+      if (here && changed.empty()) add_verified_sizes(side.verified_sizes, *tier);
       if (fit <= best_fit || !changed.empty()) continue;
       best_fit = fit;
       side.run = &run;

@@ -1,6 +1,8 @@
 // A candidate against a baseline, on one GPU and fixture, with what verification found of both.
 #pragma once
 
+#include <set>
+
 #include "core/statistics.h"
 #include "core/verify_results.h"
 
@@ -27,6 +29,11 @@ struct Side {
   std::string why;                     // it is not verified
   const VerifyRun* run = nullptr;      // on this GPU and shape
   const TierResult* result = nullptr;  // in that run
+  std::set<int64_t> verified_sizes;    // in any run of this build on this GPU and shape
+
+  bool is_verified_at(int64_t batch_size) const {
+    return standing == Standing::verified && verified_sizes.contains(batch_size);
+  }
 };
 
 // It points into the Evidence.

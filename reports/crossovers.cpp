@@ -9,11 +9,9 @@
 namespace routerlab {
 namespace {
 
-// Without an interval, the least effect alone decides.
-bool is_slower(const Timing& timing, const Timing& than) {
+std::optional<Speed> verdict_on(const Timing& timing, const Timing& than) {
   const std::optional<Speedup> speedup = speedup_over(than, timing);
-  if (speedup && speedup->verdict) return *speedup->verdict == Speed::slower;
-  return timing.median_us - than.median_us > least_effect * std::abs(than.median_us);
+  return speedup ? speedup->verdict : std::nullopt;
 }
 
 struct Rung {
@@ -24,7 +22,13 @@ struct Rung {
     const auto found = std::ranges::find(timings, tier, &Timing::tier);
     return found == timings.end() ? nullptr : *found;
   }
-  bool keeps(const std::string& tier) const { return of(tier) != nullptr && !is_slower(*of(tier), *timings.front()); }
+  bool keeps(const std::string& tier) const {
+    return of(tier) != nullptr && verdict_on(*of(tier), *timings.front()) != Speed::slower;
+  }
+  bool has_verdicts() const {
+    return std::all_of(timings.begin() + 1, timings.end(),
+                       [&](const Timing* one) { return verdict_on(*one, *timings.front()).has_value(); });
+  }
 };
 
 std::vector<Rung> rungs_of(const ProfileRun& run, Stage stage, Method method, const std::vector<std::string>& tiers) {
@@ -59,6 +63,7 @@ std::optional<Dispatch> best_dispatch(const ProfileRun& run, Stage stage, Method
       plain, [](const std::string& name) { return name == "ladder" || name.find_first_of("@+") != std::string::npos; });
   const std::vector<Rung> rungs = rungs_of(run, stage, method, plain);
   if (std::ranges::all_of(rungs, [](const Rung& rung) { return rung.timings.size() < 2; })) return std::nullopt;
+  if (!std::ranges::all_of(rungs, &Rung::has_verdicts)) return std::nullopt;
   Dispatch dispatch{stage, method};
   std::string previous;
   for (size_t first = 0, end = 0; first < rungs.size(); first = end) {
@@ -103,9 +108,7 @@ std::string crossovers_text(const Dispatch& dispatch) {
 std::vector<std::string> rank_reversals(const ProfileRun& run, Stage stage, const std::vector<std::string>& tiers) {
   const std::vector<Rung> back_to_back = rungs_of(run, stage, Method::back_to_back, tiers);
   const auto surely_slower = [](const Timing* timing, const Timing* than) {
-    if (timing == nullptr || than == nullptr) return false;
-    const std::optional<Speedup> speedup = speedup_over(*than, *timing);
-    return speedup && speedup->verdict == Speed::slower;
+    return timing != nullptr && than != nullptr && verdict_on(*timing, *than) == Speed::slower;
   };
   std::map<std::pair<std::string, std::string>, std::vector<int64_t>> sizes_by_pair;
   for (const Rung& behind : rungs_of(run, stage, Method::behind_producer, tiers)) {

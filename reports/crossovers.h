@@ -20,7 +20,8 @@ struct Dispatch {
   std::vector<Crossover> crossovers;
 };
 
-// The fewest pieces such that no tier is slower than the best at any size. Absent if `tiers` leave no choice.
+// The fewest pieces such that no tier is slower than the best at any size. Absent if `tiers` leave no choice, or
+// if any of those comparisons has no verdict.
 std::optional<Dispatch> best_dispatch(const ProfileRun& run, Stage stage, Method method,
                                       const std::vector<std::string>& tiers);
 

@@ -193,7 +193,7 @@ void add_declined_cases(Document& document, const VerifyRun& run) {
 
 void add_tier_pairs(Document& document, const VerifyRun& run) {
   if (run.pairs.empty()) return;
-  document.folded_heading(2, "Between tiers");
+  document.heading(2, "Between tiers");
   if (run.pairs.size() <= most_pairs_in_a_list) {
     add_pair_list(document, run);
   } else {

@@ -12,12 +12,17 @@ enum class Tone { plain, good, bad, caution };
 struct Heading {
   int level = 1;
   std::string text;
-  bool folded = false;  // in markdown, up to the next heading
+  bool folded = false;  // in markdown, up to the next heading that is not deeper
 };
 
 struct Paragraph {
   std::string text;
   Tone tone = Tone::plain;
+};
+
+// The last words of a report. They are never within a fold.
+struct Closing {
+  std::vector<Paragraph> lines;
 };
 
 struct List {
@@ -49,7 +54,7 @@ struct Table {
 };
 
 struct Document {
-  std::vector<std::variant<Heading, Paragraph, List, Code, Table>> blocks;
+  std::vector<std::variant<Heading, Paragraph, List, Code, Table, Closing>> blocks;
 
   void heading(int level, std::string text) { blocks.emplace_back(Heading{level, std::move(text)}); }
   void folded_heading(int level, std::string text) { blocks.emplace_back(Heading{level, std::move(text), true}); }
@@ -63,11 +68,21 @@ struct Document {
   void table(Table contents) {
     if (!contents.rows.empty()) blocks.emplace_back(std::move(contents));
   }
+  void closing(std::vector<Paragraph> lines) { blocks.emplace_back(Closing{std::move(lines)}); }
+
+  // Folds `contents` under a heading of level 2, if there are any. Its own headings go below that level.
+  void details(const Document& contents);
+  // As the terminal shows it without --details.
+  Document without_folds() const;
 };
+
+// Rows become columns. The first column gives their titles.
+Table transposed(const Table& table, const Column& first);
 
 constexpr size_t terminal_columns = 100;
 
-// A table that is too wide even when wrapped is split, and each part repeats the first column.
+// A table that is too wide even when wrapped is split, and each part repeats the columns that name a row: the
+// first, and any others up to M.
 std::string to_terminal(const Document& document, bool colour);
 
 // GitHub's dialect.

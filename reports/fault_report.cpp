@@ -7,18 +7,11 @@
 namespace routerlab {
 namespace {
 
-// A traceback ends with the error, and the verdict's reason shows it whole.
-std::string last_line(const std::string& text) {
-  const size_t first_break = text.find('\n');
-  if (first_break == std::string::npos) return text;
-  const std::string_view whole = trimmed(text);
-  return fmt::format("{} ... {}", text.substr(0, first_break), whole.substr(whole.rfind('\n') + 1));
-}
-
 std::string outcome_text(const ProbeResult& probe) {
   if (probe.exemption == Exemption::precondition) return "ruled out by a precondition of the tier";
   if (probe.exemption == Exemption::waived) return "waived";
   if (probe.verdict == Verdict::unsupported) return "declined";
+  if (probe.finding) return "a finding";
   return name_of(probe.verdict) + (probe.baseline_fails_too ? ", as in the baseline" : "");
 }
 
@@ -31,7 +24,7 @@ std::string probe_names(const TierResult& tier, Wanted wanted) {
   return names.empty() ? absent : join(names, ", ");
 }
 
-bool failed(const ProbeResult& probe) { return probe.verdict == Verdict::fail || probe.verdict == Verdict::crashed; }
+bool failed(const ProbeResult& probe) { return probe.failed() && !probe.finding; }
 
 std::vector<Cell> probe_row(const TierResult& tier) {
   const auto exempt = [&](Exemption exemption) {
@@ -46,13 +39,26 @@ std::vector<Cell> probe_row(const TierResult& tier) {
           exempt(Exemption::waived)};
 }
 
-}  // namespace
-
 std::string fault_kinds_text(const TierResult& tier) {
   std::vector<std::string> kinds;
   for (const Fault& fault : tier.faults) add_once(kinds, name_of(fault.kind));
   if (kinds.size() < 2) return join(kinds, "");
   return fmt::format("{}, and also {}", kinds.front(), join({kinds.begin() + 1, kinds.end()}, ", "));
+}
+
+}  // namespace
+
+bool errors_mislead(const TierResult& tier) {
+  const auto is_wrong_value = [](const CheckResult& one) {
+    return one.verdict == Verdict::fail &&
+           (one.check == Check::logits || one.check == Check::routing || one.check == Check::weights);
+  };
+  return (tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed) &&
+         std::ranges::none_of(tier.checks, is_wrong_value);
+}
+
+std::string replay_text(const Fault& fault) {
+  return fault.replay.starts_with("router-verify") ? continued_command(fault.replay) : fault.replay;
 }
 
 void add_faults(Document& document, const VerifyRun& run) {
@@ -68,8 +74,7 @@ void add_faults(Document& document, const VerifyRun& run) {
       std::vector<std::string> finders;
       for (const Fault* fault : alike) {
         finders.push_back(fault->found_by);
-        const bool is_shell = fault->replay.starts_with("router-verify");
-        if (!fault->replay.empty()) add_once(commands, is_shell ? continued_command(fault->replay) : fault->replay);
+        if (!fault->replay.empty()) add_once(commands, replay_text(*fault));
       }
       const Fault& first = *alike.front();
       lines.push_back(fmt::format("{}, found by {}.{}{}", name_of(first.kind), join(finders, ", "),
@@ -78,19 +83,6 @@ void add_faults(Document& document, const VerifyRun& run) {
     document.list(std::move(lines));
     if (!commands.empty()) document.code(join(commands, "\n"));
   }
-}
-
-void add_exemptions(Document& document, const std::vector<const VerifyRun*>& runs) {
-  std::vector<std::string> lines;
-  for (const VerifyRun* run : runs) {
-    for (const TierResult& tier : run->tiers) {
-      for (const ProbeResult& probe : tier.probes) {
-        if (probe.exemption != Exemption::none)
-          add_once(lines, fmt::format("{}: the {} probe was {}", tier.name, probe.name, outcome_text(probe)));
-      }
-    }
-  }
-  document.list(std::move(lines));
 }
 
 void add_probes(Document& document, const VerifyRun& run) {
@@ -103,10 +95,10 @@ void add_probes(Document& document, const VerifyRun& run) {
   for (const TierResult& tier : run.tiers) {
     if (tier.probes.empty()) continue;
     table.rows.push_back(probe_row(tier));
-    // A tier that is wrong on the fixture fails most probes in the same way.
     const auto remark_on = [&](const ProbeResult& probe) {
-      const bool is_echo = failed(probe) && std::ranges::count(tier.faults, probe.name, &Fault::found_by) == 0;
-      return is_echo || probe.detail.empty() ? std::string() : outcome_text(probe) + ": " + last_line(probe.detail);
+      return probe.detail.empty() || probe.detail == already_wrong
+                 ? std::string()
+                 : outcome_text(probe) + ": " + first_and_last_line(probe.detail);
     };
     for (const auto& group : group_neighbours(tier.probes, remark_on)) {
       std::vector<std::string> names;
@@ -114,6 +106,8 @@ void add_probes(Document& document, const VerifyRun& run) {
       if (const std::string told = remark_on(*group.front()); !told.empty())
         remarks.add(tier.name, fmt::format("{}, {}", join(names, ", "), told));
     }
+    if (const auto echoes = std::ranges::count(tier.probes, already_wrong, &ProbeResult::detail); echoes > 0)
+      remarks.add(tier.name, fmt::format("{} told nothing: {}", counted(echoes, "probe"), already_wrong));
   }
   if (table.rows.empty()) return;
   document.heading(2, run.baseline.empty() ? "Probes" : fmt::format("Probes (baseline: {})", run.baseline));

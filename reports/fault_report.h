@@ -6,13 +6,12 @@
 
 namespace routerlab {
 
-// Such as "selection", or "races, and also layout". Empty for a tier without faults.
-std::string fault_kinds_text(const TierResult& tier);
-
 void add_faults(Document& document, const VerifyRun& run);
 void add_probes(Document& document, const VerifyRun& run);
 
-// Preconditions and waivers, for a summary that leaves out the runs that passed.
-void add_exemptions(Document& document, const std::vector<const VerifyRun*>& runs);
+// Of a tier that failed elsewhere than in the values of the fixture, whose small errors would read as a pass.
+bool errors_mislead(const TierResult& tier);
+
+std::string replay_text(const Fault& fault);
 
 }  // namespace routerlab

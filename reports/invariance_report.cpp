@@ -122,7 +122,7 @@ void add_tier(Document& document, const TierResult& tier, Origin origin) {
 
 void add_invariance_audit(Document& document, const VerifyRun& run) {
   if (std::ranges::none_of(run.tiers, varies)) return;
-  document.folded_heading(2, "Classes of batch sizes");
+  document.heading(2, "Classes of batch sizes");
   document.paragraph(
       "Each size is one launch of the tokens with the smallest margins. A class's largest size is compared with the "
       "first class. The columns count logits that differ, and tokens with another order, set or weights.");

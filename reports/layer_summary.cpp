@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "core/names.h"
 #include "core/router.h"
+#include "reports/fault_report.h"
 #include "reports/fixture_report.h"
 #include "reports/sections.h"
 
@@ -22,6 +23,8 @@ struct Totals {
 
   void add(const TierResult& tier) {
     verdicts.push_back(tier.verdict);
+    if (tier.batch_invariant) invariant = invariant.value_or(true) && *tier.batch_invariant;
+    if (errors_mislead(tier)) return;
     if (tier.logit_errors && tier.logit_errors->count > 0) {
       logit_error = std::max(logit_error.value_or(0), tier.logit_errors->max_absolute);
       share_of_tolerance = std::max(share_of_tolerance.value_or(0), tier.logit_errors->max_share_of_tolerance);
@@ -32,7 +35,6 @@ struct Totals {
       routing->near_ties += tier.routing->near_ties;
       routing->faults += tier.routing->faults;
     }
-    if (tier.batch_invariant) invariant = invariant.value_or(true) && *tier.batch_invariant;
   }
 
   void append_errors(std::vector<Cell>& row) const {
@@ -91,35 +93,27 @@ void add_layers(Document& document, const std::vector<const VerifyRun*>& runs) {
 void add_tiers(Document& document, const std::vector<const VerifyRun*>& runs) {
   std::vector<std::string> names;
   std::map<std::string, Totals> totals;
-  std::vector<std::pair<std::string, std::string>> remarks;
+  std::vector<TierOutcome> not_run;
   for (const VerifyRun* run : runs) {
     for (const TierResult& tier : run->tiers) {
       add_once(names, tier.name);
       totals[tier.name].add(tier);
-      const auto remark = [&](const std::string& text) {
-        if (std::ranges::count(remarks, std::pair(tier.name, text)) == 0) remarks.emplace_back(tier.name, text);
-      };
-      if (is_bad(tier)) continue;
-      if (tier.verdict != Verdict::pass)
-        remark(fmt::format("{}: {}", name_of(tier.verdict), split(trimmed(tier.reason), '\n').back()));
-      for (const std::string& note : tier.notes) remark(note);
+      if (tier.cases_run == 0 && !is_bad(tier)) not_run.push_back(static_cast<const TierOutcome&>(tier));
     }
   }
   Table table = table_with_errors({{"tier"}, {"files", Content::prose}});
   table.columns.push_back({"batch\ninvariant"});
   for (const std::string& name : names) {
     const Totals& tier = totals[name];
+    if (std::ranges::count(not_run, name, &TierOutcome::name) == std::ssize(tier.verdicts)) continue;
     std::vector<Cell> row = {{name}, {verdict_counts(tier.verdicts)}};
     tier.append_errors(row);
     row.push_back({!tier.invariant ? absent : *tier.invariant ? "yes" : "no"});
     table.rows.push_back(std::move(row));
   }
-  if (table.rows.empty()) return;
-  document.heading(2, "By tier");
+  if (!table.rows.empty()) document.heading(2, "By tier");
   document.table(std::move(table));
-  Remarks grouped;
-  for (const auto& [tier, text] : remarks) grouped.add(tier, text);
-  document.list(grouped.lines());
+  if (!not_run.empty()) document.paragraph(not_run_line(not_run));
 }
 
 void add_first_failures(Document& document, const std::vector<const VerifyRun*>& runs) {

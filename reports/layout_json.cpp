@@ -11,7 +11,7 @@ namespace routerlab {
 ROUTERLAB_WRITES_JSON(LayoutCheckResult, check, verdict, cases, faults)
 ROUTERLAB_WRITES_JSON(LayoutFailure, check, where, message)
 ROUTERLAB_WRITES_JSON(LayoutTier, name, device, named, verdict, reason, cases_run, cases_declined, steps, tables,
-                      checks, failures, max_share_of_tolerance, round_trip_hash, notes)
+                      checks, failures, max_share_of_tolerance, round_trip_hash, notes, findings, cause, wrong_sizes)
 ROUTERLAB_WRITES_JSON(LayoutTiming, tier, step, method, ranks, placement, batch_size, median_us, lower_quartile_us,
                       upper_quartile_us, rounds_us, baseline, speedup, verdict)
 ROUTERLAB_WRITES_JSON(BatchImbalance, batch_size, mean, worst)
@@ -29,8 +29,8 @@ static void to_json(Json& out, const Parallelism& parallelism) {
          {"padded_hidden", parallelism.rows.padded}};
 }
 
-ROUTERLAB_WRITES_JSON(LayoutRun, fixture, routing, tokens, parallelism, pdl, batch_sizes, exchange_sizes, paddings,
-                      routing_faults, tiers, timings, load)
+ROUTERLAB_WRITES_JSON(LayoutRun, fixture, routing, tokens, parallelism, pdl, strict, batch_sizes, exchange_sizes,
+                      paddings, routing_faults, tiers, timings, load)
 
 std::string to_json_text(const LayoutResults& results) {
   const Json json = {{"format", "routerlab-layout"},

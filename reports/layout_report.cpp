@@ -1,6 +1,8 @@
 #include "reports/layout_report.h"
 
 #include <algorithm>
+#include <utility>
+
 #include "core/names.h"
 #include "reports/fixture_report.h"
 #include "reports/load_report.h"
@@ -70,14 +72,14 @@ void add_paddings(Document& document, const LayoutRun& run) {
 }
 
 void add_checks(Document& document, const LayoutRun& run) {
-  Table table{{{"tier"}, {"verdict"}, {"layouts run\n/ declined", Content::numbers}}, {}};
+  Table table{{{"tier", Content::prose}, {"verdict"}}, {}};
   for (std::string title : enum_names(LayoutCheck{})) {
     std::ranges::replace(title, '_', '\n');
     table.columns.push_back({title});
   }
   for (const LayoutTier& tier : run.tiers) {
-    std::vector<Cell> row = {
-        {tier.name}, verdict_cell(tier.verdict), {fmt::format("{} / {}", tier.cases_run, tier.cases_declined)}};
+    if (tier.cases_run == 0 && tier.verdict != Verdict::crashed) continue;
+    std::vector<Cell> row = {{tier.name}, verdict_cell(tier.verdict)};
     for (const LayoutCheckResult& check : tier.checks)
       row.push_back(check.cases == 0 ? Cell{absent} : verdict_cell(check.verdict));
     row.resize(table.columns.size(), {absent});
@@ -86,18 +88,54 @@ void add_checks(Document& document, const LayoutRun& run) {
   document.table(std::move(table));
 }
 
-void add_failures(Document& document, const LayoutRun& run) {
-  std::vector<TierOutcome> others;
+std::vector<TierOutcome> outcomes_of(const LayoutRun& run, std::initializer_list<Verdict> verdicts) {
+  std::vector<TierOutcome> outcomes;
   for (const LayoutTier& tier : run.tiers) {
-    if (tier.verdict != Verdict::fail) others.push_back(static_cast<const TierOutcome&>(tier));
+    if (std::ranges::count(verdicts, tier.verdict) > 0) outcomes.push_back(static_cast<const TierOutcome&>(tier));
   }
-  add_reasons(document, others);
+  return outcomes;
+}
+
+std::string failure_text(const LayoutFailure& failure) {
+  return fmt::format("{}: {} ({})", name_of(failure.check), failure.message, failure.where);
+}
+
+void add_outcomes(Document& document, const LayoutRun& run) {
+  Remarks remarks;
+  for (const LayoutTier& tier : run.tiers) {
+    for (const Finding& finding : tier.findings) remarks.add(tier.name, finding_text(finding));
+    for (const std::string& note : tier.notes) remarks.add(tier.name, note);
+  }
+  std::vector<std::string> lines = remarks.lines(run.tiers.size() > 1);
+  for (const Padding& padding : run.paddings) {
+    if (padding.backend == run.parallelism.backend && !padding.obstacle.empty())
+      add_once(lines, fmt::format("{} does not fit: {}", name_of(padding.backend), padding.obstacle));
+  }
+  const std::vector<TierOutcome> not_run = outcomes_of(run, {Verdict::skipped, Verdict::unsupported});
+  if (!not_run.empty()) lines.push_back(not_run_line(not_run));
+  document.list(std::move(lines));
+  add_reasons(document, outcomes_of(run, {Verdict::crashed}));
+  for (const LayoutTier& tier : run.tiers) {
+    if (tier.failures.empty()) continue;
+    document.heading(2, tier.name + " FAILED");
+    std::vector<std::string> summary;
+    if (!tier.cause.empty()) summary.push_back("Likely cause: " + tier.cause);
+    if (!tier.wrong_sizes.empty()) summary.push_back("Where: " + tier.wrong_sizes);
+    // The first of each check.
+    for (const auto& alike :
+         group_neighbours(tier.failures, [](const LayoutFailure& failure) { return failure.check; }))
+      summary.push_back(failure_text(*alike.front()));
+    document.list(std::move(summary));
+  }
+}
+
+void add_failures(Document& document, const LayoutRun& run) {
+  add_reasons(document, outcomes_of(run, {Verdict::skipped, Verdict::unsupported}));
   for (const LayoutTier& tier : run.tiers) {
     if (tier.failures.empty()) continue;
     document.heading(2, "Failures of " + tier.name);
     std::vector<std::string> lines;
-    for (const LayoutFailure& failure : tier.failures)
-      lines.push_back(fmt::format("{}: {} ({})", name_of(failure.check), failure.message, failure.where));
+    for (const LayoutFailure& failure : tier.failures) lines.push_back(failure_text(failure));
     document.list(std::move(lines));
   }
 }
@@ -111,7 +149,6 @@ void add_notes(Document& document, const LayoutRun& run, std::vector<std::string
       if (tier.steps.size() < 3) remarks.add(tier.name, "Ran with the built-in dispatch or combine.");
       remarks.add(tier.name, fmt::format("The round trips hash to {}.", tier.round_trip_hash));
     }
-    for (const std::string& note : tier.notes) remarks.add(tier.name, note);
   }
   for (std::string& remark : remarks.lines()) lines.push_back(std::move(remark));
   document.heading(2, "Notes");
@@ -124,40 +161,35 @@ std::string exchange_text(const LayoutRun& run) {
   return fmt::format("Rows were moved at M = {}.", batch_sizes_text(run.exchange_sizes));
 }
 
-void add_time_table(Document& document, const LayoutRun& run, const std::vector<const LayoutTiming*>& timings) {
-  std::vector<std::string> tiers;
-  for (const LayoutTier& tier : run.tiers) {
-    if (std::ranges::count(timings, tier.name, &LayoutTiming::tier) > 0) tiers.push_back(tier.name);
+void add_times(Document& document, const LayoutRun& run, Method method) {
+  std::vector<const LayoutTiming*> timings;
+  for (const LayoutTiming& timing : run.timings) {
+    if (timing.method == method) timings.push_back(&timing);
   }
-  Table table{{{"ranks"}, {"M", Content::numbers}}, {}};
-  for (const std::string& tier : tiers) table.columns.push_back({tier, Content::numbers});
+  std::ranges::stable_sort(timings, {}, &LayoutTiming::step);
+  std::vector<std::string> tiers;
+  Table table{{{"stage"}, {"ranks"}, {"M", Content::numbers}}, {}};
+  for (const LayoutTier& tier : run.tiers) {
+    if (std::ranges::count(timings, tier.name, &LayoutTiming::tier) == 0) continue;
+    tiers.push_back(tier.name);
+    table.columns.push_back({tier.name, Content::numbers});
+  }
   for (const LayoutTiming* timing : timings) {
-    const Cell ranks{ranks_text(timing->ranks, timing->placement, run.parallelism)};
-    const Cell size{std::to_string(timing->batch_size)};
-    if (table.rows.empty() || table.rows.back()[0].text != ranks.text || table.rows.back()[1].text != size.text) {
-      table.rows.push_back({ranks, size});
-      table.rows.back().resize(table.columns.size(), {absent});
-    }
-    table.rows.back()[2 + (std::ranges::find(tiers, timing->tier) - tiers.begin())] = {
+    const std::vector<Cell> key = {{name_of(timing->step)},
+                                   {ranks_text(timing->ranks, timing->placement, run.parallelism)},
+                                   {std::to_string(timing->batch_size)}};
+    if (table.rows.empty() ||
+        !std::ranges::equal(key, std::span(table.rows.back()).first(key.size()), {}, &Cell::text, &Cell::text))
+      table.rows.emplace_back(key).resize(table.columns.size(), {absent});
+    table.rows.back()[key.size() + (std::ranges::find(tiers, timing->tier) - tiers.begin())] = {
         median_and_spread(*timing) + (timing->speedup ? fmt::format(" ({}x)", ratio_text(*timing->speedup)) : "")};
   }
-  document.paragraph(fmt::format("Stage {}, in microseconds{}:", name_of(timings.front()->step),
+  document.heading(2, "Times " + method_text(method));
+  const std::string conditions = fmt::format(" Each call reuses its buffers. PDL is {}.", run.pdl ? "on" : "off");
+  document.paragraph(fmt::format("{}{} In microseconds{}:", method_meaning(method),
+                                 method == Method::host_clock ? "" : conditions,
                                  tiers.size() > 1 ? fmt::format(" (speed-up over {})", tiers.front()) : ""));
   document.table(std::move(table));
-}
-
-void add_times(Document& document, const LayoutRun& run, Method method) {
-  if (std::ranges::count(run.timings, method, &LayoutTiming::method) == 0) return;
-  document.blocks.emplace_back(Heading{2, "Times " + method_text(method), method == Method::back_to_back});
-  const std::string conditions = fmt::format(" Each call reuses its buffers. PDL is {}.", run.pdl ? "on" : "off");
-  document.paragraph(method_meaning(method) + (method == Method::host_clock ? "" : conditions));
-  for (const LayoutStep step : {LayoutStep::layout, LayoutStep::dispatch, LayoutStep::combine}) {
-    std::vector<const LayoutTiming*> timings;
-    for (const LayoutTiming& timing : run.timings) {
-      if (timing.method == method && timing.step == step) timings.push_back(&timing);
-    }
-    if (!timings.empty()) add_time_table(document, run, timings);
-  }
 }
 
 std::string verdict_counts(const LayoutRun& run) {
@@ -175,37 +207,59 @@ std::string verdict_counts(const LayoutRun& run) {
 }  // namespace
 
 Document layout_verify_report(const LayoutResults& results) {
-  Document document;
+  Document document, details;
+  std::vector<Paragraph> closing = {{"--details prints the rest."}};
   for (const LayoutRun& run : results.runs) {
-    document.heading(1, "router-verify, layout: " + verdict_counts(run));
+    const std::string title = "router-verify, layout: " + verdict_counts(run);
+    document.heading(1, title);
     add_facts(document, run, results.environment);
     add_checks(document, run);
-    add_failures(document, run);
-    add_paddings(document, run);
-    add_notes(document, run,
+    add_outcomes(document, run);
+    if (results.runs.size() > 1) details.heading(1, fixture_label(run.fixture));
+    add_failures(details, run);
+    add_paddings(details, run);
+    add_notes(details, run,
               {fmt::format("Tables were checked at M = {}, on the fixture's ids and with -1s, repeats and skew. {}",
                            batch_sizes_text(run.batch_sizes), exchange_text(run)),
                "A - marks a check that had nothing to run on."});
+    const auto findings =
+        std::ranges::count_if(run.tiers, [](const LayoutTier& tier) { return !tier.findings.empty(); });
+    if (findings > 0 && !run.strict) closing.front().text = "--details prints the rest. --strict makes findings fail.";
+    closing.push_back(verdict_line(title, {run.tiers.begin(), run.tiers.end()}, findings));
+    if (!run.routing_faults.empty()) closing.back().tone = Tone::bad;
   }
-  add_provenance(document, results.environment, results.command);
+  add_provenance(details, results.environment, results.command);
+  document.details(details);
+  document.closing(std::move(closing));
   return document;
 }
 
 Document layout_profile_report(const LayoutResults& results) {
-  Document document;
+  Document document, details;
   for (const LayoutRun& run : results.runs) {
     document.heading(1, "router-profile, layout: " + run.fixture.name);
     add_facts(document, run, results.environment);
-    add_failures(document, run);
+    add_outcomes(document, run);
+    if (results.runs.size() > 1) details.heading(1, fixture_label(run.fixture));
+    add_failures(details, run);
     if (run.timings.empty()) document.paragraph("Nothing was timed.", Tone::caution);
-    for (const Method method : methods_by_preference) add_times(document, run, method);
-    if (run.load) add_load(document, run, *run.load);
-    add_notes(document, run,
-              {"Times are medians for one rank's batch of M tokens, with half the distance between the quartiles. They "
-               "hold no communication, and a speed-up is not a gain in serving.",
-               "router-profile does not check outputs: router-verify does."});
+    Document* place = &document;  // of the method that is nearest to serving
+    for (const Method method : methods_by_preference) {
+      if (std::ranges::count(run.timings, method, &LayoutTiming::method) > 0)
+        add_times(*std::exchange(place, &details), run, method);
+    }
+    if (run.load) {
+      document.paragraph(imbalance_line(run, *run.load));
+      add_load(details, run, *run.load);
+    }
+    add_notes(details, run,
+              {"Times are medians for one rank's batch of M tokens, with half the distance between the quartiles."});
   }
-  add_provenance(document, results.environment, results.command);
+  add_provenance(details, results.environment, results.command);
+  document.details(details);
+  document.closing(
+      {{"These times hold no communication, and a speed-up is not a gain in serving."},
+       {"router-profile does not check outputs: router-verify does. --details prints the load, and the rest."}});
   return document;
 }
 

@@ -88,9 +88,8 @@ void add_summary(Document& document, const LayoutRun& run, const Load& load) {
   document.table(std::move(by_size));
 }
 
-void add_ranks(Document& document, const LayoutRun& run, const RankLoad& load, bool folded) {
-  document.blocks.emplace_back(
-      Heading{2, fmt::format("Each of {} ranks, {}", load.ranks, name_of(load.placement)), folded});
+void add_ranks(Document& document, const LayoutRun& run, const RankLoad& load) {
+  document.heading(2, fmt::format("Each of {} ranks, {}", load.ranks, name_of(load.placement)));
   const bool has_bytes = run.fixture.spec.hidden > 0;
   Table table = numbers_table("rank", {"experts", "tokens", "dispatch\nMB sent", "combine\nMB sent", "pairs"});
   table.columns.push_back({"share of the busiest"});
@@ -116,6 +115,15 @@ std::string ranks_text(int ranks, Placement placement, const Parallelism& parall
   return both ? fmt::format("{} {}", ranks, name_of(placement)) : std::to_string(ranks);
 }
 
+std::string imbalance_line(const LayoutRun& run, const Load& load) {
+  std::vector<std::string> parts;
+  for (const RankLoad& ranks : load.by_ranks)
+    parts.push_back(fmt::format("{} on {}", imbalance_text(ranks.imbalance),
+                                ranks_text(ranks.ranks, ranks.placement, run.parallelism)));
+  return fmt::format("The busiest rank's load over the mean{}, by the number of ranks: {}.",
+                     run.fixture.origin == Origin::synthetic ? " of this synthetic routing" : "", join(parts, "; "));
+}
+
 void add_load(Document& document, const LayoutRun& run, const Load& load) {
   document.heading(2, "Load");
   if (run.fixture.origin == Origin::synthetic)
@@ -123,7 +131,7 @@ void add_load(Document& document, const LayoutRun& run, const Load& load) {
   add_experts(document, load);
   add_summary(document, run, load);
   for (const RankLoad& ranks : load.by_ranks) {
-    if (ranks.ranks > 1 && ranks.ranks <= most_ranks_listed) add_ranks(document, run, ranks, load.by_ranks.size() > 1);
+    if (ranks.ranks > 1 && ranks.ranks <= most_ranks_listed) add_ranks(document, run, ranks);
   }
 }
 

@@ -9,6 +9,7 @@ namespace routerlab {
 // "8", or "8 round-robin" where a run has both placements.
 std::string ranks_text(int ranks, Placement placement, const Parallelism& parallelism);
 
+std::string imbalance_line(const LayoutRun& run, const Load& load);
 void add_load(Document& document, const LayoutRun& run, const Load& load);
 
 // Of every run that has a load, as SVG.

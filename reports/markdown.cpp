@@ -75,6 +75,12 @@ struct MarkdownPrinter {
     return toned(escaped_line(paragraph.text), paragraph.tone) + "\n";
   }
 
+  std::string operator()(const Closing& closing) const {
+    std::vector<std::string> lines;
+    for (const Paragraph& line : closing.lines) lines.push_back((*this)(line));
+    return join(lines, "\n");
+  }
+
   std::string operator()(const List& list) const {
     std::string text;
     for (const std::string& item : list.items) text += fmt::format("- {}\n", escaped_line(item));
@@ -113,15 +119,18 @@ struct MarkdownPrinter {
 
 std::string to_markdown(const Document& document) {
   std::vector<std::string> blocks;
-  bool in_fold = false;
+  int fold_level = 0;
   for (const auto& block : document.blocks) {
-    if (const auto* heading = std::get_if<Heading>(&block)) {
-      if (in_fold) blocks.emplace_back("</details>\n");
-      in_fold = heading->folded;
+    const auto* heading = std::get_if<Heading>(&block);
+    if (fold_level > 0 &&
+        (heading != nullptr ? heading->level <= fold_level : std::holds_alternative<Closing>(block))) {
+      blocks.emplace_back("</details>\n");
+      fold_level = 0;
     }
+    if (heading != nullptr && heading->folded) fold_level = heading->level;
     blocks.push_back(std::visit(MarkdownPrinter{}, block));
   }
-  if (in_fold) blocks.emplace_back("</details>\n");
+  if (fold_level > 0) blocks.emplace_back("</details>\n");
   return join(blocks, "\n");
 }
 

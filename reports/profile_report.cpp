@@ -1,6 +1,8 @@
 #include "reports/profile_report.h"
 
 #include <algorithm>
+#include <set>
+
 #include "core/names.h"
 #include "reports/crossovers.h"
 #include "reports/fixture_report.h"
@@ -21,39 +23,53 @@ bool is_noisy(const Timing& timing) {
 
 bool is_compared(const Timing& timing) { return timing.speedup && timing.baseline != timing.tier; }
 
-Cell time_cell(const Timing& timing) {
-  Cell cell{(is_noisy(timing) ? "~" : "") + microseconds_text(timing.median_us), speed_cell(timing.verdict).tone};
-  if (is_compared(timing))
-    cell.text += timing.verdict == Speed::no_difference ? " (same)" : fmt::format(" ({:.2f}x)", *timing.speedup);
+Cell time_cell(const Timing& timing, bool on_two_lines = false) {
+  const std::string time = (is_noisy(timing) ? "~" : "") + microseconds_text(timing.median_us);
+  Cell cell{time, speed_cell(timing.verdict).tone};
+  if (!is_compared(timing)) return cell;
+  const std::string speedup = timing.verdict == Speed::no_difference ? "same" : fmt::format("{:.2f}x", *timing.speedup);
+  cell.text += " (" + speedup + ")";
+  if (on_two_lines) cell.terminal_text = time + "\n" + speedup;
   return cell;
 }
 
-void add_times(Document& document, const ProfileRun& run, Stage stage, Method method) {
-  const std::vector<const Timing*> timings = timings_of(run, stage, method);
+// One for each tier at each size. `timings` has each tier at one stage.
+void add_times(Document& document, const ProfileRun& run, std::vector<const Timing*> timings) {
   if (timings.empty()) return;
-  const std::vector<std::string> tiers = tiers_of(run, stage, method);
-  std::vector<std::string> baselines;
+  std::ranges::stable_sort(timings, {}, &Timing::batch_size);
+  std::vector<std::string> tiers, stages, baselines;
+  std::set<int64_t> sizes;
   for (const Timing* timing : timings) {
+    add_once(stages, name_of(timing->stage));
+    sizes.insert(timing->batch_size);
     if (is_compared(*timing)) add_once(baselines, timing->baseline);
   }
-  const bool baseline_varies = baselines.size() > 1;
   Table table{{{"M", Content::numbers}}};
-  for (const std::string& tier : tiers) table.columns.push_back({tier, Content::numbers});
-  if (baseline_varies) table.columns.push_back({"baseline"});
+  for (const ProfiledTier& tier : run.tiers) {
+    const auto own = std::ranges::find(timings, tier.name, &Timing::tier);
+    if (own == timings.end()) continue;
+    tiers.push_back(tier.name);
+    const bool needs_stage = stages.size() > 1 && (*own)->stage != Stage::route;
+    table.columns.push_back(
+        {needs_stage ? fmt::format("{} ({})", tier.name, name_of((*own)->stage)) : tier.name, Content::numbers});
+  }
+  // Side by side, more tiers than this would split the table.
+  constexpr size_t most_columns = 5;
+  const bool tiers_as_rows = tiers.size() > most_columns && sizes.size() <= 12;
   for (const Timing* timing : timings) {
     const std::string size = std::to_string(timing->batch_size);
     if (table.rows.empty() || table.rows.back()[0].text != size)
-      table.rows.emplace_back(table.columns.size(), Cell{absent});
-    std::vector<Cell>& row = table.rows.back();
-    row[0] = {size};
-    row[1 + (std::ranges::find(tiers, timing->tier) - tiers.begin())] = time_cell(*timing);
-    if (baseline_varies && timing->speedup) row.back() = {timing->baseline};
+      table.rows.emplace_back(table.columns.size(), Cell{absent})[0] = {size};
+    table.rows.back()[1 + (std::ranges::find(tiers, timing->tier) - tiers.begin())] = time_cell(*timing, tiers_as_rows);
   }
   const std::string speedup =
       baselines.empty() ? ""
-                        : fmt::format(" (speed-up over {})", baseline_varies ? "the row's baseline" : baselines[0]);
-  document.paragraph(fmt::format("Stage {}, in microseconds{}:", name_of(stage), speedup));
-  document.table(std::move(table));
+      : baselines.size() == 1
+          ? fmt::format(" (speed-up over {})", baselines.front())
+          : fmt::format(" (speed-up over the first of {} at that stage and size)", join(baselines, ", "));
+  document.paragraph(
+      fmt::format("Stage {}, in microseconds{}:", stages.size() > 1 ? "route unless named" : stages.front(), speedup));
+  document.table(tiers_as_rows ? transposed(table, {"tier, at M =", Content::prose}) : table);
 }
 
 // Tier by tier, each at the widest stage that it was timed for.
@@ -70,10 +86,20 @@ std::vector<const Timing*> widest_timings(const ProfileRun& run, Method method) 
   return widest;
 }
 
+// Tiers that all stop at logits are compared there, and not with the built-in gate behind them.
+std::vector<const Timing*> timings_that_matter(const ProfileRun& run, Method method) {
+  const std::vector<const Timing*> widest = widest_timings(run, method);
+  const std::vector<const Timing*> logits = timings_of(run, Stage::logits, method);
+  const bool all_logits = std::ranges::all_of(widest, [&](const Timing* timing) {
+    return std::ranges::find(run.tiers, timing->tier, &ProfiledTier::name)->stage == Stage::logits;
+  });
+  return all_logits && !logits.empty() ? logits : widest;
+}
+
 void add_kernels(Document& document, const ProfileRun& run) {
   const std::vector<const Timing*> spans = widest_timings(run, Method::span);
   if (spans.empty()) return;
-  document.folded_heading(2, "Kernels of a call");
+  document.heading(2, "Kernels of a call");
   Table names = empty_kernel_table();
   for (const auto& group : group_neighbours(spans, [](const Timing* span) { return span->tier; })) {
     std::vector<KernelsAt> calls;
@@ -86,7 +112,7 @@ void add_kernels(Document& document, const ProfileRun& run) {
 }
 
 void add_intervals(Document& document, const ProfileRun& run, Method method) {
-  document.folded_heading(2, "Spreads, intervals and verdicts, " + method_text(method));
+  document.heading(2, "Spreads, intervals and verdicts, " + method_text(method));
   for (const Stage stage : all_stages) {
     Table table{{{"tier"}, {"stage"}}, {}, true};
     for (const char* title : {"M", "median (µs)", "samples", "speed-up", "99.5% interval"})
@@ -113,19 +139,21 @@ void add_intervals(Document& document, const ProfileRun& run, Method method) {
 void add_limits(Document& document, const ProfileRun& run, Method method) {
   Table table = limits_table(widest_timings(run, method));
   if (table.rows.empty()) return;
-  document.folded_heading(2, "Against the card's ceilings, " + method_text(method));
+  document.heading(2, "Against the card's ceilings, " + method_text(method));
   document.paragraph("Each tier's widest stage. Bytes count as read from memory, so data in the L2 can pass 100%.");
   document.table(std::move(table));
+}
+
+void add_dispatch(Document& document, const Dispatch& dispatch) {
+  document.paragraph(fmt::format("Stage {}, {}: {}.", name_of(dispatch.stage), method_text(dispatch.method),
+                                 crossovers_text(dispatch)));
+  if (!dispatch.crossovers.empty()) document.code("--tiers " + shell_quoted(dispatch.tiers));
 }
 
 void add_choices(Document& document, const ProfileRun& run) {
   const std::vector<Dispatch> dispatches = best_dispatches(run);
   if (!dispatches.empty()) document.heading(2, "Which tier at which batch size");
-  for (const Dispatch& dispatch : dispatches) {
-    document.paragraph(fmt::format("Stage {}, {}: {}.", name_of(dispatch.stage), method_text(dispatch.method),
-                                   crossovers_text(dispatch)));
-    if (!dispatch.crossovers.empty()) document.code("--tiers " + shell_quoted(dispatch.tiers));
-  }
+  for (const Dispatch& dispatch : dispatches) add_dispatch(document, dispatch);
   std::vector<std::string> reversals;
   for (const Stage stage : all_stages) {
     std::ranges::copy(rank_reversals(run, stage, tiers_of(run, stage, Method::behind_producer)),
@@ -151,45 +179,97 @@ void add_notes(Document& document, const ProfileRun& run) {
     if (std::ranges::any_of(run.timings, is_noisy)) {
       medians += fmt::format(" ~ marks a time whose quartiles are over {:g}% apart.", 100 * noisy_spread);
     }
-    lines.push_back(medians + " router-profile does not check outputs: router-verify does.");
+    lines.push_back(medians);
   }
   if (std::ranges::any_of(run.timings, is_compared)) {
     lines.emplace_back(
         "A tier is faster or slower if its 99.5% interval excludes 1 and it differs by at least 1%; else it shows as "
         "the same. Spans, and times from fewer than 9 rounds (see --rounds), get no verdict.");
-    lines.emplace_back(not_a_serving_gain);
   }
   if (lines.empty()) return;
   document.heading(2, "Notes");
   document.list(std::move(lines));
 }
 
-void add_run(Document& document, const ProfileRun& run, const Environment& environment, bool one_of_several) {
-  document.heading(1, "router-profile: " + run.fixture.name + (one_of_several ? ", " + conditions_text(run) : ""));
+std::string method_title(Method method) {
+  return (method == Method::host_clock ? "CPU, " : "GPU, ") + method_text(method);
+}
+
+// The method that is nearest to serving.
+void add_summary(Document& document, const ProfileRun& run, const Environment& environment) {
   std::vector<std::string> facts = fixture_facts(run.fixture);
   facts.push_back("Hardware: " + hardware_text(environment));
-  std::ranges::copy(gpu_timing_facts(run), std::back_inserter(facts));
-  facts.push_back(fmt::format("Logits: {}, unless a tier sets its own type", name_of(run.logits_dtype)));
+  std::vector<TierOutcome> not_run, failed;
+  for (const ProfiledTier& tier : run.tiers) {
+    const bool has_failed = tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed;
+    if (tier.verdict != Verdict::pass) (has_failed ? failed : not_run).push_back(static_cast<const TierOutcome&>(tier));
+  }
+  if (!not_run.empty()) facts.push_back(not_run_line(not_run));
+  const std::vector<Method> leading = leading_methods(run);
+  if (leading.size() > 1) {
+    std::vector<std::string> on_cpu;
+    for (const Timing* timing : widest_timings(run, leading.back())) add_once(on_cpu, timing->tier);
+    facts.push_back("Timed on the CPU, under --details: " + join(on_cpu, ", "));
+  }
   document.list(std::move(facts));
   for (const std::string& warning : run.warnings) document.paragraph("Warning: " + warning, Tone::bad);
-  if (run.timings.empty()) document.paragraph("Nothing was timed.", Tone::caution);
+  add_reasons(document, failed);
+  if (leading.empty()) return document.paragraph("Nothing was timed.", Tone::caution);
+
+  const Method method = leading.front();
+  const std::vector<const Timing*> timings = timings_that_matter(run, method);
+  document.heading(2, method_title(method) + (method == Method::host_clock ? "" : ", " + conditions_text(run)));
+  add_times(document, run, timings);
+  if (std::ranges::any_of(timings, [](const Timing* timing) { return is_noisy(*timing); }))
+    document.paragraph(fmt::format("~ marks a time whose quartiles are over {:g}% apart.", 100 * noisy_spread));
+  if (std::ranges::any_of(timings, [](const Timing* timing) { return is_compared(*timing) && !timing->verdict; }))
+    document.paragraph(
+        "These speed-ups have no verdict, which needs 9 rounds of a chain or the host clock: see --rounds.",
+        Tone::caution);
+  for (const Dispatch& dispatch : best_dispatches(run)) {
+    const bool is_shown =
+        dispatch.method == method && dispatch.stage == std::ranges::max(timings, {}, &Timing::stage)->stage;
+    if (is_shown) add_dispatch(document, dispatch);
+  }
+}
+
+void add_details(Document& document, const ProfileRun& run) {
+  std::vector<std::string> facts = gpu_timing_facts(run);
+  facts.push_back(fmt::format("Logits: {}, unless a tier sets its own type", name_of(run.logits_dtype)));
+  document.list(std::move(facts));
   if (std::ranges::any_of(run.tiers, [](const ProfiledTier& tier) { return tier.verdict != Verdict::pass; })) {
     document.heading(2, "Tiers that were not timed");
     add_reasons(document, {run.tiers.begin(), run.tiers.end()});
   }
-  const std::vector<Method> leading = leading_methods(run);
   for (const Method method : methods_by_preference) {
     if (std::ranges::count(run.timings, method, &Timing::method) == 0) continue;
-    const std::string title = (method == Method::host_clock ? "CPU, " : "GPU, ") + method_text(method);
-    document.blocks.emplace_back(Heading{2, title, std::ranges::count(leading, method) == 0});
+    document.heading(2, method_title(method));
     document.paragraph(method_meaning(method));
-    for (const Stage stage : all_stages) add_times(document, run, stage, method);
+    for (const Stage stage : all_stages) add_times(document, run, timings_of(run, stage, method));
   }
   add_choices(document, run);
-  for (const Method method : leading) add_intervals(document, run, method);
-  for (const Method method : leading) add_limits(document, run, method);
+  for (const Method method : leading_methods(run)) add_intervals(document, run, method);
+  for (const Method method : leading_methods(run)) add_limits(document, run, method);
   add_kernels(document, run);
   add_notes(document, run);
+}
+
+void add_closing(Document& document, const ProfileResults& results) {
+  std::vector<TierOutcome> tiers;
+  std::vector<std::string> timed, others;
+  bool compares = false;
+  for (const ProfileRun& run : results.runs) {
+    tiers.insert(tiers.end(), run.tiers.begin(), run.tiers.end());
+    for (const ProfiledTier& tier : run.tiers) add_once(tier.verdict == Verdict::pass ? timed : others, tier.name);
+    compares |= std::ranges::any_of(run.timings, is_compared);
+  }
+  std::vector<Paragraph> lines;
+  if (compares) lines.push_back({not_a_serving_gain});
+  lines.push_back({"router-profile does not check outputs: router-verify does. --details prints the rest."});
+  lines.push_back(verdict_line(fmt::format("router-profile: {} timed{}", timed.size(),
+                                           others.empty() ? "" : fmt::format(", {} not", others.size())),
+                               tiers, 0));
+  document.closing(std::move(lines));
 }
 
 // The runs of one fixture under several conditions, side by side.
@@ -214,13 +294,21 @@ void add_conditions(Document& document, const std::vector<const ProfileRun*>& ru
 }  // namespace
 
 Document profile_report(const ProfileResults& results) {
-  Document document;
+  Document document, details;
   const auto fixture = [](const ProfileRun& run) { return std::pair(run.fixture.name, run.fixture.hash); };
   for (const auto& runs : group_neighbours(results.runs, fixture)) {
     if (runs.size() > 1) add_conditions(document, runs);
-    for (const ProfileRun* run : runs) add_run(document, *run, results.environment, runs.size() > 1);
+    for (const ProfileRun* run : runs) {
+      const std::string title = run->fixture.name + (runs.size() > 1 ? ", " + conditions_text(*run) : "");
+      document.heading(1, "router-profile: " + title);
+      add_summary(document, *run, results.environment);
+      if (results.runs.size() > 1) details.heading(1, title);
+      add_details(details, *run);
+    }
   }
-  add_provenance(document, results.environment, results.command);
+  add_provenance(details, results.environment, results.command);
+  document.details(details);
+  add_closing(document, results);
   return document;
 }
 

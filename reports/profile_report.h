@@ -1,4 +1,4 @@
-// What router-profile prints: a table of times for each method and stage.
+// What router-profile prints: one table, of the method that matters, with the others folded.
 #pragma once
 
 #include "core/profile_results.h"

@@ -5,10 +5,12 @@
 #include "core/router.h"
 #include "reports/conclusion.h"
 #include "reports/crossovers.h"
+#include "reports/fault_report.h"
 #include "reports/fixture_report.h"
 #include "reports/printable.h"
 #include "reports/sections.h"
 #include "reports/timing_text.h"
+#include "reports/verdict_summary.h"
 
 namespace routerlab {
 namespace {
@@ -40,10 +42,8 @@ Cell error_cell(const Side& side, int64_t batch_size, bool of_logits) {
 Cell verdict_of(const Contest& contest, const Bout& bout) {
   if (contest.candidate.standing == Standing::failed) return {"void: it failed", Tone::bad};
   if (bout.candidate == nullptr) return {"not run", Tone::caution};
-  Cell cell = speed_cell(bout.speedup ? bout.speedup->verdict : std::nullopt);
-  if (cell.tone == Tone::good && contest.candidate.standing == Standing::unverified)
-    return {cell.text + ", not verified", Tone::caution};
-  return cell;
+  if (!contest.candidate.is_verified_at(bout.batch_size)) return {"NOT VERIFIED", Tone::caution};
+  return speed_cell(bout.speedup ? bout.speedup->verdict : std::nullopt);
 }
 
 void add_times(Document& document, const Contest& contest, Stage stage, Method method, bool with_errors) {
@@ -101,6 +101,7 @@ std::vector<Cell> correctness_row(const Side& side) {
                                                                : Cell{"not verified", Tone::caution}};
   if (side.result == nullptr) return row;
   const TierResult& tier = *side.result;
+  if (errors_mislead(tier)) return row;
   row.push_back({has_logits(tier) ? fmt::format("{} ({})", short_number(tier.logit_errors->max_absolute),
                                                 name_of(tier.precision.logits))
                                   : absent});
@@ -128,6 +129,9 @@ void add_caveats(std::vector<std::string>& lines, const Side& side) {
     add(fmt::format("{}, M = {}: {}", name_of(tier.failures[i].check), tier.failures[i].batch_size,
                     tier.failures[i].message));
   if (!tier.faults.empty() && !tier.faults.front().diagnosis.empty()) add(tier.faults.front().diagnosis);
+  if (!tier.faults.empty() && !tier.faults.front().where.empty()) add(tier.faults.front().where);
+  for (const std::string& cost : declaration_costs(tier)) add(cost);
+  for (const Finding& finding : tier.findings) add(finding_text(finding));
   std::map<std::string, std::vector<std::string>> probes;
   for (const ProbeResult& probe : tier.probes) {
     if (probe.exemption == Exemption::waived) probes["probes that were waived"].push_back(probe.name);
@@ -166,6 +170,9 @@ void add_correctness(Document& document, const Contest& contest) {
 
 void add_choice(Document& document, const Contest& contest) {
   if (contest.candidate.standing != Standing::verified || contest.baseline.standing == Standing::failed) return;
+  for (const Bout& bout : bouts_of(contest, contest.stage, contest.method)) {
+    if (bout.candidate != nullptr && !contest.candidate.is_verified_at(bout.batch_size)) return;
+  }
   const std::vector<std::string> both = {contest.baseline.name, contest.candidate.name};
   const std::optional<Dispatch> dispatch = best_dispatch(*contest.run, contest.stage, contest.method, both);
   if (dispatch && !dispatch->crossovers.empty()) {

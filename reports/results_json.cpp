@@ -16,14 +16,15 @@ ROUTERLAB_JSON(Difference, tokens, logits, logits_differing, max_ulp, ulp_dtype,
 ROUTERLAB_JSON(CaseResult, batch_size, verdict, reason, rows, outputs_hash, from_main_case, kernels, max_logit_error,
                max_weight_error)
 ROUTERLAB_JSON(LateLoad, batch_size, modules_loaded, files_compiled, cost_ms)
-ROUTERLAB_JSON(ProbeResult, name, verdict, exemption, baseline_fails_too, detail)
-ROUTERLAB_JSON(Fault, kind, found_by, diagnosis, saved, replay)
+ROUTERLAB_JSON(ProbeResult, name, verdict, exemption, baseline_fails_too, detail, finding)
+ROUTERLAB_JSON(Fault, kind, found_by, diagnosis, saved, replay, where)
 ROUTERLAB_JSON(BitClass, batch_sizes, from_first_class, kernels)
 ROUTERLAB_JSON(Rebatching, name, difference)
 ROUTERLAB_JSON(InvarianceAudit, classes, rebatchings, ulp_histogram, tokens, tokens_at_risk)
 ROUTERLAB_JSON(TierResult, name, stage, device, named, verdict, reason, cases_run, cases_declined, files, precision,
                declaration, declares_invariant, batch_invariant, main_batch_size, checks, logit_errors, routing,
-               weight_errors, cases, late_loads, failures, notes, probes, faults, invariance, unread)
+               weight_errors, cases, late_loads, failures, notes, probes, faults, invariance, unread, findings,
+               relies_on, probe_cost)
 ROUTERLAB_JSON(PairResult, first, second, difference)
 ROUTERLAB_JSON(VerifyRun, fixture, tokens, tiers, pairs, chunk_tokens, baseline, tokens_unjudged)
 ROUTERLAB_JSON(ChunkResult, fixture, first_token, run)

@@ -66,6 +66,40 @@ void add_reasons(Document& document, const std::vector<TierOutcome>& tiers) {
   }
 }
 
+std::string not_run_line(const std::vector<TierOutcome>& tiers) {
+  if (tiers.empty()) return {};
+  std::vector<std::string> names, reasons;
+  for (const TierOutcome& tier : tiers) {
+    add_once(names, tier.name);
+    add_once(reasons, first_and_last_line(tier.reason));
+  }
+  const std::string count = counted(std::ssize(names), "tier");
+  for (const std::string& line : {fmt::format("Not run: {} ({})", join(names, ", "), join(reasons, "; ")),
+                                  fmt::format("Not run: {} ({})", count, join(reasons, "; ")),
+                                  fmt::format("Not run: {} (--details says why)", join(names, ", "))}) {
+    if (line.size() + 2 <= terminal_columns) return line;
+  }
+  return fmt::format("Not run: {} (--details says which, and why)", count);
+}
+
+std::string first_and_last_line(const std::string& text) {
+  const std::vector<std::string> lines = split(trimmed(text), '\n');
+  return lines.size() < 2 ? std::string(trimmed(text)) : fmt::format("{} ... {}", lines.front(), lines.back());
+}
+
+std::string finding_text(const Finding& finding) { return fmt::format("finding ({}): {}", finding.name, finding.text); }
+
+Paragraph verdict_line(const std::string& title, const std::vector<TierOutcome>& tiers, int64_t findings) {
+  std::vector<std::string> failed;
+  for (const TierOutcome& tier : tiers) {
+    if (tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed) add_once(failed, tier.name);
+  }
+  const std::string line = title + (findings > 0 ? "; " + counted(findings, "finding") : "");
+  const std::string with_names = fmt::format("{}. FAILED: {}", line, join(failed, ", "));
+  if (!failed.empty()) return {with_names.size() <= terminal_columns ? with_names : line + ". FAILED", Tone::bad};
+  return {line, std::ranges::count(tiers, Verdict::pass, &TierOutcome::verdict) > 0 ? Tone::good : Tone::caution};
+}
+
 void add_provenance(Document& document, const Environment& environment, const std::string& command, Heading heading) {
   document.blocks.emplace_back(std::move(heading));
   std::vector<std::string> versions;
@@ -80,16 +114,16 @@ void add_provenance(Document& document, const Environment& environment, const st
 void Remarks::add(const std::string& tier, const std::string& remark) {
   for (auto& [known, tiers] : tiers_by_remark_) {
     if (known != remark) continue;
-    if (tiers.back() != tier) tiers.push_back(tier);
+    add_once(tiers, tier);
     return;
   }
   tiers_by_remark_.push_back({remark, {tier}});
 }
 
-std::vector<std::string> Remarks::lines() const {
+std::vector<std::string> Remarks::lines(bool with_names) const {
   std::vector<std::string> result;
   for (const auto& [remark, tiers] : tiers_by_remark_)
-    result.push_back(fmt::format("{}: {}", join(tiers, ", "), remark));
+    result.push_back(with_names ? fmt::format("{}: {}", join(tiers, ", "), remark) : remark);
   return result;
 }
 

@@ -24,6 +24,18 @@ std::string hardware_text(const Environment& environment);
 // Why each tier that did not pass did not. A traceback is shown whole.
 void add_reasons(Document& document, const std::vector<TierOutcome>& tiers);
 
+// "11 skipped (no GPU): cublas, mma", as fully as one line allows. Nothing if there are none.
+std::string not_run_line(const std::vector<TierOutcome>& tiers);
+
+// Of a traceback, its first line and the error at its end.
+std::string first_and_last_line(const std::string& text);
+
+// "finding (alignment): it is wrong...".
+std::string finding_text(const Finding& finding);
+
+// The last line of a verification, after the advice. `title` is such as "router-verify: 1 passed".
+Paragraph verdict_line(const std::string& title, const std::vector<TierOutcome>& tiers, int64_t findings);
+
 // Continued with backslashes, outside quotes, so that it can still be pasted into a shell.
 std::string continued_command(const std::string& command);
 
@@ -35,7 +47,8 @@ void add_provenance(Document& document, const Environment& environment, const st
 class Remarks {
  public:
   void add(const std::string& tier, const std::string& remark);
-  std::vector<std::string> lines() const;
+  // Names say nothing where there is one tier.
+  std::vector<std::string> lines(bool with_names = true) const;
 
  private:
   std::vector<std::pair<std::string, std::vector<std::string>>> tiers_by_remark_;

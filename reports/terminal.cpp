@@ -16,6 +16,7 @@ namespace {
 constexpr size_t gap = 2;
 constexpr size_t widest_unbroken_cell = (terminal_columns - gap) / 2;  // so that any two columns fit
 constexpr size_t narrowest_prose = 30;
+constexpr size_t narrowest_name = 20;
 
 struct ColumnLayout {
   size_t index = 0;
@@ -39,7 +40,9 @@ ColumnLayout measure(const Table& table, size_t index) {
     if (index < row.size()) cells = std::max(cells, widest_piece(shown_text(row[index]), '\n'));
   }
   const std::string title = printable(table.columns[index].title);
-  const size_t unbroken = table.columns[index].content == Content::prose ? std::min(cells, narrowest_prose) : cells;
+  const size_t unbroken = table.columns[index].content == Content::prose
+                              ? std::min(cells, index == 0 ? narrowest_name : narrowest_prose)
+                              : cells;
   return {index, std::max(cells, widest_piece(title, '\n')),
           std::min(std::max(unbroken, widest_piece(title, ' ')), widest_unbroken_cell)};
 }
@@ -51,18 +54,24 @@ size_t total(const std::vector<ColumnLayout>& columns, size_t ColumnLayout::*wid
 }
 
 std::vector<std::vector<ColumnLayout>> split_to_fit(const Table& table) {
-  const ColumnLayout key = measure(table, 0);
-  std::vector<std::vector<ColumnLayout>> parts = {{key}};
-  for (size_t index = 1; index < table.columns.size(); ++index) {
+  std::vector<ColumnLayout> keys = {measure(table, 0)};
+  const auto size_column = std::ranges::find(table.columns, "M", &Column::title) - table.columns.begin();
+  while (size_column < std::min<int64_t>(4, std::ssize(table.columns)) && std::ssize(keys) <= size_column)
+    keys.push_back(measure(table, keys.size()));
+  std::vector<std::vector<ColumnLayout>> parts = {keys};
+  for (size_t index = keys.size(); index < table.columns.size(); ++index) {
     const ColumnLayout column = measure(table, index);
-    if (total(parts.back(), &ColumnLayout::narrowest) + gap + column.narrowest > terminal_columns) {
-      parts.push_back({key});
-    }
+    if (total(parts.back(), &ColumnLayout::narrowest) + gap + column.narrowest > terminal_columns &&
+        parts.back().size() > keys.size())
+      parts.push_back(keys);
     parts.back().push_back(column);
   }
   const auto slack = [](const ColumnLayout& column) { return column.width - std::min(column.width, column.narrowest); };
   for (auto& part : parts) {
-    while (total(part, &ColumnLayout::width) > terminal_columns) --std::ranges::max_element(part, {}, slack)->width;
+    while (total(part, &ColumnLayout::width) > terminal_columns)
+      --std::ranges::max_element(part, {}, [&](const ColumnLayout& one) {
+          return std::pair(slack(one), one.width);
+        })->width;
   }
   return parts;
 }
@@ -91,7 +100,7 @@ class TerminalPrinter {
       text += styled(line, "1") + "\n";
       width = std::max(width, display_width(line));
     }
-    return heading.level > 2 ? text : text + std::string(width, heading.level == 1 ? '=' : '-') + "\n";
+    return text + std::string(width, heading.level == 1 ? '=' : heading.level == 2 ? '-' : '~') + "\n";
   }
 
   std::string operator()(const Paragraph& paragraph) const {
@@ -99,6 +108,12 @@ class TerminalPrinter {
     for (const std::string& line : wrapped(printable(paragraph.text), terminal_columns)) {
       text += toned(line, paragraph.tone) + "\n";
     }
+    return text;
+  }
+
+  std::string operator()(const Closing& closing) const {
+    std::string text;
+    for (const Paragraph& line : closing.lines) text += (*this)(line);
     return text;
   }
 

@@ -1,4 +1,4 @@
-// What router-verify prints: verdicts first, then the evidence.
+// What router-verify prints: one screen that ends in the verdict, with the evidence folded.
 #pragma once
 
 #include "core/verify_results.h"

@@ -17,14 +17,15 @@ enum class Condition {
   host_writer,    // a kernel beside it writes to host memory
   late_producer,  // the kernel ahead lets it start at once, and writes its input long after
   consumer,       // the kernel behind starts early, and reads the outputs the moment that its wait ends
-  graph           // one launch is captured, and replayed on each batch
+  graph,          // one launch is captured, and replayed on each batch
+  overlap         // two launches start together on two streams, each with buffers and a workspace of its own
 };
 constexpr auto enum_names(Condition /*tag*/) {
   return std::array{"none",        "idle",          "slow_input", "slow_weight", "slow_vectors",
-                    "host_writer", "late_producer", "consumer",   "graph"};
+                    "host_writer", "late_producer", "consumer",   "graph",       "overlap"};
 }
 
-// All share one set of buffers and one workspace.
+// All share one set of buffers and one workspace, unless they overlap.
 struct Launches {
   int64_t count = 1;
   // The token of each row, launch after launch, wrapping round at its end. Empty: the fixture's, in order.

@@ -20,6 +20,7 @@ struct Batch {
   void* stream = nullptr;
   bool pdl = true;
   bool verifying = false;  // and not being timed or traced
+  bool poisoned = true;    // a tier that is being verified may fill its own outputs first
 };
 
 // What a tier promises for a router.

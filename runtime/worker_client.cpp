@@ -123,7 +123,7 @@ template <class Fields>
 Message WorkerClient::request(const char* verb, const Fields& fields) {
   greet();
   if (!loaded_ && router_ != nullptr) {
-    exchange({{{"verb", "load"}, {"with", router_->rule}}, {}},
+    exchange({{{"verb", in_place_ ? "rewrite" : "load"}, {"with", router_->rule}}, {}},
              {&router_->weight, &router_->bias, &router_->selection_bias, &router_->expert_scale, &router_->hash_table,
               &tokens_->hidden, gate_logits_, &tokens_->token_ids, &tokens_->is_padding});
     loaded_ = true;
@@ -131,12 +131,13 @@ Message WorkerClient::request(const char* verb, const Fields& fields) {
   return exchange({{{"verb", verb}, {"with", fields}}, {}});
 }
 
-void WorkerClient::load(const Router& router, const Tokens& tokens, const Matrix* gate_logits) {
+void WorkerClient::load(const Router& router, const Tokens& tokens, const Matrix* gate_logits, bool in_place) {
+  in_place_ = in_place;
   router_ = &router;
   tokens_ = &tokens;
   gate_logits_ = gate_logits;
   loaded_ = false;
-  if (caller_) caller_->load(router, tokens, gate_logits);
+  if (caller_) caller_->load(router, tokens, gate_logits, in_place);
 }
 
 std::unique_ptr<WorkerClient> WorkerClient::sibling(const Variables& variables) const {
@@ -173,8 +174,11 @@ std::string WorkerClient::declines(const Case& which) { return request("declines
 RunReply WorkerClient::run(const Case& which, const Launches& launches) {
   Message message = request("run", Json{{"case", which}, {"launches", launches}});
   auto reply = message.fields.get<RunReply>();
-  reply.outputs = {std::move(message.matrices.at(0)), std::move(message.matrices.at(1)),
-                   std::move(message.matrices.at(2)), message.fields.at("declaration").get<Declaration>()};
+  reply.outputs = {std::move(message.matrices.at(0)),
+                   {},
+                   std::move(message.matrices.at(2)),
+                   message.fields.at("declaration").get<Declaration>()};
+  reply.outputs.set_ids(std::move(message.matrices.at(1)));
   return reply;
 }
 

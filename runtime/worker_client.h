@@ -49,8 +49,8 @@ class WorkerClient {
   WorkerClient& host_of(const std::string& tier);
   bool is_caller() const { return is_caller_; }
 
-  // All must outlive the requests that follow.
-  void load(const Router& router, const Tokens& tokens, const Matrix* gate_logits);
+  // All must outlive the requests that follow. `in_place` writes the router over the last one, if it has that shape.
+  void load(const Router& router, const Tokens& tokens, const Matrix* gate_logits, bool in_place = false);
 
   // Another worker with the same fixture and options, and these variables besides.
   std::unique_ptr<WorkerClient> sibling(const Variables& variables) const;
@@ -88,6 +88,7 @@ class WorkerClient {
   bool ever_started_ = false;
   bool greeted_ = false;
   bool loaded_ = false;
+  bool in_place_ = false;
   std::string python_failure_;
   const Router* router_ = nullptr;
   const Tokens* tokens_ = nullptr;

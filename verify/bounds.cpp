@@ -150,14 +150,16 @@ std::vector<Interval> TokenBounds::weights(std::span<const int32_t> ids) const {
   const RoutingRule& rule = router_.rule;
   // Some engines guard a zero sum in place of adding a tiny epsilon.
   const double least_epsilon = rule.epsilon < 1e-12 ? 0 : rule.epsilon;
+  const double declared_epsilon = 1.01 * declared_.epsilon.value_or(0);  // it is declared to three digits
+  const Interval epsilon{declared_.epsilon ? 0 : least_epsilon, std::max(rule.epsilon, declared_epsilon)};
   std::vector<Interval> scores;
-  for (const int32_t id : ids) scores.push_back(score(id, !rule.renormalize || least_epsilon > 0));
+  for (const int32_t id : ids) scores.push_back(score(id, !rule.renormalize || epsilon.high >= 1e-12));
 
   std::vector<Interval> weights;
   for (size_t slot = 0; slot < ids.size(); ++slot) {
     Interval weight = scores[slot];
     if (rule.renormalize) {
-      Interval others{least_epsilon, rule.epsilon};
+      Interval others = epsilon;
       for (size_t other = 0; other < ids.size(); ++other) {
         if (other != slot) others = {others.low + scores[other].low, others.high + scores[other].high};
       }

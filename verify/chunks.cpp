@@ -6,7 +6,6 @@
 #include "core/content_hash.h"
 #include "core/names.h"
 #include "verify/difference.h"
-#include "verify/missing_declaration.h"
 #include "verify/tally.h"
 
 namespace routerlab {
@@ -100,6 +99,7 @@ void add_tier(TierResult& total, const TierResult& later) {
     add(total.routing, later.routing);
     add(total.weight_errors, later.weight_errors);
     add_main_case(total, later);
+    for (const std::string& declaration : later.relies_on) add_once(total.relies_on, declaration);
     for (const Failure& failure : later.failures) keep_failure(total.failures, failure);
     for (const Fault& fault : later.faults) {
       if (std::ranges::count(total.faults, fault.kind, &Fault::kind) == 0) total.faults.push_back(fault);

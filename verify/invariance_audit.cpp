@@ -1,5 +1,7 @@
 #include "verify/invariance_audit.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -9,6 +11,7 @@
 #include "verify/probes/catalogue.h"
 #include "verify/reference_routing.h"
 #include "verify/triage.h"
+#include "verify/weight_bias.h"
 
 namespace routerlab {
 namespace {
@@ -150,15 +153,14 @@ class Auditor {
 
   void judge_values(const RunReply& reply) {
     const int64_t size = reply.outputs.rows();
-    Findings findings = judge(subject_.truth(ordered_, reply), reply.outputs);
-    if (findings.faults.empty()) return;
-    for (Failure& failure : findings.failures) {
-      failure.batch_size = size;
-      renumber_token(failure, numbers_[failure.token]);
-      subject_.tally.fail(failure, findings.faults.at(failure.check));
+    Judgement judgement = judge_with_bias(subject_.truth(ordered_, reply), reply.outputs);
+    if (judgement.faults.empty()) return;
+    for (Failure& failure : judgement.failures) {
+      if (failure.token >= 0) renumber_token(failure, numbers_[failure.token]);
       if (subject_.settings.wants(failure.check)) subject_.wrong_on_fixture.insert(failure.check);
     }
-    if (!subject_.wrong_on_fixture.empty()) triage_case(subject_, ordered_, size, reply, findings, numbers_);
+    subject_.tally.add(judgement, reply.outputs, size);
+    if (!subject_.wrong_on_fixture.empty()) triage_case(subject_, ordered_, size, reply, judgement, numbers_);
   }
 
   void name_kernels() {
@@ -287,8 +289,12 @@ class Auditor {
 
   void save(FaultKind kind, std::string diagnosis, const std::set<int64_t>& sizes, const char* checks, int64_t tokens) {
     const References evidence = ordered_.sample(run_of(0, std::min(std::max<int64_t>(tokens, 32), ordered_.tokens())));
-    subject_.add_fault({kind, name_of(Check::invariance), std::move(diagnosis)}, &evidence.fixture(),
-                       {{"batch-sizes", size_list(sizes)}, {"checks", checks}});
+    subject_.add_fault(
+        {.kind = kind,
+         .found_by = name_of(Check::invariance),
+         .diagnosis = std::move(diagnosis),
+         .where = fmt::format("{} M = {}", sizes.size() > 1 ? "between" : "at", fmt::join(sizes, " and "))},
+        &evidence.fixture(), {{"batch-sizes", size_list(sizes)}, {"checks", checks}});
   }
 
   Subject& subject_;

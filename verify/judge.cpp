@@ -13,13 +13,13 @@ namespace {
 
 class RowJudge {
  public:
-  RowJudge(const Truth& truth, const Outputs& outputs, const Declaration& declared, int64_t row, Findings& findings)
+  RowJudge(const Truth& truth, const Outputs& outputs, const Declaration& declared, int64_t row, Judgement& judgement)
       : truth_(truth),
         router_(truth.router),
         outputs_(outputs),
         declared_(declared),
         precision_(Precision::of(outputs, declared)),
-        findings_(findings),
+        judgement_(judgement),
         row_(row),
         token_(row % truth.logits.tokens()),
         experts_(static_cast<int>(truth.logits.experts)),
@@ -38,18 +38,19 @@ class RowJudge {
 
     exact_ = truth_.routing(token_);
     if (!outputs_.ids) return check_weights_without_ids();
-    ++findings_.routing.tokens;
+    ++judgement_.routing.tokens;
     const bool valid = ids_are_valid(false);
-    if (!valid || !check_choice()) ++findings_.routing.faults;
+    if (!valid || !check_choice()) ++judgement_.routing.faults;
     if (valid && outputs_.weights) check_weights();
   }
 
  private:
   template <class... Arguments>
   void fault(Check check, int expert, fmt::format_string<const Arguments&...> format, const Arguments&... arguments) {
-    findings_.add_faulty_row(row_);
-    findings_.add_fault(check, token_, expert,
-                        [&] { return fmt::format("token {}{}", token_, fmt::format(format, arguments...)); });
+    judgement_.add_faulty_row(row_);
+    if (expert >= 0 && expert < experts_) judgement_.experts.insert(expert);
+    judgement_.add_fault(check, token_, expert,
+                         [&] { return fmt::format("token {}{}", token_, fmt::format(format, arguments...)); });
   }
 
   std::span<const int32_t> chosen() const { return outputs_.ids.row<int32_t>(row_).first(top_k_); }
@@ -63,15 +64,16 @@ class RowJudge {
       ids_are_valid(true);
       return;
     }
+    // Nothing reads the weight beside an id of -1, and an expert with a weight of 0 adds nothing.
     for (int slot = 0; slot < top_k_; ++slot) {
+      const int32_t id = chosen()[slot];
       const float weight = outputs_.weights ? outputs_.weights.floats(row_)[slot] : 0.0F;
-      if (chosen()[slot] != no_expert) {
-        ++findings_.invalid_ids;
-        return fault(Check::routing, chosen()[slot], " is padding, but slot {} holds expert {} and not -1", slot,
-                     chosen()[slot]);
-      }
-      if (weight != 0)
-        return fault(Check::weights, no_expert, " is padding, but slot {} has the weight {} and not 0", slot, weight);
+      if (id == no_expert || id == stray_weight_id || (id >= 0 && id < experts_ && weight == 0)) continue;
+      ++judgement_.invalid_ids;
+      judgement_.slots.insert(slot);
+      return fault(Check::routing, id,
+                   " is padding, but slot {} holds expert {} with the weight {}: give -1, or a valid id with 0", slot,
+                   outputs_.written_id(row_, slot), weight);
     }
   }
 
@@ -94,17 +96,18 @@ class RowJudge {
       const double room = logits[expert] > exact ? allowed_[expert].high - exact : exact - allowed_[expert].low;
       const double unit = fp32_roundoff * std::max(truth_.logits.magnitudes[token_ * experts_ + expert], FLT_MIN);
       if (!allowed_[expert].holds(logits[expert])) {
+        own_are_wrong_ = true;
         fault(Check::logits, expert,
               ", expert {}: the logit is {:.9g} and FP64 gives {:.9g}. The error is {:.3g} ({:.3g} uT), "
               "where {} logits allow {:.3g}",
               expert, logits[expert], exact, error, error / unit, name_of(precision_.logits), room);
       }
-      findings_.unwritten_logits += std::isnan(logits[expert]) ? 1 : 0;
+      judgement_.unwritten_logits += std::isnan(logits[expert]) ? 1 : 0;
       all_finite &= std::isfinite(logits[expert]);
       if (!std::isfinite(logits[expert])) continue;
-      LogitErrors& errors = findings_.logits;
+      LogitErrors& errors = judgement_.logits;
       ++errors.count;
-      findings_.logit_squares += error * error;
+      judgement_.logit_squares += error * error;
       errors.max_absolute = std::max(errors.max_absolute, error);
       errors.max_ut = std::max(errors.max_ut, error / unit);
       errors.max_ulp =
@@ -122,19 +125,29 @@ class RowJudge {
       const int32_t id = ids[slot];
       const auto earlier = std::find(ids.begin(), ids.begin() + slot, id) - ids.begin();
       if (id == no_expert && may_be_unrouted) continue;
-      if (id == unwritten_id) {
+      const int64_t written = outputs_.written_id(row_, slot);
+      if (written == unwritten_id || written == unwritten_wide_id) {
         fault(Check::routing, no_expert, ": slot {} of its ids was never written", slot);
+      } else if (id == surplus_expert_id) {
+        fault(Check::routing, no_expert, ": its map has more than {}", counted(std::ssize(ids), "expert"));
+      } else if (id == stray_weight_id) {
+        fault(Check::routing, no_expert, ": it has a weight for an expert that is not in its map");
       } else if (slot >= top_k_) {
         if (id == experts_ + slot - top_k_) continue;
-        fault(Check::routing, id, ": shared slot {} holds expert {} and not {}", slot, id, experts_ + slot - top_k_);
+        fault(Check::routing, id, ": shared slot {} holds expert {} and not {}", slot, written,
+              experts_ + slot - top_k_);
+      } else if (!outputs_.wide_ids &&
+                 (id == INT32_MAX || id == INT32_MIN)) {  // a file's ids are clamped as they are read
+        fault(Check::routing, no_expert, ": slot {} holds an id at or beyond the end of int32", slot);
       } else if (id < 0 || id >= experts_) {
-        fault(Check::routing, id, ": slot {} holds expert {}, outside 0 to {}", slot, id, experts_ - 1);
+        fault(Check::routing, id, ": slot {} holds expert {}, outside 0 to {}", slot, written, experts_ - 1);
       } else if (earlier < slot && !router_.hash_table) {
         fault(Check::routing, id, ": expert {} is a duplicate, in slots {} and {}", id, earlier, slot);
       } else {
         continue;
       }
-      ++findings_.invalid_ids;
+      ++judgement_.invalid_ids;
+      judgement_.slots.insert(slot);
       return false;
     }
     return true;
@@ -151,11 +164,14 @@ class RowJudge {
     }
     const Flip flip = same ? Flip{} : describe_flip(router_, exact_, chosen());
     if (!same && !bounds(allowed_).admits(chosen())) {
+      for (const int32_t id : exact_.ids) {
+        if (std::ranges::count(chosen(), id) == 0) judgement_.missed_experts.insert(id);
+      }
       fault(Check::routing, flip.chosen, ": {}. That FP64 margin is more than {} logits and {} scores can explain",
             flip.text, name_of(precision_.logits), name_of(precision_.scores));
       return false;
     }
-    if (!own_.empty() && !router_.hash_table) {
+    if (!own_.empty() && !own_are_wrong_ && !router_.hash_table) {
       const TokenRouting from_own = reference_routing(router_, own_);
       if (!std::is_permutation(from_own.ids.begin(), from_own.ids.end(), chosen().begin()) &&
           !bounds(own_intervals_).admits(chosen())) {
@@ -165,8 +181,8 @@ class RowJudge {
         return false;
       }
     }
-    ++(same ? findings_.routing.same : findings_.routing.near_ties);
-    findings_.routing.max_near_tie_margin = std::max(findings_.routing.max_near_tie_margin, flip.margin);
+    ++(same ? judgement_.routing.same : judgement_.routing.near_ties);
+    judgement_.routing.max_near_tie_margin = std::max(judgement_.routing.max_near_tie_margin, flip.margin);
     return true;
   }
 
@@ -178,19 +194,33 @@ class RowJudge {
     return weights;
   }
 
-  void check_weight(int expert, float weight, double exact, Interval allowed) {
-    if (!allowed.holds(weight)) {
+  // Wrong logits are one fault, whether the weights follow from them or from the right ones.
+  std::vector<Interval> allowed_weights(std::span<const int32_t> ids, std::span<const float> found) const {
+    if (own_are_wrong_) {
+      std::vector<Interval> by_reference = bounds(allowed_).weights(ids);
+      const auto holds = [](const Interval& allowed, float weight) { return allowed.holds(weight); };
+      if (std::equal(by_reference.begin(), by_reference.end(), found.begin(), holds)) return by_reference;
+    }
+    return tightest_bounds().weights(ids);
+  }
+
+  void check_weight(int slot, int expert, float weight, double exact, Interval allowed) {
+    if (!allowed.holds(weight) && slot >= top_k_) {
+      fault(Check::weights, expert, ": shared slot {} has the weight {:.9g}, and not the declared {:.9g}", slot, weight,
+            exact);
+    } else if (!allowed.holds(weight)) {
       fault(Check::weights, expert,
             ", expert {}: the weight is {:.9g} and FP64 gives {:.9g}. From {}, {} scores and {} weights "
             "allow {:.9g} to {:.9g}",
             expert, weight, exact, own_.empty() ? "the reference logits" : "its own logits", name_of(precision_.scores),
             name_of(precision_.weights), allowed.low, allowed.high);
     }
+    if (!allowed.holds(weight) && outputs_.ids) judgement_.slots.insert(slot);
     if (!std::isfinite(weight)) {
-      ++findings_.non_finite_weights;
+      ++judgement_.non_finite_weights;
       return;
     }
-    WeightErrors& errors = findings_.weights;
+    WeightErrors& errors = judgement_.weights;
     ++errors.count;
     errors.max_absolute = std::max(errors.max_absolute, std::fabs(weight - exact));
     errors.max_relative =
@@ -200,12 +230,13 @@ class RowJudge {
   void check_weights() {
     const std::vector<float> weights = outputs_.weights.floats(row_);
     const std::vector<double> exact = exact_weights(chosen());
-    const std::vector<Interval> allowed = tightest_bounds().weights(chosen());
-    for (int slot = 0; slot < top_k_; ++slot) check_weight(chosen()[slot], weights[slot], exact[slot], allowed[slot]);
+    const std::vector<Interval> allowed = allowed_weights(chosen(), weights);
+    for (int slot = 0; slot < top_k_; ++slot)
+      check_weight(slot, chosen()[slot], weights[slot], exact[slot], allowed[slot]);
     const double shared = declared_.shared_weight;
     const double slack = 2 * unit_roundoff(precision_.weights) * std::fabs(shared);
     for (int slot = top_k_; slot < std::ssize(weights); ++slot) {
-      check_weight(experts_ + slot - top_k_, weights[slot], shared, {shared - slack, shared + slack});
+      check_weight(slot, experts_ + slot - top_k_, weights[slot], shared, {shared - slack, shared + slack});
     }
   }
 
@@ -231,7 +262,7 @@ class RowJudge {
     std::sort(lows.begin(), lows.end());
     std::sort(highs.begin(), highs.end());
     for (int i = 0; i < top_k_; ++i)
-      check_weight(exact_.ids[order[i]], weights[i], exact[order[i]], {lows[i], highs[i]});
+      check_weight(i, exact_.ids[order[i]], weights[i], exact[order[i]], {lows[i], highs[i]});
   }
 
   const Truth& truth_;
@@ -239,29 +270,30 @@ class RowJudge {
   const Outputs& outputs_;
   const Declaration& declared_;
   const Precision precision_;
-  Findings& findings_;
+  Judgement& judgement_;
   const int64_t row_, token_;
   const int experts_, top_k_;
   std::vector<Interval> allowed_;  // logits
   std::vector<double> own_;        // logits; empty unless the tier returned finite ones
   std::vector<Interval> own_intervals_;
+  bool own_are_wrong_ = false;
   TokenRouting exact_;
 };
 
 }  // namespace
 
-Findings judge(const Truth& truth, const Outputs& outputs, const Declaration& declared) {
+Judgement judge(const Truth& truth, const Outputs& outputs, const Declaration& declared) {
   // Fixed chunks, merged in order, give the same report on any number of threads.
   constexpr int64_t chunk_rows = 64;
-  std::vector<Findings> chunks((outputs.rows() + chunk_rows - 1) / chunk_rows);
+  std::vector<Judgement> chunks((outputs.rows() + chunk_rows - 1) / chunk_rows);
 #pragma omp parallel for schedule(dynamic) if (chunks.size() > 1)
   for (int64_t chunk = 0; chunk < std::ssize(chunks); ++chunk) {
     for (int64_t row = chunk * chunk_rows; row < std::min(outputs.rows(), (chunk + 1) * chunk_rows); ++row) {
       RowJudge(truth, outputs, declared, row, chunks[chunk]).judge();
     }
   }
-  Findings all;
-  for (const Findings& chunk : chunks) all.merge(chunk);
+  Judgement all;
+  for (const Judgement& chunk : chunks) all.merge(chunk);
   return all;
 }
 

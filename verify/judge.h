@@ -1,7 +1,7 @@
 // The checks of logits, routing and weights against FP64.
 #pragma once
 
-#include "verify/findings.h"
+#include "verify/judgement.h"
 #include "verify/reference_logits.h"
 #include "verify/reference_routing.h"
 
@@ -18,7 +18,9 @@ struct Truth {
 };
 
 // `declared` stands in for the outputs' own declaration, so that others can be tried.
-Findings judge(const Truth& truth, const Outputs& outputs, const Declaration& declared);
-inline Findings judge(const Truth& truth, const Outputs& outputs) { return judge(truth, outputs, outputs.declaration); }
+Judgement judge(const Truth& truth, const Outputs& outputs, const Declaration& declared);
+inline Judgement judge(const Truth& truth, const Outputs& outputs) {
+  return judge(truth, outputs, outputs.declaration);
+}
 
 }  // namespace routerlab

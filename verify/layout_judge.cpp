@@ -5,20 +5,14 @@
 
 #include "core/names.h"
 #include "core/outputs.h"
-#include "verify/layout_reference.h"
 
 namespace routerlab {
 namespace {
 
 using enum LayoutBuffer;
 
-// Integers of any width compare as int32. Scales are the weights, rounded to the type that the tier returned.
 Matrix comparable(const Matrix& table, DType returned) {
   return is_float(returned) ? table.converted(returned).converted(DType::fp32) : table.as_int32();
-}
-
-bool matches(const Matrix& got, const Matrix& wanted) {
-  return got == wanted || comparable(got, got.dtype()) == comparable(wanted, got.dtype());
 }
 
 std::string first_difference(LayoutBuffer table, const Matrix& got, const Matrix& wanted) {
@@ -30,63 +24,16 @@ std::string first_difference(LayoutBuffer table, const Matrix& got, const Matrix
     return is_float(got.dtype()) ? fmt::format("{}", elements<float>(values)[at])
                                  : std::to_string(elements<int32_t>(values)[at]);
   };
+  const int64_t written = got.dtype() == DType::int64 ? elements<int64_t>(got)[at] : bits[at];
   const std::string index =
       table == token_in_rank ? fmt::format("{}, {}", at / got.columns(), at % got.columns()) : std::to_string(at);
-  const bool unwritten = is_float(got.dtype()) ? std::isnan(elements<float>(left)[at])
-                         : got.dtype() == DType::uint8
-                             ? bits[at] == unwritten_id_byte
-                             : bits[at] == unwritten_id || bits[at] == std::numeric_limits<int32_t>::max();
-  return fmt::format("{}[{}] {}, and should be {}", name_of(table), index,
-                     unwritten ? "was never written" : "is " + text(left), text(right));
-}
-
-struct Mistake {
-  std::string explanation;
-  Matrix table;  // that it would give
-};
-
-std::vector<Mistake> known_mistakes(const LayoutShape& shape, const LayoutMatrices& wanted, LayoutBuffer table) {
-  std::vector<Mistake> mistakes;
-  const auto add = [&](const char* explanation, const LayoutShape& misread, Matrix chosen) {
-    mistakes.push_back({explanation, reference_layout(misread, std::move(chosen), wanted[weights])[table]});
-  };
-  const auto unrouted_as = [&](int32_t expert) {
-    Matrix chosen = wanted[ids];
-    std::ranges::replace(elements<int32_t>(chosen), no_expert, expert);
-    return chosen;
-  };
-  add("an id of -1 wraps round to the last expert", shape, unrouted_as(shape.placed.experts - 1));
-  add("an id of -1 is taken for expert 0", shape, unrouted_as(0));
-
-  Matrix distinct = wanted[ids];
-  for (int64_t token = 0; token < shape.tokens; ++token) {
-    const std::span<int32_t> row = distinct.row<int32_t>(token);
-    for (auto slot = row.begin(); slot != row.end(); ++slot) {
-      if (std::find(row.begin(), slot, *slot) != slot) *slot = no_expert;
-    }
-  }
-  add("a repeated top-k id counts only once, as in a bit matrix. If the ids never repeat, decline such batches", shape,
-      std::move(distinct));
-
-  LayoutShape other = shape;
-  const bool in_runs = shape.placed.placement == Placement::contiguous;
-  other.placed.placement = in_runs ? Placement::round_robin : Placement::contiguous;
-  add(in_runs ? "it places the experts round-robin" : "it places the experts in contiguous runs", other, wanted[ids]);
-
-  const std::vector<std::vector<int32_t>> held = experts_by_rank(shape.placed);
-  if (table == expert_map) {
-    Matrix global = wanted[table];
-    for (const int32_t expert : held[shape.rank]) elements<int32_t>(global)[expert] = expert;
-    mistakes.push_back({"a global id is used as a local one", std::move(global)});
-  } else if (table == tokens_per_rank) {
-    Matrix pairs = shape.zeros(table);
-    for (int rank = 0; rank < shape.placed.ranks; ++rank) {
-      for (const int32_t expert : held[rank])
-        elements<int32_t>(pairs)[rank] += elements<int32_t>(wanted[histogram])[expert];
-    }
-    mistakes.push_back({"a token is counted once for each of its experts on a rank, not once for the rank", pairs});
-  }
-  return mistakes;
+  const bool unwritten = is_float(got.dtype())         ? std::isnan(elements<float>(left)[at])
+                         : got.dtype() == DType::uint8 ? bits[at] == unwritten_id_byte
+                                                       : written == unwritten_id || written == unwritten_wide_id;
+  return fmt::format(
+      "{}[{}] {}, and should be {}", name_of(table), index,
+      unwritten ? "was never written" : "is " + (is_float(got.dtype()) ? text(left) : std::to_string(written)),
+      text(right));
 }
 
 std::string pair_text(int64_t pair, int top_k) { return fmt::format("token {}, slot {}", pair / top_k, pair % top_k); }
@@ -108,9 +55,7 @@ std::string gather_fault(const LayoutShape& shape, const LayoutMatrices& wanted,
       if (seen[pair]) return pair_text(pair, shape.top_k) + " is doubled: gather lists it twice";
       seen[pair] = true;
       if (chosen[pair] == expert) continue;
-      const bool repeats = std::ranges::count(wanted[ids].row<int32_t>(pair / shape.top_k), expert) > 0;
-      return fmt::format("{} goes to expert {}, but its id is {}{}", pair_text(pair, shape.top_k), expert, chosen[pair],
-                         repeats ? ": a top-k id is repeated" : "");
+      return fmt::format("{} goes to expert {}, but its id is {}", pair_text(pair, shape.top_k), expert, chosen[pair]);
     }
   }
   for (int64_t pair = 0; pair < std::ssize(chosen); ++pair) {
@@ -125,23 +70,67 @@ int64_t total(const Matrix& table) {
   return std::accumulate(values.begin(), values.end(), int64_t{0});
 }
 
+// The pair at each routed place, by whichever table of the tier's tells it. It may be anything.
+std::vector<int32_t> order_of(const LayoutMatrices& wanted, const LayoutMatrices& got) {
+  const std::span<const int32_t> starts = elements<int32_t>(wanted[offsets]);
+  const auto stable = elements<int32_t>(wanted[gather]).first(starts.back());
+  std::vector<int32_t> order(stable.begin(), stable.end());
+  if (got[gather]) {
+    const Matrix listed = got[gather].as_int32();
+    std::copy_n(elements<int32_t>(listed).begin(), order.size(), order.begin());
+  } else if (got[scatter]) {
+    const Matrix places = got[scatter].as_int32();
+    for (const int32_t pair : stable) {
+      const int32_t place = elements<int32_t>(places)[pair];
+      if (place >= 0 && place < std::ssize(order)) order[place] = pair;
+    }
+  } else if (got[gate_scales]) {
+    const std::vector<float> found = got[gate_scales].floats();
+    const std::vector<float> scales = comparable(wanted[weights], got[gate_scales].dtype()).floats();
+    for (size_t expert = 0; expert + 1 < starts.size(); ++expert) {
+      const auto end = order.begin() + starts[expert + 1];
+      for (auto place = order.begin() + starts[expert]; place != end; ++place) {
+        const auto pair =
+            std::find_if(place, end, [&](int32_t one) { return scales[one] == found[place - order.begin()]; });
+        if (pair != end) std::iter_swap(place, pair);
+      }
+    }
+  }
+  return order;
+}
+
 }  // namespace
 
-std::string table_fault(const LayoutShape& shape, const LayoutMatrices& wanted, const LayoutMatrices& got) {
+bool tables_match(const Matrix& got, const Matrix& wanted) {
+  return got == wanted || comparable(got, got.dtype()) == comparable(wanted, got.dtype());
+}
+
+std::string table_fault(const LayoutMatrices& wanted, const LayoutMatrices& got) {
   for (const LayoutBuffer table : outputs_of(LayoutStep::layout)) {
-    if (!got[table] || matches(got[table], wanted[table])) continue;
-    std::string fault = first_difference(table, got[table], wanted[table]);
-    for (const Mistake& mistake : known_mistakes(shape, wanted, table)) {
-      if (matches(got[table], mistake.table)) return fault + ": " + mistake.explanation;
-    }
-    const auto routed = static_cast<size_t>(elements<int32_t>(wanted[offsets]).back());
-    if (table == gather && gather_fault(shape, wanted, got).empty() &&
-        !matches(got[table].first_rows(routed), wanted[table].first_rows(routed))) {
-      fault += ": every pair is with its expert, but not in rising order. Is the sort stable?";
-    }
-    return fault;
+    if (got[table] && !tables_match(got[table], wanted[table]))
+      return first_difference(table, got[table], wanted[table]);
   }
   return {};
+}
+
+std::optional<LayoutMatrices> in_its_order(const LayoutShape& shape, const LayoutMatrices& wanted,
+                                           const LayoutMatrices& got) {
+  const std::vector<int32_t> order = order_of(wanted, got);
+  const std::span<const int32_t> stable = elements<int32_t>(wanted[gather]).first(order.size());
+  if (std::ranges::equal(order, stable)) return std::nullopt;
+  std::vector<int32_t> sorted = order;
+  const std::span<const int32_t> starts = elements<int32_t>(wanted[offsets]);
+  for (int expert = 0; expert < shape.placed.experts; ++expert)
+    std::sort(sorted.begin() + starts[expert], sorted.begin() + starts[expert + 1]);
+  if (!std::ranges::equal(sorted, stable)) return std::nullopt;
+
+  LayoutMatrices reordered = wanted;
+  for (int32_t place = 0; place < std::ssize(order); ++place) {
+    elements<int32_t>(reordered[gather])[place] = order[place];
+    elements<int32_t>(reordered[scatter])[order[place]] = place;
+    elements<float>(reordered[gate_scales])[place] = elements<float>(wanted[weights])[order[place]];
+  }
+  return reordered;
 }
 
 std::string token_fault(const LayoutShape& shape, const LayoutMatrices& wanted, const LayoutMatrices& got) {

@@ -4,6 +4,7 @@
 
 #include "core/names.h"
 #include "verify/layout_judge.h"
+#include "verify/layout_mistakes.h"
 
 namespace routerlab {
 namespace {
@@ -12,8 +13,8 @@ constexpr size_t failures_kept_per_check = 2;
 
 }  // namespace
 
-LayoutTrial::LayoutTrial(LayoutClient& client, LayoutTier& result, bool pdl)
-    : client_(client), result_(result), pdl_(pdl) {
+LayoutTrial::LayoutTrial(LayoutClient& client, LayoutTier& result, const LayoutRun& run)
+    : client_(client), result_(result), pdl_(run.pdl), strict_(run.strict) {
   for (size_t check = 0; check < enum_names(LayoutCheck{}).size(); ++check)
     result_.checks.push_back({static_cast<LayoutCheck>(check)});
 }
@@ -49,16 +50,37 @@ bool LayoutTrial::check_tables(const LayoutShape& shape, const LayoutMatrices& w
   saw_tokens_ |= shape.tokens > 0 && !result_.tables.empty();
   record_overruns(reply);
   record(LayoutCheck::tokens, token_fault(shape, wanted, reply.outputs));
-  const bool right = record(LayoutCheck::tables, table_fault(shape, wanted, reply.outputs));
+  const bool right = record(LayoutCheck::tables, judge_tables(shape, wanted, reply.outputs));
   if (right && replay && can_replay_) check_replay(which, wanted);
-  return right;
+  if (right) return true;
+  const std::vector<std::string> fitting = fitting_mistakes(shape, wanted, reply.outputs);
+  if (!mistakes_) mistakes_ = fitting;
+  std::erase_if(*mistakes_, [&](const std::string& one) { return std::ranges::count(fitting, one) == 0; });
+  return false;
+}
+
+std::optional<bool> LayoutTrial::has_wrong_tables(const LayoutShape& shape, const LayoutMatrices& wanted) {
+  const LayoutReply reply = client_.run({result_.name, LayoutStep::layout, shape, pdl_}, wanted);
+  if (!reply.declined.empty()) return std::nullopt;
+  return !judge_tables(shape, wanted, reply.outputs).empty();
+}
+
+std::string LayoutTrial::judge_tables(const LayoutShape& shape, const LayoutMatrices& wanted,
+                                      const LayoutMatrices& got) {
+  std::string fault = table_fault(wanted, got);
+  const std::optional<LayoutMatrices> reordered = fault.empty() ? std::nullopt : in_its_order(shape, wanted, got);
+  if (!reordered) return fault;
+  if (std::string in_any_order = table_fault(*reordered, got); !in_any_order.empty()) return in_any_order;
+  const char* finding = "every pair is with its expert, but not in the stable, rising order";
+  if (result_.findings.empty()) result_.findings.push_back({"order", finding});
+  return strict_ ? fmt::format("{}: {}", fault, finding) : "";
 }
 
 void LayoutTrial::check_replay(const LayoutCase& which, const LayoutMatrices& wanted) {
   try {
     const LayoutReply reply = client_.run_again(which, wanted);
     record_overruns(reply);
-    const std::string fault = table_fault(which.shape, wanted, reply.outputs);
+    const std::string fault = judge_tables(which.shape, wanted, reply.outputs);
     const char* when = result_.device == Device::gpu ? "replayed from a graph" : "called again";
     record(LayoutCheck::replay, fault.empty() ? fault : fmt::format("right at first, but when {}, {}", when, fault));
   } catch (const NotMeasurable& cause) {
@@ -79,10 +101,11 @@ void LayoutTrial::conclude() {
     if ((result_.cases_run == 0 || result_.verdict == Verdict::crashed) && score.faults == 0) score.cases = 0;
     score.verdict = score.faults > 0 ? Verdict::fail : score.cases > 0 ? Verdict::pass : Verdict::skipped;
   }
+  if (mistakes_ && !mistakes_->empty()) result_.cause = mistakes_->front();
   if (result_.verdict == Verdict::crashed) return;
   if (!result_.failures.empty()) {
     result_.verdict = Verdict::fail;
-    result_.reason = result_.failures.front().message;
+    result_.reason = result_.failures.front().message + (result_.cause.empty() ? "" : ": " + result_.cause);
   } else if (result_.cases_run == 0) {
     result_.verdict = Verdict::unsupported;
     result_.reason = first_decline_;

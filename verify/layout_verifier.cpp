@@ -8,6 +8,7 @@
 #include "core/random.h"
 #include "verify/layout_reference.h"
 #include "verify/round_trip.h"
+#include "verify/whereabouts.h"
 
 namespace routerlab {
 namespace {
@@ -41,11 +42,13 @@ RoutedTokens batch_of(const RoutedTokens& routed, int64_t tokens, Ids kind) {
 class LayoutVerifier {
  public:
   LayoutVerifier(const RoutedTokens& routed, const LayoutRun& run, LayoutClient& client, LayoutTier& result)
-      : routed_(routed), run_(run), result_(result), trial_(client, result, run.pdl) {}
+      : routed_(routed), run_(run), result_(result), trial_(client, result, run) {}
 
   void verify() {
     try {
-      for (const int64_t size : run_.batch_sizes) check_tables(size);
+      for (const int64_t size : run_.batch_sizes) check_tables(size, run_.parallelism.placings(routed_.experts));
+      check_uneven_ranks();
+      find_wrong_sizes();
       for (const int64_t size : run_.exchange_sizes) check_round_trips(size, Ids::routed);
       if (!run_.exchange_sizes.empty()) {
         // The awkward ids need one size, with several tokens if there is such a one.
@@ -67,19 +70,52 @@ class LayoutVerifier {
     show_progress(result_.name + ": " + trial_.where());
   }
 
-  void check_tables(int64_t size) {
+  void check_tables(int64_t size, const std::vector<ExpertPlacement>& placings) {
     for (const Ids kind : {Ids::routed, Ids::some_unrouted, Ids::repeated, Ids::skewed, Ids::all_unrouted}) {
       if (kind != Ids::routed && size == 0) break;
       const RoutedTokens batch = batch_of(routed_, size, kind);
-      for (const ExpertPlacement& placed : run_.parallelism.placings(routed_.experts)) {
+      for (const ExpertPlacement& placed : placings) {
         // The calling rank counts down from the last, whose expert map is the least like its global ids.
         const int rank = placed.ranks - 1 - calls_[placed.ranks]++ % placed.ranks;
         const LayoutShape shape{placed, rank, size, static_cast<int>(batch.ids.columns())};
         enter(placed, size, kind, fmt::format("; rank {}", rank));
         const bool replay = kind == Ids::routed && size > 0;  // without tokens, there may be nothing to capture
-        trial_.check_tables(shape, reference_layout(shape, batch.ids, batch.weights), replay);
+        const bool right = trial_.check_tables(shape, reference_layout(shape, batch.ids, batch.weights), replay);
+        if (!right && !first_wrong_) first_wrong_ = {shape, kind};
       }
     }
+  }
+
+  // Whatever --ep says. A kernel for even shares only may refuse.
+  void check_uneven_ranks() {
+    const auto divides = [&](int64_t ranks) { return routed_.experts % ranks == 0; };
+    if (!std::ranges::all_of(run_.parallelism.ranks, divides) || !result_.failures.empty()) return;
+    Parallelism uneven = run_.parallelism;
+    uneven.ranks = {2};
+    while (divides(uneven.ranks.front())) ++uneven.ranks.front();
+    try {
+      check_tables(*std::lower_bound(run_.batch_sizes.begin(), run_.batch_sizes.end() - 1, 500),
+                   uneven.placings(routed_.experts));
+    } catch (const TierError& refusal) {
+      result_.notes.push_back(fmt::format("It refused {} ranks, which do not divide E: {}", uneven.ranks.front(),
+                                          split(trimmed(refusal.what()), '\n').back()));
+    }
+  }
+
+  void find_wrong_sizes() {
+    if (!first_wrong_) return;
+    const WrongAt wrong_at = [this](int64_t size) {
+      LayoutShape shape = first_wrong_->first;
+      shape.tokens = size;
+      enter(shape.placed, size, first_wrong_->second, fmt::format("; rank {}", shape.rank));
+      const RoutedTokens batch = batch_of(routed_, size, first_wrong_->second);
+      return trial_.has_wrong_tables(shape, reference_layout(shape, batch.ids, batch.weights));
+    };
+    SizeOutcomes tried = {{first_wrong_->first.tokens, true}};
+    for (const int64_t size : run_.batch_sizes) {
+      if (const std::optional<bool> is_wrong = wrong_at(size)) tried.emplace(size, *is_wrong);
+    }
+    result_.wrong_sizes = wrong_sizes_text(tried, wrong_at);
   }
 
   std::optional<Matrix> trip(const RoutedTokens& batch, Ids kind, const ExpertPlacement& placed) {
@@ -108,6 +144,7 @@ class LayoutVerifier {
   LayoutTier& result_;
   LayoutTrial trial_;
   ContentHash hash_;
+  std::optional<std::pair<LayoutShape, Ids>> first_wrong_;
   std::map<int, int> calls_;  // by the number of ranks
 };
 

@@ -5,18 +5,17 @@
 #include <functional>
 
 #include "core/names.h"
+#include "verify/weight_bias.h"
 
 namespace routerlab {
 namespace {
-
-constexpr std::string_view hint_opening = "It would pass with";
 
 struct Habit {
   std::string declaration;
   std::function<void(Declaration&)> apply;
 };
 
-std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs) {
+std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs, const Judgement& judgement) {
   const RouterSpec spec = spec_of(truth.router, truth.tokens);
   const DType narrow = spec.input_dtype == DType::fp16 ? DType::fp16 : DType::bf16;
   const Precision precision = Precision::of(outputs, outputs.declaration);
@@ -29,6 +28,10 @@ std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs) {
   if (routes && spec.rule.scoring == Scoring::sigmoid) {
     habits.push_back({"tanh_sigmoid=True", [](Declaration& d) { d.tanh_sigmoid = true; }});
   }
+  // Errors far smaller than its rounding are no sign of a narrow type, though declaring one would hide them.
+  if (outputs.weights && !judgement.faults.contains(Check::logits) &&
+      judgement.weights.max_relative < unit_roundoff(narrow) / 8)
+    return habits;
   if (outputs.weights && precision.weights == DType::fp32) {
     habits.push_back({narrowed("weights"), [=](Declaration& d) { d.weights_precision = narrow; }});
   }
@@ -45,16 +48,17 @@ std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs) {
 }  // namespace
 
 std::string missing_declaration(const Truth& truth, const Outputs& outputs, bool is_recording) {
-  const std::vector<Habit> habits = possible_habits(truth, outputs);
+  const Outputs sample = outputs.first(256);
+  const Judgement on_sample = judge(truth, sample);
+  const std::vector<Habit> habits = possible_habits(truth, outputs, on_sample);
   std::vector<unsigned> subsets;
   for (unsigned subset = 1; subset < 1U << habits.size(); ++subset) subsets.push_back(subset);
   std::stable_sort(subsets.begin(), subsets.end(),
                    [](unsigned a, unsigned b) { return std::popcount(a) < std::popcount(b); });
 
   // Rounding and habits touch nearly every token. A rare fault that a looser tolerance would hide is not one of them.
-  const Outputs sample = outputs.first(256);
   int64_t sample_faults = 0;
-  for (const auto& [check, count] : judge(truth, sample).faults) sample_faults += count;
+  for (const auto& [check, count] : on_sample.faults) sample_faults += count;
   const bool only_ids = !outputs.logits && !outputs.weights;
   if (!only_ids && sample_faults * 8 < sample.rows()) return {};
 
@@ -66,15 +70,13 @@ std::string missing_declaration(const Truth& truth, const Outputs& outputs, bool
       habits[i].apply(declared);
       names.push_back(habits[i].declaration);
     }
-    if (judge(truth, sample, declared).faults.empty() && judge(truth, outputs, declared).faults.empty()) {
+    if (judge(truth, sample, declared).faults.empty() && judge_with_bias(truth, outputs, declared).faults.empty()) {
       return fmt::format(
-          "{} {}. If that is meant, declare it {}.", hint_opening, join(names, ", "),
+          "{} {}. If that is meant, declare it {}.", declaration_hint_opening, join(names, ", "),
           is_recording ? "as attributes of the recording's group" : "in @routerlab.tier(...), or in rl_tier");
     }
   }
   return {};
 }
-
-bool is_declaration_hint(std::string_view note) { return note.starts_with(hint_opening); }
 
 }  // namespace routerlab

@@ -8,6 +8,4 @@ namespace routerlab {
 // A sentence that names it, or nothing. The verdict stays a failure until it is really declared.
 std::string missing_declaration(const Truth& truth, const Outputs& outputs, bool is_recording);
 
-bool is_declaration_hint(std::string_view note);
-
 }  // namespace routerlab

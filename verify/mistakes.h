@@ -1,4 +1,4 @@
-// Mistakes that router kernels are known to make, as variations of the reference (docs/probes.md).
+// Finds the known mistake, if any, that explains wrong outputs.
 #pragma once
 
 #include "verify/judge.h"
@@ -10,9 +10,9 @@ struct Diagnosis {
   std::string sentence;  // empty if nothing is known beyond the kind
 };
 
-// The first mistake under which the reference gives these outputs, on some rows that failed and some that did not.
-// `is_gate` leaves out mistakes of the product.
-std::optional<Diagnosis> find_mistake(const Truth& truth, const Outputs& outputs, const Findings& findings,
+// It must give the values of the rows that failed, where the right reference does not, and those of the rows that
+// passed too. `is_gate` leaves out mistakes of the product.
+std::optional<Diagnosis> find_mistake(const Truth& truth, const Outputs& outputs, const Judgement& judgement,
                                       bool is_gate);
 
 }  // namespace routerlab

@@ -23,7 +23,7 @@ Matrix gather_rows(const Matrix& matrix, std::span<const int64_t> rows) {
 
 Outputs gather_rows(const Outputs& outputs, std::span<const int64_t> rows) {
   return {gather_rows(outputs.logits, rows), gather_rows(outputs.ids, rows), gather_rows(outputs.weights, rows),
-          outputs.declaration};
+          outputs.declaration, gather_rows(outputs.wide_ids, rows)};
 }
 
 Tokens gather_rows(const Tokens& tokens, std::span<const int64_t> rows) {

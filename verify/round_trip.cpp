@@ -17,7 +17,7 @@ constexpr std::byte nan_byte{0xFF};
 struct Rank {
   LayoutShape shape;
   TokenShare share;
-  LayoutMatrices held;  // its tables are the reference's, which the tier's were found to equal
+  LayoutMatrices held;  // its tables are the reference's, which the tier's equal but for the order within an expert
   bool exchanges = false;
 };
 

@@ -27,6 +27,7 @@ ReplayFlags with_run_flags(ReplayFlags flags, const Subject& subject, const Fixt
   if (settings.launch.row_stride > 0) flags.emplace_back("row-stride", std::to_string(settings.launch.row_stride));
   if (settings.require_invariant && subject.result.batch_invariant == false)
     flags.emplace_back("require-invariant", "");
+  if (settings.strict) flags.emplace_back("strict", "");
   if (!settings.launch.pdl) flags.emplace_back("no-pdl", "");
   return flags;
 }

@@ -16,6 +16,7 @@ struct VerifySettings {
   LaunchSettings launch;
   bool quick = false;
   bool require_invariant = false;
+  bool strict = false;        // findings fail
   bool keep_outputs = false;  // of every batch size, for --save-outputs
   std::vector<KernelExpectation> expected_kernels;
   bool later_chunk = false;  // of a fixture: only each tier's main case runs

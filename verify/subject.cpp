@@ -80,6 +80,28 @@ std::vector<int64_t> Subject::telling_sizes() const {
   return sizes;
 }
 
+SizeOutcomes Subject::case_outcomes(std::initializer_list<Check> checks) const {
+  SizeOutcomes outcomes;
+  for (const int64_t size : sizes_run())
+    outcomes[size] = std::ranges::any_of(checks, [&](Check check) { return tally.failed_at(check, size); });
+  return outcomes;
+}
+
+WrongAt Subject::trying(std::function<bool(int64_t)> is_wrong) {
+  return [this, is_wrong = std::move(is_wrong), ended = false](int64_t size) mutable -> std::optional<bool> {
+    try {
+      if (ended || !takes(size)) return std::nullopt;
+      show_progress(fmt::format("finding where {} is wrong: M = {}", result.name, size));
+      return is_wrong(size);
+    } catch (const TierCrash& crash) {
+      // Each hang costs the whole time-out, and a caller cannot be started again.
+      const bool harmless = dynamic_cast<const TierError*>(&crash) != nullptr;
+      ended = dynamic_cast<const TierHang*>(&crash) != nullptr || (!harmless && worker.is_caller());
+      return true;
+    }
+  };
+}
+
 bool Subject::has_fault(FaultKind kind) const { return std::ranges::count(result.faults, kind, &Fault::kind) > 0; }
 
 void Subject::add_fault(Fault fault, const Fixture* evidence, const ReplayFlags& flags) {
@@ -99,7 +121,7 @@ TierResult Subject::conclude() {
     tally.skip(Check::probes, "no probe ran");
     tally.skip(Check::races, on_gpu() ? "no probe ran" : "they are provoked on a GPU only");
   }
-  if (!lost) audit_dispatch(result, settings.expected_kernels);
+  if (result.verdict != Verdict::crashed) audit_dispatch(result, settings.expected_kernels);
   tally.finish();
   // A race can look like any other fault, and no other fault passes for a race.
   std::ranges::stable_partition(result.faults, [](const Fault& fault) { return fault.kind == FaultKind::races; });

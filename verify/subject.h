@@ -5,6 +5,7 @@
 #include "verify/references.h"
 #include "verify/settings.h"
 #include "verify/tally.h"
+#include "verify/whereabouts.h"
 
 namespace routerlab {
 
@@ -25,9 +26,11 @@ class Subject {
   TierInfo info;
   TierResult result;
   Tally tally{result, settings.checks, settings.implied_checks};
-  std::set<Check> wrong_on_fixture;  // the checks of values that ordinary inputs failed
-  bool lost = false;                 // it crashed, and is not launched again
-  bool off_stage = false;            // it has nothing of the stage that was asked for
+  std::set<Check> wrong_on_fixture;             // the checks of values that ordinary inputs failed
+  std::set<int64_t> right_sizes;                // at which those inputs passed all the same
+  std::pair<double, int64_t> worst_probe_harm;  // that a declaration allowed: to a weight, and in tokens rerouted
+  bool lost = false;                            // it crashed, and is not launched again
+  bool off_stage = false;                       // it has nothing of the stage that was asked for
 
   // Throws bad_input for a tier that is named or declared wrongly.
   void open(const ListedTier& tier);
@@ -49,6 +52,11 @@ class Subject {
   std::vector<int64_t> sizes_near(std::initializer_list<int64_t> limits) const;
   // A few that between them reach each of its kernels.
   std::vector<int64_t> telling_sizes() const;
+
+  // Whether each case that ran failed one of these checks.
+  SizeOutcomes case_outcomes(std::initializer_list<Check> checks) const;
+  // For a search among batch sizes. A crash counts as wrong, and a size that the tier declines as not tried.
+  WrongAt trying(std::function<bool(int64_t)> is_wrong);
 
   bool has_fault(FaultKind kind) const;
   // Saves `evidence`, unless it is null or the run saves nothing.

@@ -44,7 +44,7 @@ bool has_judged_values(const TierResult& result) {
 
 }  // namespace
 
-bool Tally::add(const Findings& findings, const Outputs& outputs, int64_t batch_size) {
+bool Tally::add(const Judgement& judgement, const Outputs& outputs, int64_t batch_size) {
   const auto record = [&](Check check, const Matrix& returned, const char* what, int64_t judged, auto& worst,
                           const auto& found) {
     if (!returned) return skip(check, fmt::format("it gives no {}", what));
@@ -52,14 +52,14 @@ bool Tally::add(const Findings& findings, const Outputs& outputs, int64_t batch_
     ran(check);
     if (wanted_.contains(check)) keep_worst(worst, found);
   };
-  record(Check::logits, outputs.logits, "logits", findings.logits.count, result_.logit_errors, findings.logits);
-  record(Check::routing, outputs.ids, "ids", findings.routing.tokens, result_.routing, findings.routing);
-  record(Check::weights, outputs.weights, "weights", findings.weights.count, result_.weight_errors, findings.weights);
+  record(Check::logits, outputs.logits, "logits", judgement.logits.count, result_.logit_errors, judgement.logits);
+  record(Check::routing, outputs.ids, "ids", judgement.routing.tokens, result_.routing, judgement.routing);
+  record(Check::weights, outputs.weights, "weights", judgement.weights.count, result_.weight_errors, judgement.weights);
 
   bool failed = false;
-  for (Failure failure : findings.failures) {
+  for (Failure failure : judgement.failures) {
     failure.batch_size = batch_size;
-    fail(failure, findings.faults.at(failure.check));
+    fail(failure, judgement.faults.at(failure.check));
     failed |= wanted_.contains(failure.check);
   }
   return failed;
@@ -78,6 +78,7 @@ void Tally::skip(Check check, std::string reason) {
 void Tally::fail(const Failure& failure, int64_t faults) {
   if (!wanted_.contains(failure.check)) return;
   ran(failure.check);
+  failed_cases_.emplace(failure.check, failure.batch_size);
   CheckResult& result = checks_[failure.check];
   result.verdict = Verdict::fail;
   raise(result.faults, faults);  // of the worst case, since cases share their tokens

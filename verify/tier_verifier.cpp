@@ -6,9 +6,11 @@
 #include "core/names.h"
 #include "core/progress.h"
 #include "runtime/tier_name.h"
+#include "verify/declaration_cost.h"
 #include "verify/missing_declaration.h"
 #include "verify/triage.h"
 #include "verify/warm_up_audit.h"
+#include "verify/weight_bias.h"
 
 namespace routerlab {
 namespace {
@@ -31,12 +33,12 @@ void TierVerifier::verify_recording(const ListedTier& tier, const Recording& rec
   }
   result_.cases_run = 1;
   result_.unread = recording.unread;
-  const Findings findings = check_values(references_.from_hidden_states(), outputs, 0);
+  const Judgement judgement = check_values(references_.from_hidden_states(), outputs, 0, false);
   for (const Check check :
        {Check::guards, Check::determinism, Check::invariance, Check::probes, Check::races, Check::warmup}) {
     tally_.skip(check, "a recording cannot be run");
   }
-  if (main_case_failed_) triage_recording(subject_, references_, {recording.name, outputs, {}, {}}, findings);
+  if (main_case_failed_) triage_recording(subject_, references_, {recording.name, outputs, {}, {}}, judgement);
   outputs_ = {tier.name, std::move(outputs), {}, {}};
 }
 
@@ -88,8 +90,21 @@ void TierVerifier::note_crash(const TierCrash& crash) {
     if (which.batch_size == size) which.verdict = Verdict::crashed;
     which.reason = "the tier crashed";
   }
-  // One that crashes in its first case needs no help to do so again.
-  if (size >= 0 && result_.cases_run > 0) add_fault(FaultKind::shapes, Check::guards, 0, {size});
+  if (size < 0) return;
+  SizeOutcomes tried = subject_.case_outcomes({});
+  tried[size] = true;
+  const bool can_go_on = dynamic_cast<const TierError*>(&crash) != nullptr ||
+                         (dynamic_cast<const TierHang*>(&crash) == nullptr && !subject_.worker.is_caller());
+  WrongAt crashes_at;
+  if (can_go_on)
+    crashes_at = subject_.trying([&](int64_t other) { return subject_.run(other, {}).outputs.rows() != other; });
+  // The main case runs first, so nothing may be known of the smaller ones.
+  const auto smallest = std::ranges::find(result_.cases, Verdict::skipped, &CaseResult::verdict);
+  if (can_go_on && smallest != result_.cases.end() && smallest->batch_size < size)
+    tried[smallest->batch_size] = crashes_at(smallest->batch_size).value_or(true);
+  // One that crashes at every size needs no help to do so again.
+  if (std::ranges::all_of(tried, [](const auto& one) { return one.second; })) return;
+  add_fault(FaultKind::shapes, Check::guards, 0, {size}, wrong_sizes_text(tried, crashes_at));
 }
 
 // The main case covers every token. So do the others, where launches are cheap.
@@ -164,26 +179,28 @@ bool TierVerifier::check_case_values(const RunReply& reply, CaseResult& which, b
     which.max_weight_error = main.max_weight_error;
     return false;
   }
-  Findings findings = check_values(subject_.truth(references_, reply), outputs, which.batch_size);
-  if (findings.logits.count > 0) which.max_logit_error = findings.logits.max_absolute;
-  if (findings.weights.count > 0) which.max_weight_error = findings.weights.max_absolute;
-  const bool failed = std::ranges::any_of(findings.faults, [&](const auto& one) { return settings_.wants(one.first); });
+  Judgement judgement = check_values(subject_.truth(references_, reply), outputs, which.batch_size, same_as_main);
+  if (judgement.logits.count > 0) which.max_logit_error = judgement.logits.max_absolute;
+  if (judgement.weights.count > 0) which.max_weight_error = judgement.weights.max_absolute;
+  const bool failed =
+      std::ranges::any_of(judgement.faults, [&](const auto& one) { return settings_.wants(one.first); });
   if (failed && !triage_) {
-    triage_ = [this, reply, findings = std::move(findings), size = which.batch_size] {
+    triage_ = [this, reply, judgement = std::move(judgement), size = which.batch_size] {
       current_batch_size_ = size;
-      triage_case(subject_, references_, size, reply, findings);
+      triage_case(subject_, references_, size, reply, judgement);
       current_batch_size_ = -1;
     };
   }
   return failed;
 }
 
-Findings TierVerifier::check_values(const Truth& truth, const Outputs& outputs, int64_t batch_size) {
-  Findings findings = judge(truth, outputs);
-  for (const auto& [check, count] : findings.faults) {
+Judgement TierVerifier::check_values(const Truth& truth, const Outputs& outputs, int64_t batch_size,
+                                     bool same_as_main) {
+  Judgement judgement = judge_with_bias(truth, outputs);
+  for (const auto& [check, count] : judgement.faults) {
     if (settings_.wants(check)) subject_.wrong_on_fixture.insert(check);
   }
-  const bool failed = tally_.add(findings, outputs, batch_size);
+  const bool failed = tally_.add(judgement, outputs, batch_size);
   if (batch_size == result_.main_batch_size) {
     main_case_failed_ = failed;
     result_.declaration = outputs.declaration;
@@ -194,10 +211,11 @@ Findings TierVerifier::check_values(const Truth& truth, const Outputs& outputs, 
     const std::string hint = missing_declaration(truth, outputs, result_.device == Device::recording);
     if (!hint.empty()) result_.notes.push_back(hint);
   }
-  if (outputs.declaration.tanh_sigmoid && findings.weights.max_relative > 1e-4 && !outputs.logits) {
-    add_once(result_.notes, "It builds sigmoid from tanh, so its small scores have lost their relative precision.");
+  // Another size may reach a kernel that needs other declarations, but most give the main case's bits.
+  if (judgement.faults.empty() && !same_as_main) {
+    for (const std::string& name : needed_declarations(truth, outputs)) add_once(result_.relies_on, name);
   }
-  return findings;
+  return judgement;
 }
 
 bool TierVerifier::check_guards(const RunReply& reply, int64_t batch_size) {
@@ -208,7 +226,12 @@ bool TierVerifier::check_guards(const RunReply& reply, int64_t batch_size) {
   }
   for (const std::string& overrun : reply.overruns) tally_.fail({Check::guards, batch_size, -1, no_expert, overrun});
   if (reply.overruns.empty() || !settings_.wants(Check::guards)) return false;
-  lesser_faults_.emplace_back([=, this] { add_fault(FaultKind::layout, Check::guards, 0, {batch_size}); });
+  lesser_faults_.emplace_back([=, this] {
+    if (subject_.has_fault(FaultKind::layout)) return;
+    const WrongAt overruns_at = subject_.trying([&](int64_t size) { return !subject_.run(size, {}).overruns.empty(); });
+    add_fault(FaultKind::layout, Check::guards, 0, {batch_size},
+              wrong_sizes_text(subject_.case_outcomes({Check::guards}), overruns_at));
+  });
   return true;
 }
 
@@ -226,7 +249,9 @@ bool TierVerifier::check_determinism(const Outputs& outputs, int64_t batch_size)
                comparison.first->message + " in an earlier run with the same inputs"},
               comparison.difference.changes());
   lesser_faults_.emplace_back([=, this, token = comparison.first->token] {
-    if (!triage_) add_fault(FaultKind::variance, Check::determinism, token, {batch_size});
+    if (!triage_)
+      add_fault(FaultKind::variance, Check::determinism, token, {batch_size},
+                wrong_sizes_text(subject_.case_outcomes({Check::determinism})));
   });
   return true;
 }
@@ -237,17 +262,20 @@ bool TierVerifier::check_invariance(const RowComparison& comparison, int64_t bat
                fmt::format("{} at M = {}", comparison.first->message, result_.main_batch_size)},
               comparison.difference.changes());
   lesser_faults_.emplace_back([=, this, token = comparison.first->token] {
-    if (!triage_) add_fault(FaultKind::variance, Check::invariance, token, {batch_size, result_.main_batch_size});
+    if (!triage_)
+      add_fault(FaultKind::variance, Check::invariance, token, {batch_size, result_.main_batch_size},
+                wrong_sizes_text(subject_.case_outcomes({Check::invariance})));
   });
   return true;
 }
 
-void TierVerifier::add_fault(FaultKind kind, Check check, int64_t last_token, const std::set<int64_t>& batch_sizes) {
+void TierVerifier::add_fault(FaultKind kind, Check check, int64_t last_token, const std::set<int64_t>& batch_sizes,
+                             const std::string& where) {
   if (subject_.has_fault(kind)) return;
   const int64_t tokens = std::min(std::max<int64_t>(last_token + 1, 32), references_.tokens());
   const References evidence = references_.sample(run_of(0, tokens));
-  subject_.add_fault({kind, subject_.lost ? "crash" : name_of(check)}, &evidence.fixture(),
-                     {{"batch-sizes", size_list(batch_sizes)}, {"checks", name_of(check)}});
+  subject_.add_fault({.kind = kind, .found_by = subject_.lost ? "crash" : name_of(check), .where = where},
+                     &evidence.fixture(), {{"batch-sizes", size_list(batch_sizes)}, {"checks", name_of(check)}});
 }
 
 void TierVerifier::list_kernels() {

@@ -27,12 +27,13 @@ class TierVerifier {
   void note_crash(const TierCrash& crash);
   RunReply run(int64_t batch_size, int64_t launches) const;
   void verify_case(CaseResult& which);
-  Findings check_values(const Truth& truth, const Outputs& outputs, int64_t batch_size);
+  Judgement check_values(const Truth& truth, const Outputs& outputs, int64_t batch_size, bool same_as_main);
   bool check_case_values(const RunReply& reply, CaseResult& which, bool same_as_main);
   bool check_guards(const RunReply& reply, int64_t batch_size);
   bool check_determinism(const Outputs& outputs, int64_t batch_size);
   bool check_invariance(const RowComparison& comparison, int64_t batch_size);
-  void add_fault(FaultKind kind, Check check, int64_t last_token, const std::set<int64_t>& batch_sizes);
+  void add_fault(FaultKind kind, Check check, int64_t last_token, const std::set<int64_t>& batch_sizes,
+                 const std::string& where);
   void list_kernels();
   void conclude_invariance();
 

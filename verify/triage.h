@@ -9,15 +9,15 @@ namespace routerlab {
 constexpr const char* value_checks = "logits,routing,weights";
 
 // From the outputs alone: a known mistake, or else what the failed checks suggest.
-Diagnosis diagnose(const Truth& truth, const Outputs& outputs, const Findings& findings, bool is_gate);
+Diagnosis diagnose(const Truth& truth, const Outputs& outputs, const Judgement& judgement, bool is_gate);
 
 // Adds a fault to the subject. `reply` is from a plain run at `batch_size` on the fixture of `references`, which the
 // worker must hold. The tier is launched again, to see what the fault depends on. `token_numbers` are those
 // that the user knows, where the fixture has been put in another order.
 void triage_case(Subject& subject, References& references, int64_t batch_size, const RunReply& reply,
-                 const Findings& findings, std::span<const int64_t> token_numbers = {});
+                 const Judgement& judgement, std::span<const int64_t> token_numbers = {});
 
 void triage_recording(Subject& subject, const References& references, const Recording& recording,
-                      const Findings& findings);
+                      const Judgement& judgement);
 
 }  // namespace routerlab

@@ -20,15 +20,13 @@ std::vector<Subject*> runnable(std::list<Subject>& subjects) {
   return found;
 }
 
-bool failed(const ProbeResult& probe) { return probe.verdict == Verdict::fail || probe.verdict == Verdict::crashed; }
-
 void mark_shared_failures(TierResult& tier, const TierResult& baseline) {
   if (baseline.cases_run == 0) {
     tier.notes.push_back(fmt::format("The baseline {} did not run: {}", baseline.name, baseline.reason));
   }
   for (ProbeResult& probe : tier.probes) {
     const auto theirs = std::ranges::find(baseline.probes, probe.name, &ProbeResult::name);
-    probe.baseline_fails_too = failed(probe) && theirs != baseline.probes.end() && failed(*theirs);
+    probe.baseline_fails_too = probe.failed() && theirs != baseline.probes.end() && theirs->failed();
   }
 }
 

@@ -64,9 +64,7 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
   const std::vector<FixtureSource> sources = options.source.sources(options.quick ? 512 : 2048);
   const auto sizes_for = [&](const FixtureSource& source) {
     return options.chosen_batch_sizes(source.outline.spec, 1,
-                                      options.quick
-                                          ? std::vector<int64_t>{1, 16, 128}
-                                          : std::vector<int64_t>{1, 8, 16, 32, 64, 128, 256, 512, 2048, 8192});
+                                      options.quick ? std::vector<int64_t>{1, 16, 128} : usual_timed_sizes);
   };
   const auto tokens_of = [&](const FixtureSource& source) {
     const int64_t largest_batch = sizes_for(source).back();

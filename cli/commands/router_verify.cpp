@@ -58,6 +58,7 @@ ExitCode verify(const VerifyOptions& options, const std::string& command) {
                           .stage = options.chosen_stage(),
                           .quick = options.quick,
                           .require_invariant = options.require_invariant,
+                          .strict = options.strict,
                           .keep_outputs = !options.outputs_path.empty()};
   // Or a kernel that writes zeros would pass for being steady, or for keeping within its buffers.
   const std::set<Check> value_checks = {Check::logits, Check::routing, Check::weights};
@@ -118,6 +119,8 @@ int main(int argc, char** argv) {
                  "Where each failure is saved as a small fixture; or none (default: routerlab-failures)")
       ->type_name("FOLDER");
   app.add_flag("--require-invariant", options.require_invariant, "Fail any tier whose bits change with the batch size");
+  app.add_flag("--strict", options.strict,
+               "Fail a tier for a finding too: a limit outside what serving or training needs");
   app.add_option("--save-outputs", options.outputs_path, "Write the fixture with what the tiers returned")
       ->type_name("FILE");
   app.add_option("--expect-kernel", options.expected_kernels,

@@ -53,6 +53,8 @@ def verify(
     baseline: str | Function | None = None,
     sweep: bool = False,
     save_failures: File | None = None,
+    strict: bool = False,
+    details: bool = False,
 ) -> VerifyResults:
     """Runs router-verify on a function, a tier's name, a list of both, or a dict from names to functions.
 
@@ -84,6 +86,8 @@ def verify(
         baseline=_baseline_name(baseline, callables),
         sweep=sweep,
         save_failures=save_failures,
+        strict=strict,
+        details=details,
     )
     for expectation in [expect_kernel] if isinstance(expect_kernel, str) else expect_kernel:
         arguments += _flags(expect_kernel=expectation)
@@ -111,6 +115,7 @@ def profile(
     methods: str | Iterable[str] | None = None,
     weights: str | None = None,
     rounds: int | None = None,
+    details: bool = False,
 ) -> ProfileResults:
     """Runs router-profile, with arguments as for `verify`. A function given as `baseline` must be among the tiers."""
     names, callables = _name_tiers(tiers)
@@ -133,6 +138,7 @@ def profile(
         methods=methods,
         weights=weights,
         rounds=rounds,
+        details=details,
     )
     return _run("router-profile", arguments, callables, ProfileResults)
 

@@ -47,6 +47,8 @@ class LayoutTier(TierOutcome):
     failures: list[LayoutFailure]
     max_share_of_tolerance: float
     round_trip_hash: str
+    cause: str = ""
+    wrong_sizes: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,12 @@ class KernelLaunch:
     shared_bytes: int
 
 
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    text: str
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TierOutcome:
     """True if the tier passed. One that was skipped or unsupported did not."""
@@ -56,6 +62,7 @@ class TierOutcome:
     cases_declined: int
     files: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:

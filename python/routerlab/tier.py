@@ -37,6 +37,7 @@ class Declaration:
     logits_dtype: str | None = None
     rounds_before_bias: bool = False
     tanh_sigmoid: bool = False
+    epsilon: float = 0.0
     defers_scale: bool = False
     shared_slots: int = 0
     shared_weight: float = 1.0
@@ -61,6 +62,7 @@ def tier(
     logits_dtype: object = None,
     rounds_before_bias: bool = False,
     tanh_sigmoid: bool = False,
+    epsilon: float = 0.0,
     defers_scale: bool = False,
     shared_slots: int = 0,
     shared_weight: float = 1.0,
@@ -96,6 +98,7 @@ def tier(
         logits_dtype=float_type("logits_dtype", logits_dtype),
         rounds_before_bias=bool(rounds_before_bias),
         tanh_sigmoid=bool(tanh_sigmoid),
+        epsilon=float(epsilon),
         defers_scale=bool(defers_scale),
         shared_slots=shared_slots,
         shared_weight=float(shared_weight),

@@ -94,6 +94,7 @@ class ProbeResult:
     exemption: str  # "none", "precondition" or "waived"
     baseline_fails_too: bool
     detail: str
+    finding: bool = False  # it failed, and that is a finding and not a fault
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Fault:
     diagnosis: str
     saved: str
     replay: str
+    where: str = ""
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,8 @@ class TierResult(TierOutcome):
     faults: list[Fault] = field(default_factory=list)
     invariance: InvarianceAudit | None = None
     unread: list[str] = field(default_factory=list)
+    relies_on: list[str] = field(default_factory=list)
+    probe_cost: str = ""
 
     @property
     def kinds(self) -> list[str]:

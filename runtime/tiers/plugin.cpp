@@ -52,7 +52,7 @@ rl_batch to_c(const Batch& batch) {
           .workspace = batch.workspace,
           .stream = batch.stream,
           .pdl = batch.pdl,
-          .verifying = batch.verifying};
+          .verifying = batch.verifying ? (batch.poisoned ? 1 : 2) : 0};
 }
 
 void throw_if(const char* failure) {
@@ -97,7 +97,8 @@ class PluginTier : public Tier {
              .defers_scale = tier_.defers_scale != 0,
              .shared_slots = tier_.shared_slots,
              .shared_weight = tier_.shared_weight,
-             .takes_padding = tier_.takes_padding != 0}};
+             .takes_padding = tier_.takes_padding != 0,
+             .epsilon = tier_.epsilon > 0 ? std::optional(tier_.epsilon) : std::nullopt}};
   }
 
   std::map<std::string, std::string> versions() const override { return versions_; }
@@ -174,6 +175,8 @@ void require_sound(const rl_tier& tier, const std::string& target) {
   }
   require(tier.shared_slots >= 0 && tier.shared_slots <= max_shared_slots && std::isfinite(tier.shared_weight),
           fmt::format("shared_slots must be from 0 to {}, and shared_weight finite", max_shared_slots));
+  require(tier.epsilon >= 0 && tier.epsilon <= max_declared_epsilon,
+          fmt::format("epsilon must be from 0 to {}", max_declared_epsilon));
   require(tier.warm_up_count >= 0, "warm_up_count must not be negative");
   for (int i = 0; tier.warm_up_sizes != nullptr && i < tier.warm_up_count; ++i) {
     require(tier.warm_up_sizes[i] >= 0 && tier.warm_up_sizes[i] <= max_batch_size,

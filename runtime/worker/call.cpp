@@ -168,6 +168,7 @@ Batch Call::batch_for(const CallPlan::Step& step, const GuardedBuffer& ids, cons
 Launched Call::launch(int copy, bool verifying, std::optional<int64_t> tokens) {
   const auto run = [&](const CallPlan::Step& step, Batch& batch) {
     batch.verifying = verifying;
+    batch.poisoned = poisoned;
     batch.tokens = tokens.value_or(batch.tokens);
     for (View* view : {&batch.hidden, &batch.logits, &batch.ids, &batch.weights}) view->rows = batch.tokens;
     if (place) place(batch);

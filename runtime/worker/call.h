@@ -52,6 +52,7 @@ class Call {
 
   // If set, it may point each step at other buffers just before its launch.
   std::function<void(Batch&)> place;
+  bool poisoned = true;  // as in Launches
 
  private:
   // The shapes of a step, over this call's memory.

@@ -15,6 +15,16 @@ const std::string& unavailable_reason();
 void describe(Environment& environment);
 int64_t l2_bytes();
 void* stream();
+// While one exists, `stream` gives another.
+class OnSecondStream {
+ public:
+  OnSecondStream() { is_active = true; }
+  ~OnSecondStream() { is_active = false; }
+  OnSecondStream(const OnSecondStream&) = delete;
+  OnSecondStream& operator=(const OnSecondStream&) = delete;
+
+  static inline bool is_active = false;
+};
 
 void* allocate(size_t bytes);
 void release(void* memory) noexcept;

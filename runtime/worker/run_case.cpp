@@ -18,13 +18,17 @@ class Run {
         call_(plan, fixture, under(Condition::slow_input)) {
     const View& input = call_.input();
     if (under(Condition::late_producer)) staging_ = Buffer(device_, input.dtype, input.rows, input.columns);
+    if (under(Condition::overlap)) rival_.emplace(plan, fixture);
+    call_.poisoned = launches.poisoned;
     if (under(Condition::idle)) call_.place = [](Batch& /*batch*/) { gpu::synchronize(); };
   }
 
   RunReply go() {
     if (under(Condition::graph)) capture();
-    for (int64_t launch = 0; launch < launches_.count; ++launch) {
-      load(launch);
+    int64_t launch = 0;
+    for (; rival_ && launch + 1 < launches_.count; launch += 2) launch_two_at_once(launch);
+    for (; launch < launches_.count; ++launch) {
+      load(call_, launch);
       if (launches_.watch_inputs) inputs_ = call_.download_inputs();
       launch_once();
       gather(launch);
@@ -39,15 +43,33 @@ class Run {
  private:
   bool under(Condition condition) const { return launches_.condition == condition; }
 
-  void load(int64_t launch) {
-    call_.load_tokens(launch * call_.input().rows, launches_.tokens, staging_.view());
-    if (staging_.view()) fill(device_, call_.input(), nan_byte);
-    call_.prefill_outputs();
+  void load(Call& call, int64_t launch) {
+    call.load_tokens(launch * call.input().rows, launches_.tokens, staging_.view());
+    if (staging_.view()) fill(device_, call.input(), nan_byte);
+    call.prefill_outputs();
+  }
+
+  // Both streams are held until both calls are queued, or Python would be too slow to make them meet.
+  void launch_two_at_once(int64_t first) {
+    load(call_, first);
+    load(*rival_, first + 1);
+    synchronize(device_);
+    gpu::hold_stream();
+    launched_ = call_.launch(0, true);
+    gather(first);
+    {
+      const gpu::OnSecondStream second;
+      gpu::hold_stream();
+      launched_ = rival_->launch(0, true);
+      gather(first + 1);
+    }
+    gpu::release_held_kernels();
+    synchronize(device_);
   }
 
   // On a batch that no replay gets, and after a plain launch, in which a tier may compile or pack weights.
   void capture() {
-    load(launches_.count);
+    load(call_, launches_.count);
     call_.launch(0, true);
     synchronize(device_);
     graph_ = gpu::capture([&] { launched_ = call_.launch(0, true); });
@@ -60,7 +82,7 @@ class Run {
     if (!under(Condition::none) && !under(Condition::idle)) gpu::scrub_shared_memory();
     if (under(Condition::host_writer)) gpu::write_to_host_meanwhile();
     if (under(Condition::late_producer)) gpu::produce_late(call_.input(), staging_.view());
-    launched_ = call_.launch(0, launches_.poisoned);
+    launched_ = call_.launch(0, true);
     if (held) gpu::release_held_kernels();
     if (under(Condition::idle)) synchronize(device_);
     used_own_memory_ |= launched_.used_own_memory;
@@ -93,7 +115,7 @@ class Run {
   }
 
   RunReply reply() const {
-    return {.outputs = {download(device_, gathered_[0].view()), download(device_, gathered_[1].view()).as_int32(),
+    return {.outputs = {download(device_, gathered_[0].view()), download(device_, gathered_[1].view()),
                         download(device_, gathered_[2].view()), launched_.declaration},
             .stage = launched_.stage,
             .logits_dtype = call_.plan().first.shapes.logits.dtype,
@@ -106,6 +128,7 @@ class Run {
   Device device_;
   const Launches& launches_;
   Call call_;
+  std::optional<Call> rival_;
   Buffer staging_;  // what a late producer copies to the input
   std::unique_ptr<gpu::Graph> graph_;
   Launched launched_;

@@ -35,8 +35,8 @@ class Server {
     }
     if (verb == "time") return timing_.answer(request);
     if (verb == "layout") return layouts_.answer(request);
-    if (verb == "load") {
-      load(with, request.matrices);
+    if (verb == "load" || verb == "rewrite") {
+      load(with, request.matrices, verb == "rewrite");
     } else {
       return answer_for_case(verb, with.contains("case") ? with.at("case") : with, with);
     }
@@ -87,7 +87,7 @@ class Server {
     return result;
   }
 
-  void load(const RoutingRule& rule, std::vector<Matrix>& matrices) {
+  void load(const RoutingRule& rule, std::vector<Matrix>& matrices, bool in_place) {
     timing_.forget_fixture();
     tiers_.forget_states();
     last_tier_.clear();
@@ -98,12 +98,15 @@ class Server {
     const auto arrays = [](const Router& of) {
       return std::tie(of.weight, of.bias, of.selection_bias, of.expert_scale, of.hash_table);
     };
-    if (arrays(router) != arrays(router_)) {
+    Tokens tokens{take(5), take(6), take(7), take(8)};
+    in_place = in_place && !residents_.empty() && spec_of(router, tokens) == spec_of(router_, tokens_);
+    if (!in_place && (was_rewritten_ || arrays(router) != arrays(router_))) {
       for (auto& [device, resident] : residents_) resident.retire_router();
       residents_.clear();
     }
     router_ = std::move(router);
-    tokens_ = {take(5), take(6), take(7), take(8)};
+    tokens_ = std::move(tokens);
+    was_rewritten_ = in_place;
     for (auto& [device, resident] : residents_) resident.reload();
   }
 
@@ -114,6 +117,7 @@ class Server {
   // Each member uses only those above it.
   SpareMemory spare_memory_;
   std::string last_tier_;
+  bool was_rewritten_ = false;  // so a tier may hold a stale copy for these addresses
   Router router_;
   Tokens tokens_;
   std::map<Device, ResidentFixture> residents_;

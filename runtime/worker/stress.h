@@ -14,10 +14,11 @@ void release_mapped(void* memory) noexcept;
 // Fills every multiprocessor's shared memory with NaN, or a read ahead of its write could find the last launch's data.
 void scrub_shared_memory();
 
-// Both kernels last until a while after `release_held_kernels`, so that even a tier that Python launches slowly meets
+// These kernels last until a while after `release_held_kernels`, so that even a tier that Python launches slowly meets
 // them. They give up waiting after some milliseconds, since a tier may itself wait for the GPU.
 void produce_late(const View& to, const View& from);
 void write_to_host_meanwhile();  // on a stream of its own
+void hold_stream();
 void release_held_kernels();
 
 // Copies each pair that is present, in one kernel launched with PDL.

@@ -8,13 +8,13 @@
 namespace routerlab::testing {
 namespace {
 
-std::string messages(const Findings& findings) {
+std::string messages(const Judgement& judgement) {
   std::string text;
-  for (const Failure& failure : findings.failures) text += failure.message + "\n";
+  for (const Failure& failure : judgement.failures) text += failure.message + "\n";
   return text;
 }
 
-Findings judge_gate(const GateCase& given, const Outputs& outputs) {
+Judgement judge_gate(const GateCase& given, const Outputs& outputs) {
   return judge({given.router, given.tokens, exact_logits(given.tokens.logits)}, outputs);
 }
 
@@ -31,9 +31,9 @@ TEST_CASE("the CPU's gate passes for random rules", "[judge]") {
         {Logits::ordinary, Logits::tied, Logits::wide, Logits::underflowing, Logits::one_lane, Logits::not_finite},
         random);
     INFO("case " << i << ": " << describe_shape(given.spec()) << "; " << describe_rule(given.spec()));
-    const Findings findings = judge_gate(given, cpu_outputs(given));
-    CHECK(messages(findings) == "");
-    CHECK(findings.routing.tokens >= 10);
+    const Judgement judgement = judge_gate(given, cpu_outputs(given));
+    CHECK(messages(judgement) == "");
+    CHECK(judgement.routing.tokens >= 10);
   }
 }
 
@@ -66,7 +66,7 @@ TEST_CASE("routing from bf16 logits gives near-ties if declared, and faults if n
     const ReferenceLogits exact = reference_logits(fixture.router, fixture.tokens.hidden);
     const Truth truth{fixture.router, fixture.tokens, exact};
     const Outputs outputs = cpu_outputs({fixture.router, {.logits = exact.as_fp32().converted(DType::bf16)}});
-    const Findings declared = judge(truth, outputs, {.logits_precision = DType::bf16});
+    const Judgement declared = judge(truth, outputs, {.logits_precision = DType::bf16});
     CHECK(messages(declared) == "");
     CHECK(declared.routing.near_ties > 0);
     CHECK(declared.routing.max_near_tie_margin < 0.04);

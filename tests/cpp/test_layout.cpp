@@ -63,7 +63,7 @@ TEST_CASE("the CPU's layout and dispatch agree with the reference", "[layout]") 
     INFO(describe(shape));
     LayoutMatrices held = random_layout(shape, random);
     const LayoutMatrices wanted = reference_layout(shape, held[ids], held[weights]);
-    REQUIRE(table_fault(shape, wanted, held).empty());
+    REQUIRE(table_fault(wanted, held).empty());
     REQUIRE(token_fault(shape, wanted, held).empty());
     held[hidden] = random_floats(shape, hidden, random);
     run_on_cpu(LayoutStep::dispatch, shape, held);
@@ -81,7 +81,7 @@ TEST_CASE("one flipped bit in any table is found, and the table named", "[layout
     const LayoutBuffer table = outputs_of(LayoutStep::layout)[trial % 8];
     got[table].bytes()[random.below(std::ssize(got[table].bytes()))] ^= std::byte{1} << random.below(8);
     INFO(describe(shape) << "; " << token_fault(shape, wanted, got));
-    REQUIRE(table_fault(shape, wanted, got).starts_with(name_of(table) + "["));
+    REQUIRE(table_fault(wanted, got).starts_with(name_of(table) + "["));
   }
 }
 

@@ -143,10 +143,41 @@ Attempts graph_replays(const Subject& subject, const References& /*trial*/) {
   return under(Condition::graph, subject, "replayed from a CUDA graph on new inputs");
 }
 
+Attempts overlapping_calls(const Subject& subject, const References& /*trial*/) {
+  Attempts attempts = under(Condition::overlap, subject, "when two calls overlap on two streams");
+  for (Attempt& attempt : attempts) attempt.launches.count = std::max<int64_t>(attempt.launches.count, 8);
+  return attempts;
+}
+
+Attempts around_a_rewrite(const Subject& subject, const References& trial) {
+  const Router& router = trial.fixture().router;
+  if (subject.is_gate() && !router.selection_bias && !router.expert_scale) return {};
+  Attempts attempts;
+  for (const int64_t size : subject.telling_sizes()) {
+    add_attempt(attempts, subject, size, is_rewrite(trial) ? "after its router is rewritten in place" : "")
+        .launches.count = launches_for(32, size);
+  }
+  return attempts;
+}
+
+std::string choice_among_equal_scores(const Truth& truth, const Outputs& outputs) {
+  for (int64_t row = 0; outputs.ids && row < outputs.rows(); ++row) {
+    const auto logits = truth.logits.row(row % truth.logits.tokens());
+    const std::vector<int32_t> right = truth.routing(row % truth.logits.tokens()).ids;
+    const auto chosen = outputs.ids.row<int32_t>(row).first(right.size());
+    const auto taken = std::ranges::find_if(chosen, [&](int32_t id) { return std::ranges::count(right, id) == 0; });
+    const auto left = std::ranges::find_if(right, [&](int32_t id) { return std::ranges::count(chosen, id) == 0; });
+    if (taken == chosen.end()) continue;
+    return fmt::format("of the logits {0:g} and {1:g} it takes {0:g}, since both sigmoids are 1", logits[*taken],
+                       logits[*left]);
+  }
+  return {};
+}
+
 using enum FaultKind;
 
 // The first to fail names the kind, so each comes before those that its fault would fail too. A race can spoil any.
-// Those that tend to crash come last.
+// Those that tend to crash come last, and so do the findings, which must not keep a fault from being found.
 constexpr Probe probes[] = {
     {"slow-input", races, nullptr, slow_input, true},
     {"slow-weight", races, nullptr, slow_weight, true},
@@ -171,8 +202,34 @@ constexpr Probe probes[] = {
     {"row-stride", layout, nullptr, wider_rows, true},
     {"graph-replay", graphs, padding_rows, graph_replays},
     {"empty-batch", shapes, nullptr, empty_batch},
-    {"alignment", layout, nullptr, shifted_rows, true},
-    {"large-offsets", shapes, nullptr, past_32_bits, true, false},
+    {.name = "large-offsets",
+     .kind = shapes,
+     .trials = nullptr,
+     .attempts = past_32_bits,
+     .may_refuse = true,
+     .by_default = false},
+    {.name = "equal-scores",
+     .kind = extremes,
+     .trials = saturated_scores,
+     .attempts = every_token,
+     .look_closer = choice_among_equal_scores},
+    {.name = "rewritten-router",
+     .kind = graphs,
+     .trials = rewritten_router,
+     .attempts = around_a_rewrite,
+     .is_finding = true},
+    {.name = "alignment",
+     .kind = layout,
+     .trials = nullptr,
+     .attempts = shifted_rows,
+     .may_refuse = true,
+     .is_finding = true},
+    {.name = "overlap",
+     .kind = races,
+     .trials = nullptr,
+     .attempts = overlapping_calls,
+     .may_refuse = true,
+     .is_finding = true},
 };
 
 }  // namespace

@@ -25,6 +25,9 @@ struct Probe {
   Attempts (*attempts)(const Subject&, const References&);
   bool may_refuse = false;  // an error that harms nothing counts as declining
   bool by_default = true;
+  bool is_finding = false;  // no engine or trainer launches a kernel in this way
+  // Of outputs that pass: a finding, or nothing.
+  std::string (*look_closer)(const Truth&, const Outputs&) = nullptr;
 
   Check check() const { return kind == FaultKind::races ? Check::races : Check::probes; }
 };

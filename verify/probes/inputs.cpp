@@ -11,6 +11,8 @@ namespace {
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
+constexpr const char* rewrite_attribute = "rewritten_in_place";
+
 void add(Trials& trials, Fixture fixture) { trials.emplace_back(std::make_shared<const Fixture>(std::move(fixture))); }
 
 Trials trials_of(const References& ordinary, const std::vector<Design>& designs) {
@@ -279,5 +281,37 @@ Trials padding_rows(const References& ordinary) {
   add(trials, std::move(fixture));
   return trials;
 }
+
+// Only where the logits decide, and the choice carries weight.
+Trials saturated_scores(const References& ordinary) {
+  const RouterSpec spec = ordinary.fixture().spec();
+  const int rivals = spec.rule.top_k + 1;
+  if (spec.rule.scoring != Scoring::sigmoid || spec.has_selection_bias || spec.rule.drops_groups() || spec.hashed() ||
+      rivals > spec.experts)
+    return {};
+  // Whole numbers that bf16 holds, in rising order and in falling order, so that no rule for ties is right by luck.
+  const int step = std::min(12, 230 / rivals);
+  std::vector<Row> rows(2, Row(spec.experts));
+  for (int i = 0; i < rivals; ++i) rows[0][i] = rows[1][rivals - 1 - i] = static_cast<float>(18 + step * i);
+  return trials_of(ordinary, {{rows}});
+}
+
+Trials rewritten_router(const References& ordinary) {
+  Fixture after = ordinary.sample(run_of(0, 32)).fixture();
+  Fixture before = after;
+  after.provenance[rewrite_attribute] = "1";
+  Router& router = before.router;
+  const int64_t experts = before.spec().experts;
+  router.weight = gather_rows(router.weight, run_of(1, experts, experts));
+  for (Matrix* vector : {&router.bias, &router.selection_bias, &router.expert_scale}) {
+    if (*vector) std::ranges::rotate(vector->bytes(), vector->bytes().begin() + size_of(vector->dtype()));
+  }
+  Trials trials;
+  add(trials, std::move(before));
+  add(trials, std::move(after));
+  return trials;
+}
+
+bool is_rewrite(const References& trial) { return trial.fixture().provenance.contains(rewrite_attribute); }
 
 }  // namespace routerlab::probes

@@ -26,5 +26,9 @@ Trials ties(const References& ordinary);
 Trials extreme_logits(const References& ordinary);
 Trials non_finite_rows(const References& ordinary);
 Trials padding_rows(const References& ordinary);
+Trials saturated_scores(const References& ordinary);
+// Two routers. The second is to be written over the first.
+Trials rewritten_router(const References& ordinary);
+bool is_rewrite(const References& trial);
 
 }  // namespace routerlab::probes

@@ -1,9 +1,11 @@
 #include "verify/probes/prober.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/names.h"
 #include "core/progress.h"
+#include "verify/declaration_cost.h"
 #include "verify/probes/catalogue.h"
 #include "verify/probes/tie_rule.h"
 #include "verify/triage.h"
@@ -68,6 +70,9 @@ class Sitting {
       give_up(Verdict::skipped, "");
     } else if (subject_.lost) {
       give_up(Verdict::skipped, "the tier crashed");
+    } else if (probe_.is_finding && probe_.may_refuse && !subject_.settings.strict && subject_.on_gpu() &&
+               subject_.worker.is_caller()) {
+      give_up(Verdict::skipped, "a fault would end the caller's use of the GPU; give a function that can be imported");
     }
     return over_;
   }
@@ -93,15 +98,33 @@ class Sitting {
 
     const Truth truth = subject_.truth(trial, reply);
     if (!repeats_right_rows(reply.outputs, trial)) {
-      const Findings findings = judge(truth, reply.outputs);
-      if (!findings.faults.empty() && !is_coarser_fallback(truth, reply.outputs))
-        return on_wrong_values(attempt, trial, reply, findings);
+      const Judgement judgement = judge(truth, reply.outputs);
+      if (!judgement.faults.empty() && !is_coarser_fallback(truth, reply.outputs))
+        return on_wrong_values(attempt, trial, reply, judgement);
+      if (judgement.faults.empty()) weigh_declarations(truth, reply.outputs, judgement);
+      if (const std::string limit = probe_.look_closer != nullptr ? probe_.look_closer(truth, reply.outputs) : "";
+          !limit.empty()) {
+        add_finding(limit);
+        return fail(attempt, trial, {.message = limit}, {FaultKind::selection});
+      }
       if (probe_.trials == ties) tie_rule_.observe(truth, reply.outputs);
       if (reply.outputs.rows() > right_.rows() || right_trial_ != &trial) right_ = reply.outputs;
       right_trial_ = &trial;
     }
     if (probe_.trials == non_finite_rows) compare_clean_rows(attempt, trial, reply.outputs);
     ++passed_;
+  }
+
+  // Ordinary tokens have had their cost told.
+  void weigh_declarations(const Truth& truth, const Outputs& outputs, const Judgement& judgement) {
+    const std::pair harm{judgement.weights.max_absolute, judgement.routing.near_ties};
+    if (probe_.trials == nullptr || probe_.is_finding || harm <= subject_.worst_probe_harm) return;
+    const std::vector<std::string> needed = needed_declarations(truth, outputs);
+    if (needed.empty()) return;
+    subject_.worst_probe_harm = harm;
+    const Judgement once = judge(truth, outputs.first(truth.logits.tokens()));
+    subject_.result.probe_cost = fmt::format("passes the {} probe as declared ({}): {}", probe_.name,
+                                             join(needed, ", "), cost_text(once.logits, once.routing, once.weights));
   }
 
   // For rows that are not aligned, cuBLAS turns to kernels that round the product and then add the bias. That says
@@ -141,40 +164,67 @@ class Sitting {
     fail(attempt, trial, *change, {probe_.kind});
   }
 
-  void on_wrong_values(const Attempt& attempt, References& trial, const RunReply& reply, const Findings& findings) {
-    if (!attempt.how.empty() && is_wrong_plainly(attempt, trial))
-      return on_wrong_plainly(attempt, trial, reply, findings);
+  void on_wrong_values(const Attempt& attempt, References& trial, const RunReply& reply, const Judgement& judgement) {
+    if (!attempt.how.empty() && !is_rewrite(trial) && is_wrong_plainly(attempt, trial))
+      return on_wrong_plainly(attempt, trial, reply, judgement);
     if (uses_fixtures_weight(trial, reply.outputs))
       return give_up(Verdict::unsupported, "it uses a weight of its own, and not the router's that it is given");
+    if (attempt.how.empty() && (probe_.is_finding || is_echo(attempt, judgement)))
+      return give_up(Verdict::skipped, already_wrong);
 
-    // What is wrong on ordinary inputs is wrong on most others too, and is no new fault.
-    const bool is_echo = attempt.how.empty() && subject_.wrong_on_fixture.contains(findings.faults.begin()->first);
-    if (is_echo) return note_failure(attempt, findings.failures.front());
     Diagnosis diagnosis{probe_.kind};
     if (attempt.how.empty()) {
-      const Diagnosis found = diagnose(subject_.truth(trial, reply), reply.outputs, findings, subject_.is_gate());
-      if (!found.sentence.empty() || !is_its_kind(reply.outputs, findings)) diagnosis = found;
+      const Diagnosis found = diagnose(subject_.truth(trial, reply), reply.outputs, judgement, subject_.is_gate());
+      if (!found.sentence.empty() || !is_its_kind(reply.outputs, judgement)) diagnosis = found;
     }
-    fail(attempt, trial, findings.failures.front(), diagnosis, attempt.how.empty());
+    where_ = fmt::format("{}. {}", wrong_sizes(attempt, trial),
+                         places_text(judgement, reply.outputs, attempt.which.batch_size));
+    fail(attempt, trial, judgement.failures.front(), diagnosis, attempt.how.empty());
+  }
+
+  // What is wrong on ordinary inputs is wrong on most others too, and is no new fault. Ids that cannot be used are.
+  bool is_echo(const Attempt& attempt, const Judgement& judgement) const {
+    return !subject_.wrong_on_fixture.empty() && !subject_.right_sizes.contains(attempt.which.batch_size) &&
+           (probe_.kind != FaultKind::invalid_ids || judgement.invalid_ids == 0 ||
+            subject_.has_fault(FaultKind::invalid_ids) || subject_.has_fault(FaultKind::shapes));
+  }
+
+  // Only a tier's first fault is worth the launches, and only one that comes every time can be followed to its edge.
+  std::string wrong_sizes(const Attempt& attempt, References& trial) {
+    const int64_t failed = attempt.which.batch_size;
+    SizeOutcomes tried = {{failed, true}};
+    if (!subject_.result.faults.empty() || probe_.is_finding || !probe_.by_default ||
+        attempt.launches.condition != Condition::none)
+      return wrong_sizes_text(tried);
+    const WrongAt wrong_at = subject_.trying([&](int64_t size) {
+      Case which = attempt.which;
+      which.batch_size = size;
+      const RunReply reply = subject_.run(which, {.count = (failed * attempt.launches.count + size - 1) / size});
+      return !judge(subject_.truth(trial, reply), reply.outputs).faults.empty();
+    });
+    for (const int64_t size : subject_.sizes_run()) {
+      if (const std::optional<bool> is_wrong = size == failed ? std::nullopt : wrong_at(size)) tried[size] = *is_wrong;
+    }
+    return wrong_sizes_text(tried, wrong_at);
   }
 
   // That is another check's or probe's to report. But the race probes run on ordinary inputs, which have had their
   // turn.
-  void on_wrong_plainly(const Attempt& attempt, References& trial, const RunReply& reply, const Findings& findings) {
-    if (probe_.kind != FaultKind::races || !subject_.wrong_on_fixture.empty())
-      return give_up(Verdict::skipped, "the same launches are wrong without the probe");
-    Diagnosis diagnosis = diagnose(subject_.truth(trial, reply), reply.outputs, findings, subject_.is_gate());
+  void on_wrong_plainly(const Attempt& attempt, References& trial, const RunReply& reply, const Judgement& judgement) {
+    if (probe_.kind != FaultKind::races || probe_.is_finding || !subject_.wrong_on_fixture.empty())
+      return give_up(Verdict::skipped, already_wrong);
+    Diagnosis diagnosis = diagnose(subject_.truth(trial, reply), reply.outputs, judgement, subject_.is_gate());
     if (diagnosis.sentence.empty())
       diagnosis = {FaultKind::races, "The same launches were also wrong without the probe's condition."};
-    fail(attempt, trial, findings.failures.front(), diagnosis);
+    fail(attempt, trial, judgement.failures.front(), diagnosis);
   }
 
   // A probe of the choice can come upon wrong logits, and a probe of the product upon a wrong choice.
-  bool is_its_kind(const Outputs& outputs, const Findings& findings) const {
-    const bool wrong_logits = findings.faults.contains(Check::logits);
+  bool is_its_kind(const Outputs& outputs, const Judgement& judgement) const {
+    const bool wrong_logits = judgement.faults.contains(Check::logits);
     if (probe_.kind == FaultKind::selection || probe_.kind == FaultKind::extremes || probe_.trials == every_expert)
       return !wrong_logits;
-    if (probe_.kind == FaultKind::invalid_ids) return !wrong_logits || findings.unwritten_logits > 0;
+    if (probe_.kind == FaultKind::invalid_ids) return !wrong_logits || judgement.unwritten_logits > 0;
     if (probe_.trials == one_hot || probe_.trials == whole_numbers) return wrong_logits || !outputs.logits;
     return probe_.kind != FaultKind::unknown;
   }
@@ -210,10 +260,12 @@ class Sitting {
       declined_ = "it refused: " + (lines.empty() ? "" : lines.back());  // a traceback ends with the error
       return;
     }
+    if (probe_.is_finding) add_finding("it crashes " + attempt.how);
     fail(attempt, trial, {.message = crash.what()}, {probe_.kind});
     result_.verdict = Verdict::crashed;
-    subject_.mark_crashed(fmt::format("in the {} probe at M = {}{}: {}", probe_.name, attempt.which.batch_size,
-                                      attempt.how.empty() ? "" : ", " + attempt.how, crash.what()));
+    if (counts_as_fault())
+      subject_.mark_crashed(fmt::format("in the {} probe at M = {}{}: {}", probe_.name, attempt.which.batch_size,
+                                        attempt.how.empty() ? "" : ", " + attempt.how, crash.what()));
     // Each death costs a new worker, and each hang the whole time-out.
     constexpr int most_earlier_crashes = 2;
     const bool often =
@@ -222,19 +274,25 @@ class Sitting {
         dynamic_cast<const TierHang*>(&crash) != nullptr || (!harmless && (often || subject_.worker.is_caller()));
   }
 
-  void note_failure(const Attempt& attempt, Failure failure) {
+  void add_finding(const std::string& text) {
+    if (!std::exchange(result_.finding, true)) subject_.result.findings.push_back({probe_.name, text});
+    subject_.tally.ran(probe_.check());
+  }
+
+  bool counts_as_fault() const { return !result_.finding || subject_.settings.strict; }
+
+  // A failure that `lies_in_inputs` needs no probe to show again.
+  void fail(const Attempt& attempt, const References& trial, Failure failure, const Diagnosis& diagnosis,
+            bool lies_in_inputs = false) {
     const std::string how = attempt.how.empty() ? "" : ", " + attempt.how;
     give_up(Verdict::fail, fmt::format("at M = {}{}: {}", attempt.which.batch_size, how, failure.message));
+    if (probe_.is_finding) add_finding("it is wrong " + attempt.how);
+    if (!counts_as_fault()) return;
     failure.check = probe_.check();
     failure.batch_size = attempt.which.batch_size;
     failure.message = fmt::format("{}{}: {}", probe_.name, how, failure.message);
     subject_.tally.fail_once_more(failure);
-  }
 
-  // A failure that `lies_in_inputs` needs no probe to show again.
-  void fail(const Attempt& attempt, const References& trial, const Failure& failure, const Diagnosis& diagnosis,
-            bool lies_in_inputs = false) {
-    note_failure(attempt, failure);
     const int64_t size = attempt.which.batch_size;
     ReplayFlags flags = {{"checks", value_checks}, {"batch-sizes", std::to_string(size)}};
     if (!lies_in_inputs) {
@@ -246,7 +304,10 @@ class Sitting {
     const Fixture evidence = !lies_in_inputs      ? ordinary_.fixture()
                              : subject_.is_gate() ? trial.fixture_for_gates()
                                                   : trial.fixture();
-    subject_.add_fault({diagnosis.kind, probe_.name, diagnosis.sentence}, &evidence, flags);
+    if (where_.empty()) where_ = wrong_sizes_text({{size, true}});
+    subject_.add_fault(
+        {.kind = diagnosis.kind, .found_by = probe_.name, .diagnosis = diagnosis.sentence, .where = where_}, &evidence,
+        flags);
   }
 
   const Probe& probe_;
@@ -256,7 +317,7 @@ class Sitting {
   bool applies_ = false;
   bool over_ = false;  // its verdict is settled
   int passed_ = 0;
-  std::string declined_, remark_;
+  std::string declined_, remark_, where_;
   TieRule tie_rule_;
   Outputs right_;  // that were judged, and passed
   const References* right_trial_ = nullptr;
@@ -275,7 +336,7 @@ void run_probes(const References& references, const std::vector<Subject*>& subje
     for (Subject* subject : subjects) sittings.emplace_back(probe, *subject, ordinary);
     const auto take = [&](References& trial) {
       if (!holds_ordinary || &trial != &ordinary)
-        worker.load(trial.fixture().router, trial.fixture().tokens, &trial.gate_logits());
+        worker.load(trial.fixture().router, trial.fixture().tokens, &trial.gate_logits(), is_rewrite(trial));
       holds_ordinary = &trial == &ordinary;
       for (Sitting& sitting : sittings) sitting.take(trial);
     };

@@ -93,6 +93,7 @@ class Tier(Structure):
         ("warm_up", WarmUp),
         ("launch", Launch),
         ("preconditions", c_void_p),
+        ("epsilon", c_double),
     )
 
 

@@ -99,7 +99,7 @@ class Host:
         description.takes_padding = "is_padding" in signature.takes
         for name in ("logits_dtype", "logits_precision", "scores_precision", "weights_precision"):
             setattr(description, name, abi.FLOAT_TYPES[getattr(declared, name)])
-        for name in ("rounds_before_bias", "tanh_sigmoid", "defers_scale", "shared_slots", "shared_weight"):
+        for name in ("rounds_before_bias", "tanh_sigmoid", "defers_scale", "shared_slots", "shared_weight", "epsilon"):
             setattr(description, name, getattr(declared, name))
         description.batch_invariant = declared.batch_invariant
         if not callable(declared.warm_up) and declared.warm_up:

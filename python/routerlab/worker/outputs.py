@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ..router import GateOut, Out
-from . import abi, tensors
+from . import abi, gate_forms, tensors
 from .messages import TierError
 
 _FORMS = {
@@ -33,8 +33,16 @@ def hand_over(
     """Points the batch at what a tier returned, with no copy. The tensors that this returns must be kept alive."""
     returned = _name_members(result, stage)
     _check_types(returned, device)
+    names = ["weights", "ids"] if stage == "gate" else ["logits", "weights", "ids"]
+    if "ids" in returned and not gate_forms.is_plain(returned["weights"], returned["ids"], top_k + slots):
+        if batch.verifying:
+            returned["weights"], returned["ids"] = gate_forms.as_slots(
+                tensors.plain(returned["weights"]), tensors.plain(returned["ids"]), experts + slots, top_k + slots
+            )
+        elif gate_forms.fits(returned["weights"], returned["ids"], experts + slots, top_k + slots):
+            names = names[:-2]  # nothing reads them during a timing, so the batch keeps its own
     kept = []
-    for name in ("weights", "ids") if stage == "gate" else ("logits", "weights", "ids"):
+    for name in names:
         target: abi.Matrix = getattr(batch, name)
         tensor = returned.get(name)
         if tensor is None:
@@ -71,8 +79,8 @@ def _check_types(returned: dict[str, torch.Tensor], device: torch.device) -> Non
     if "ids" in returned and returned["ids"].is_floating_point() and not returned["weights"].is_floating_point():
         raise TierError("it returned (ids, weights): the order is (weights, ids), as torch.topk has it")
     for name, tensor in returned.items():
-        if name == "ids" and tensor.dtype not in (torch.int32, torch.int64):
-            raise TierError(f"it returned ids of type {tensor.dtype}; they must be torch.int32 or torch.int64")
+        if name == "ids" and (tensor.is_floating_point() or tensor.is_complex()):
+            raise TierError(f"it returned ids of type {tensor.dtype}; they must be integers, or a boolean map")
         if name != "ids" and not tensor.is_floating_point():
             raise TierError(f"it returned {name} of type {tensor.dtype}; they must be floating-point")
         if tensor.device != device:
@@ -81,6 +89,8 @@ def _check_types(returned: dict[str, torch.Tensor], device: torch.device) -> Non
 
 
 def _check_shape(name: str, tensor: torch.Tensor, rows: int, columns: int, top_k: int) -> None:
+    if tensor.dtype == torch.bool:
+        raise TierError(f"it returned a boolean map of shape {list(tensor.shape)}; it and the weights must be [M, E]")
     if tensor.shape == (rows, columns):
         return
     message = f"it returned {name} of shape {list(tensor.shape)}, and [{rows}, {columns}] was expected"

@@ -17,7 +17,16 @@ _POISONS: dict[torch.dtype, float | int] = {
     **dict.fromkeys((torch.bfloat16, torch.float16, torch.float32, torch.float64), math.nan),
     **{
         dtype: int.from_bytes(b"\x7f" * dtype.itemsize, "little")
-        for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+        for dtype in (
+            torch.uint8,
+            torch.int8,
+            torch.int16,
+            torch.int32,
+            torch.int64,
+            torch.uint16,
+            torch.uint32,
+            torch.uint64,
+        )
     },
 }
 _OPERATORS = ("empty.memory_format", "empty_strided")  # empty_like and new_empty end in these

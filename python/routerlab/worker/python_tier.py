@@ -76,7 +76,7 @@ class PythonTier:
         with on_stream(device, batch.stream):
             source = tensors.matrix(self._input_of(batch), device)
             keywords = self._keywords(batch)
-            poisoned = bool(batch.verifying) and "out" not in keywords
+            poisoned = batch.verifying == 1 and "out" not in keywords
             result = self._poisoner.call(poisoned, self._function, source, router, **keywords)
             if result is None:
                 result = keywords.get("out")

@@ -64,7 +64,7 @@ typedef struct rl_batch {
   void* workspace;           /* as `workspace_bytes` asked; zeros before the first launch */
   void* stream;              /* the cudaStream_t for all work. It may be capturing a graph */
   int32_t pdl;               /* whether programmatic dependent launch is wanted */
-  int32_t verifying;         /* 0 while the call is timed or traced */
+  int32_t verifying;         /* 0 while the call is timed or traced. With 2, launch nothing ahead of the kernel */
 } rl_batch;
 
 /* routerlab fills in the defaults that the comments give. A tier must set `version` and `launch`. */
@@ -113,6 +113,9 @@ typedef struct rl_tier {
   /* NULL, or the probes whose inputs its callers never give it, each with a reason if you like (docs/probes.md):
    * "empty-batch;non-finite=the caller zeroes padding rows". Reports show them. */
   const char* preconditions;
+
+  /* 0, or what the tier adds to the sum of scores, or clamps that sum to, whatever the rule says. At most 1e-3. */
+  double epsilon;
 } rl_tier;
 
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */

@@ -100,12 +100,10 @@ int64_t l2_bytes() {
 
 // Never destroyed: torch keeps memory and workspaces by stream, and may outlive the worker.
 void* stream() {
-  static const cudaStream_t created = [] {
-    cudaStream_t result = nullptr;
-    check(cudaStreamCreateWithFlags(&result, cudaStreamNonBlocking), "making a stream");
-    return result;
-  }();
-  return created;
+  static std::array<cudaStream_t, 2> streams{};
+  cudaStream_t& chosen = streams[OnSecondStream::is_active ? 1 : 0];
+  if (chosen == nullptr) check(cudaStreamCreateWithFlags(&chosen, cudaStreamNonBlocking), "making a stream");
+  return chosen;
 }
 
 void* allocate(size_t bytes) {

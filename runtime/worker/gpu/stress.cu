@@ -55,6 +55,10 @@ __global__ void routerlab_host_writer(uint4* sink, Hold hold) {
   });
 }
 
+__global__ void routerlab_hold(Hold hold) {
+  hold.wait([] {});
+}
+
 struct Copies {
   View to[3], from[3];
 };
@@ -115,13 +119,13 @@ void produce_late(const View& to, const View& from) {
 
 void write_to_host_meanwhile() {
   static uint4* const sink = static_cast<uint4*>(allocate_mapped(sink_pieces * sizeof(uint4)));
-  static const cudaStream_t beside = [] {
-    cudaStream_t created = nullptr;
-    check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "making a stream");
-    return created;
-  }();
-  check(kernels::launch(routerlab_host_writer, {dim3(held_blocks), threads}, {beside, false}, sink, next_hold()),
+  const OnSecondStream beside;
+  check(kernels::launch(routerlab_host_writer, {dim3(held_blocks), threads}, on_stream(), sink, next_hold()),
         "launching the writer");
+}
+
+void hold_stream() {
+  check(kernels::launch(routerlab_hold, {dim3(1), 32}, on_stream(), next_hold()), "holding a stream");
 }
 
 void release_held_kernels() { released_tickets() = next_hold().ticket; }

@@ -12,6 +12,7 @@ void release_mapped(void* /*memory*/) noexcept {}
 void scrub_shared_memory() { throw std::logic_error(unavailable_reason()); }
 void produce_late(const View& /*to*/, const View& /*from*/) { throw std::logic_error(unavailable_reason()); }
 void write_to_host_meanwhile() { throw std::logic_error(unavailable_reason()); }
+void hold_stream() { throw std::logic_error(unavailable_reason()); }
 void release_held_kernels() { throw std::logic_error(unavailable_reason()); }
 void consume(const std::array<View, 3>& /*to*/, const std::array<View, 3>& /*from*/) {
   throw std::logic_error(unavailable_reason());

@@ -1,4 +1,4 @@
-#include "verify/findings.h"
+#include "verify/judgement.h"
 
 #include <algorithm>
 #include <utility>
@@ -12,7 +12,7 @@ void keep_failure(std::vector<Failure>& failures, const Failure& failure) {
     if (kept.message == failure.message) return;
     ++alike;
   }
-  if (alike < Findings::failures_kept) failures.push_back(failure);
+  if (alike < Judgement::failures_kept) failures.push_back(failure);
 }
 
 void renumber_token(Failure& failure, int64_t token) {
@@ -21,7 +21,7 @@ void renumber_token(Failure& failure, int64_t token) {
     failure.message.replace(0, opening.size(), "token " + std::to_string(token));
 }
 
-void Findings::merge(const Findings& later) {
+void Judgement::merge(const Judgement& later) {
   const auto raise = [](auto& value, auto other) { value = std::max(value, other); };
   logits.count += later.logits.count;
   logit_squares += later.logit_squares;
@@ -41,6 +41,9 @@ void Findings::merge(const Findings& later) {
   for (const auto& [check, count] : later.faults) faults[check] += count;
   for (const Failure& failure : later.failures) keep_failure(failures, failure);
   for (const int64_t row : later.faulty_rows) add_faulty_row(row);
+  experts.insert(later.experts.begin(), later.experts.end());
+  missed_experts.insert(later.missed_experts.begin(), later.missed_experts.end());
+  slots.insert(later.slots.begin(), later.slots.end());
   invalid_ids += later.invalid_ids;
   unwritten_logits += later.unwritten_logits;
   non_finite_weights += later.non_finite_weights;

@@ -2,14 +2,14 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "core/verify_results.h"
 
 namespace routerlab {
 
-struct Findings {
+struct Judgement {
   static constexpr size_t failures_kept = 3;  // of each check
-  static constexpr int64_t rows_kept = 24;
 
   LogitErrors logits;
   double logit_squares = 0;
@@ -17,15 +17,25 @@ struct Findings {
   WeightErrors weights;
   std::map<Check, int64_t> faults;
   std::vector<Failure> failures;
-  std::vector<int64_t> faulty_rows;  // the first few
+  // Where the faults lie.
+  std::vector<int64_t> faulty_rows;  // rising
+  std::set<int64_t> experts, missed_experts, slots;
+  // Set if each weight is within its bounds, and together they lean one way. All the rows that show it are faulty.
+  std::optional<double> weight_bias;
   // Among the faults.
   int64_t invalid_ids = 0;
   int64_t unwritten_logits = 0;  // or NaN
   int64_t non_finite_weights = 0;
 
   void add_faulty_row(int64_t row) {
-    if (std::ssize(faulty_rows) < rows_kept && (faulty_rows.empty() || faulty_rows.back() != row))
-      faulty_rows.push_back(row);
+    if (faulty_rows.empty() || faulty_rows.back() != row) faulty_rows.push_back(row);
+  }
+
+  // As few as show the fault.
+  std::vector<int64_t> telling_rows() const {
+    constexpr int64_t few = 24;
+    return {faulty_rows.begin(),
+            weight_bias ? faulty_rows.end() : faulty_rows.begin() + std::min(few, std::ssize(faulty_rows))};
   }
 
   // `message` is called only for the first few.
@@ -35,7 +45,7 @@ struct Findings {
   }
 
   // Of the rows that follow.
-  void merge(const Findings& later);
+  void merge(const Judgement& later);
 };
 
 // Also in its message, which opens with the number.
