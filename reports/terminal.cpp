@@ -44,7 +44,7 @@ ColumnLayout measure(const Table& table, size_t index) {
                               ? std::min(cells, index == 0 ? narrowest_name : narrowest_prose)
                               : cells;
   return {index, std::max(cells, widest_piece(title, '\n')),
-          std::min(std::max(unbroken, widest_piece(title, ' ')), widest_unbroken_cell)};
+          std::min(std::max(unbroken, widest_piece(join(split(title, '\n'), " "), ' ')), widest_unbroken_cell)};
 }
 
 size_t total(const std::vector<ColumnLayout>& columns, size_t ColumnLayout::*width) {

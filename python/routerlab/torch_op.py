@@ -3,6 +3,7 @@
 The operator is opaque to torch.compile, so the kernel is chosen for each call's batch size and never frozen in a trace.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ _FLOATS = {torch.bfloat16: abi.BF16, torch.float16: abi.FP16, torch.float32: abi
 _TYPES = _FLOATS | {torch.int32: abi.INT32}
 _INTEGERS = (torch.int32, torch.int64)
 _INT32_MAX = 2**31 - 1
+_ROOM_FOR_CODE = 128 << 20
 
 
 def route(
@@ -111,6 +113,9 @@ def _operator(
         is_padding=arrays.address(None if is_padding is None else is_padding.view(torch.uint8), torch.uint8),
         pdl=pdl and router_is_constant,
     )
+    if x.is_cuda:
+        kind_of_call = (x.shape, x.dtype, weight.shape, weight.dtype, logits.dtype, top_k, scoring, groups, top_groups)
+        _make_room_for_code(x.device, *kind_of_call)
     error = _route_on_gpu(router, call, x.device) if x.is_cuda else library().rl_route_on_cpu(router, call)
     if error:
         message = error.decode()
@@ -120,6 +125,14 @@ def _operator(
 
 def _has_tangent(tensor: Tensor | None) -> bool:
     return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _make_room_for_code(device: torch.device, *_kind_of_call: object) -> None:
+    """CUDA loads a kernel's code at its first launch, and does not try again if torch's cache left it no room."""
+    with torch.cuda.device(device):
+        if not torch.cuda.is_current_stream_capturing() and torch.cuda.mem_get_info()[0] < _ROOM_FOR_CODE:
+            torch.cuda.empty_cache()
 
 
 def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> bytes | None:
@@ -138,11 +151,6 @@ def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> 
     with torch.cuda.device(device):
         call.stream = torch.cuda.current_stream().cuda_stream
         error: bytes | None = library().rl_route_with_allocator(router, call, Allocate(allocate), None)
-        # CUDA loads a kernel's code at its first launch, and only torch can make room for that.
-        if error and b"out of memory" in error and not torch.cuda.is_current_stream_capturing():
-            scratch.clear()
-            torch.cuda.empty_cache()
-            error = library().rl_route_with_allocator(router, call, Allocate(allocate), None)
     scratch.clear()  # now, and not when the callback is collected
     if failures:
         raise failures.pop()

@@ -95,7 +95,8 @@ class Report:
         return (
             f"## Planted faults\n\n{right} of {len(rows)} fail with the right kind named first. "
             "`tests/gallery/gallery.py` has each kernel's synthetic router. Every run is a plain one, but for the "
-            "dispatch faults, which run under their audits, and `offsets_in_32_bits`, which needs `--probes all`.\n\n"
+            "dispatch faults, which run under their audits, `offsets_in_32_bits`, which needs `--probes all`, and "
+            "`alignment_assumed` and `misaligned_load`, which are findings and need `--strict`.\n\n"
             + table(titles, rows)
         )
 
@@ -106,8 +107,12 @@ class Report:
                 version = outcome.results["environment"]["versions"].get("flashinfer", "unknown")
                 races = next((check["verdict"] for check in tier["checks"] if check["check"] == "races"), "-")
                 kinds = list(dict.fromkeys(fault["kind"] for fault in tier["faults"]))
-                failed = [probe for probe in tier["probes"] if probe["verdict"] in ("fail", "crashed")]
-                as_expected = kinds[:1] == ["races"] if has_race else races == "pass" and "races" not in kinds
+                failed = [
+                    probe
+                    for probe in tier["probes"]
+                    if probe["verdict"] in ("fail", "crashed") and not probe["finding"]
+                ]
+                as_expected = kinds[:1] == ["races"] if has_race else tier["verdict"] == "pass"
                 self.expect(as_expected, f"FlashInfer {version}: {tier['verdict']}, races {races}, kinds {kinds}")
                 names = ", ".join(f"`{probe['name']}`" for probe in failed)
                 rows.append((version, tier["verdict"], races, ", ".join(kinds) or "-", names or "-"))

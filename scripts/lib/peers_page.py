@@ -1,15 +1,15 @@
-"""The last step of scripts/report-peers: tells findings from mishaps, and joins the commands' reports in one page.
+"""The last step of scripts/report-peers: tells failures from mishaps, and joins the commands' reports in one page.
 
 Usage: peers_page.py FOLDER_OF_JOBS PAGE JOB...
 """
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import best_peers
+from pages import results_in, table
 
 from routerlab.peers import NAMES as PEERS
 
@@ -28,7 +28,7 @@ purpose, beside their cures.
 
 
 def tiers_of(results: Path) -> list[dict[str, Any]]:
-    return [tier for run in json.loads(results.read_text())["runs"] for tier in run["tiers"]]
+    return [tier for run in results_in(results)["runs"] for tier in run["tiers"]]
 
 
 def expected_verdicts(tier: dict[str, Any]) -> tuple[str, ...]:
@@ -48,18 +48,58 @@ def mishaps(work: Path, jobs: list[str]) -> Iterator[str]:
             if tier["verdict"] not in expected_verdicts(tier):
                 yield line
             elif tier["verdict"] == "fail":
-                print(f"finding: {line}")
+                print(f"failure: {line}")
+
+
+def peer_row(results: Path) -> list[str]:
+    run = results_in(results)["runs"][0]
+    tier = run["tiers"][0]
+    passed = sum(probe["verdict"] == "pass" for probe in tier["probes"])
+    findings = "; ".join(f"`{finding['name']}`: {finding['text']}" for finding in tier["findings"])
+    routing = tier["routing"]
+    declared = (
+        f"{', '.join(tier['relies_on'])}: {routing['near_ties']} of {routing['tokens']} tokens change experts"
+        if tier["relies_on"]
+        else ""
+    )
+    return [
+        f"`{tier['name']}`",
+        run["fixture"]["name"],
+        tier["verdict"],
+        f"{passed} of {len(tier['probes'])}",
+        findings or "-",
+        "; ".join(filter(None, (declared, tier["probe_cost"]))) or "-",
+    ]
+
+
+def peers_section(results: list[Path]) -> str:
+    """A peer that did not pass gets its whole report too."""
+    versions = {
+        name: version for path in results for name, version in results_in(path)["environment"]["versions"].items()
+    }
+    rows = sorted(map(peer_row, results))
+    failed = [path.with_suffix(".md").read_text() for path in results if tiers_of(path)[0]["verdict"] != "pass"]
+    return "\n".join(
+        [
+            "## Each peer, with every default probe\n",
+            "`router-verify --tiers PEER` on 512 synthetic tokens of a `--model`, or on the shipped recording. "
+            "A probe that neither passed nor is a finding was declined by the peer's adapter. "
+            f"{results_in(results[0])['environment']['gpu']}; {', '.join(map(' '.join, versions.items()))}.\n",
+            table(("peer", "fixture", "verdict", "probes passed", "findings", "cost of its declarations"), rows),
+            *failed,
+        ]
+    )
 
 
 def main(work: Path, page: Path, jobs: list[str]) -> int:
     found = list(mishaps(work, jobs))
     for mishap in found:
         print(f"error: {mishap}", file=sys.stderr)
-    sections = [work / f"{job}.md" for job in jobs]
+    sections = [work / f"{job}.md" for job in jobs if not job.startswith("peer-")]
+    peers = [path for job in jobs if job.startswith("peer-") and (path := work / f"{job}.json").exists()]
     timed = {title: work / f"{job}.json" for job, title in SUMMARISED.items()}
-    text = "\n".join(
-        [OPENING, best_peers.summary(timed), *(section.read_text() for section in sections if section.exists())]
-    )
+    parts = [OPENING, *([peers_section(peers)] if peers else []), best_peers.summary(timed)]
+    text = "\n".join([*parts, *(section.read_text() for section in sections if section.exists())])
     if found:
         page = page.with_suffix(".incomplete.md")
     partial = page.with_name(f".{page.name}.partial")

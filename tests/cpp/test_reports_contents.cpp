@@ -16,12 +16,12 @@ TEST_CASE("the verify report gives the fixture and each verdict with its reason"
   const TierResult raised{
       {"raised", Stage::gate, Device::gpu, true, Verdict::crashed, "Traceback\n  line 3\nKeyError"}};
   const std::string text = to_markdown(verify_report(sample_verify({passing_tier("good"), wrong, absent, raised})));
-  for (const char* expected : {"1 passed, 1 failed, 1 crashed, 1 skipped", "toy, SYNTHETIC", "hash 00c0ffee", "layer 3",
-                               "Test GPU", "| good | pass | route | 4 / 0 | 2.5e-06 | 62 / 2 / 0 of 64 | yes |",
-                               "| absent | *skipped* | gate | 0 / 0 | - | - | - |", "- absent: skipped: no GPU",
-                               "```\nTraceback\n  line 3\nKeyError\n```",
-                               "wrong, logits, M = 8: token 5, expert 7 is off", "| wrong | **fail (3)** | *skipped* |",
-                               "it owns its outputs", "/lib/libcublas.so", "router-verify --model toy"}) {
+  for (const char* expected :
+       {"1 passed, 1 failed, 1 crashed, 1 skipped", "toy, SYNTHETIC", "hash 00c0ffee", "layer 3", "Test GPU",
+        "| good | pass | route | - | 2.5e-06 | 62 / 2 / 0 of 64 | yes |", "- Not run: absent (no GPU)",
+        "- absent: skipped: no GPU", "```\nTraceback\n  line 3\nKeyError\n```",
+        "wrong, logits, M = 8: token 5, expert 7 is off", "| wrong | **fail (3)** | *skipped* |", "it owns its outputs",
+        "/lib/libcublas.so", "router-verify --model toy"}) {
     CHECK_THAT(text, ContainsSubstring(expected));
   }
 }
@@ -84,13 +84,28 @@ TEST_CASE("the profile report keeps each method in tables of its own") {
   CHECK(text.find("behind a producer") < text.find("kernel spans"));
 }
 
-TEST_CASE("the profile report names each row's baseline when they differ") {
+TEST_CASE("the profile report names each baseline when they differ") {
   ProfileResults results = sample_profile();
   for (Timing& timing : results.runs[0].timings) {
     if (timing.batch_size == 8) timing.baseline = "fast";
   }
   const std::string text = to_markdown(profile_report(results));
-  CHECK_THAT(text, ContainsSubstring("| 1 | 6.00 | 2.00 (3.00x) | base |\n| 8 | 6.00 (1.00x) | 2.00 | fast |"));
+  CHECK_THAT(text, ContainsSubstring("over the first of base, fast at that stage and size"));
+  CHECK_THAT(text, ContainsSubstring("| 1 | 6.00 | 2.00 (3.00x) |\n| 8 | 6.00 (1.00x) | 2.00 |"));
+}
+
+TEST_CASE("each part of a split table says which tier and batch size a row is") {
+  Table table{{{"tier"}, {"stage"}, {"M"}}, {{{"mine"}, {"route"}, {"513"}}}};
+  for (int column = 0; column < 12; ++column) {
+    table.columns.push_back({"time"});
+    table.rows[0].push_back({std::string(20, '9')});
+  }
+  Document document;
+  document.table(table);
+  std::vector<std::string> rows = split(to_terminal(document, false), '\n');
+  std::erase_if(rows, [](const std::string& line) { return line.find("999") == std::string::npos; });
+  CHECK(rows.size() > 1);
+  for (const std::string& row : rows) CHECK(row.starts_with("mine  route  513"));
 }
 
 TEST_CASE("the terminal shows the ends of a long table of detail, and markdown all of it") {

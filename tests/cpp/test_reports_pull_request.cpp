@@ -62,7 +62,8 @@ TEST_CASE("a pass elsewhere, or of other checks, does not verify a tier") {
   SECTION("guards only") { verified.runs[0].tiers[1].checks = {{Check::guards, Verdict::pass}}; }
   SECTION("skipped") { verified.runs[0].tiers[1].verdict = Verdict::skipped; }
   SECTION("no results") { evidence.verified.clear(); }
-  check_holds(body_of(evidence), {"fast is NOT VERIFIED", "*faster, not verified*"});
+  check_holds(body_of(evidence), {"fast is NOT VERIFIED at M = 1, 8, so nothing is claimed", "| *NOT VERIFIED* |"});
+  CHECK_THAT(body_of(evidence), !ContainsSubstring("is faster"));
 }
 
 TEST_CASE("results from many GPUs fit GitHub's limit, and all count in the conclusion") {

@@ -62,7 +62,7 @@ CPU_FAULTS = (
     Planted("tail_of_h", "shapes", "the tail of H is dropped", GPT_OSS, "last 8 columns"),
     Planted("offsets_in_32_bits", "shapes", "offsets wrap at 2^31", (*GPT_OSS, "--probes", "all")),
     Planted("stride_assumed", "layout", "the row stride is taken to be H", GPT_OSS),
-    Planted("alignment_assumed", "layout", "the input's address is rounded down", GPT_OSS),
+    Planted("alignment_assumed", "layout", "the input's address is rounded down", (*GPT_OSS, "--strict")),
     Planted("write_past_end", "layout", "one weight is written past the end", GPT_OSS),
     Planted("input_overwritten", "layout", "the hidden states are used as scratch", GPT_OSS),
     Planted("weight_overwritten", "layout", "the weight is written to", GPT_OSS),
@@ -86,7 +86,7 @@ GPU_FAULTS = (
     Planted("reset_not_captured", "graphs", "scratch is reset outside the graph", ON_GPU),
     Planted("split_at_37", "variance", "splits H at M = 37 alone", ON_GPU, "the batch size"),
     Planted("atomic_sums", "variance", "adds partial sums with atomics", ON_GPU),
-    Planted("misaligned_load", "layout", "a wide load faults on a shifted input", ON_GPU),
+    Planted("misaligned_load", "layout", "a wide load faults on a shifted input", (*ON_GPU, "--strict")),
     Planted("empty_grid", "shapes", "launches an empty grid at M = 0", ON_GPU),
     Planted("wild_store", "shapes", "faults the GPU at M = 17", ON_GPU),
     Planted(

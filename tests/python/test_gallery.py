@@ -110,3 +110,16 @@ def test_a_race_that_needs_no_provoking_fails_the_race_probes_alone(verify, buil
     done = verify(*gallery.ON_GPU, "--tiers", tier, "--checks", "races", "--batch-sizes", batch_size)
     assert done.returncode == 1, done.text
     assert done.tiers[tier]["faults"][0]["kind"] == "races"
+
+
+@pytest.mark.parametrize(
+    ("device", "name", "flags"),
+    [
+        ("cpu", "alignment_assumed", gallery.GPT_OSS),
+        pytest.param("gpu", "misaligned_load", gallery.ON_GPU, marks=pytest.mark.gpu),
+    ],
+)
+def test_an_odd_address_is_only_a_finding(verify, build_folder, device, name, flags):
+    done = verify(*flags, "--tiers", gallery.tier(build_folder, device, name))
+    assert_all_pass(done, 1)
+    assert [finding["name"] for tier in done.tiers.values() for finding in tier["findings"]] == ["alignment"]

@@ -67,7 +67,7 @@ def test_a_right_plugin_has_our_bits(plugin):
         ("twice", {"tables", "tokens"}, "counted once for each of its experts on a rank"),
         ("repeat", {"tables", "tokens"}, "a top-k id is repeated"),
         ("bit_matrix", {"tables", "tokens"}, "a repeated top-k id counts only once"),
-        ("unstable", {"tables"}, "not in rising order"),
+        ("unstable", {"tables"}, "not in the stable, rising order"),
         ("tail", {"tables"}, "was never written, and should be -1"),
         ("idle", {"tables", "tokens"}, "M = 0"),
         ("overrun", {"guards"}, "past the end of its offsets"),
@@ -80,7 +80,7 @@ def test_a_right_plugin_has_our_bits(plugin):
     ],
 )
 def test_a_planted_fault_is_caught_and_named(plugin, fault, checks, words):
-    results = routerlab.verify_layout(f"{plugin}?fault={fault}", **FP32)
+    results = routerlab.verify_layout(f"{plugin}?fault={fault}", **FP32, strict=fault == "unstable")
     assert results.exit_code == 1
     assert failed_checks(*results.tiers.values()) == checks, results.text
     assert words in " ".join(results.text.split())
@@ -175,7 +175,7 @@ def test_a_fixture_of_logits_has_its_tables_checked_and_no_round_trip(tmp_path):
         del file["hidden_states"], file["router/weight"]
 
     write_fixture(tmp_path / "f.h5", keep_logits)
-    results = routerlab.verify_layout("cpu-layout", tmp_path / "f.h5", batch_sizes=9)
+    results = routerlab.verify_layout("cpu-layout", tmp_path / "f.h5", batch_sizes=9, details=True)
     assert passed_checks(results.tiers["cpu-layout"]) == {"tables", "tokens", "guards", "replay"}
     assert "no hidden states" in " ".join(results.text.split())
     assert routerlab.profile_layout("cpu-layout", tmp_path / "f.h5", quick=True, svg=tmp_path)

@@ -172,7 +172,7 @@ def test_a_new_build_inherits_no_pass(run, tmp_path, rebuilt):
 )
 def test_deepep_fits_only_if_all_its_limits_hold(run, tmp_path, flags, obstacles):
     path = tmp_path / "results.json"
-    common = ["--hidden", 2048, "--tiers", "cpu-layout", "--batch-sizes", 1, "--json", path]
+    common = ["--hidden", 2048, "--tiers", "cpu-layout", "--batch-sizes", 1, "--json", path, "--details"]
     lines = run("router-verify", *flags, *common).stdout.splitlines()
     found = {padding["backend"]: padding["obstacle"] for padding in json.loads(path.read_text())["runs"][0]["paddings"]}
     assert [found["deepep-ht"], found["deepep-ll"]] == obstacles

@@ -33,7 +33,7 @@ def probe(tier, name):
 
 def test_a_precondition_and_a_waiver_pass_and_stay_in_the_report(verify, kernel):
     assumes, lacks = kernel("assumes_finite"), kernel("stride_assumed")
-    done = verify(*FEW, "--tiers", f"{assumes},{lacks}", "--waive", "row-stride,alignment")
+    done = verify(*FEW, "--tiers", f"{assumes},{lacks}", "--waive", "row-stride,alignment", "--details")
     assert done.returncode == 0, done.text
     assert probe(done.tiers[assumes], "non-finite")["exemption"] == "precondition"
     assert probe(done.tiers[lacks], "non-finite")["verdict"] == "pass"
@@ -49,7 +49,7 @@ def test_a_fault_that_the_baseline_shares_is_marked_and_still_fails(verify, kern
     assert list(done.tiers) == [shares, alone]
     assert probe(done.tiers[shares], "non-finite")["baseline_fails_too"]
     assert not probe(done.tiers[alone], "row-stride")["baseline_fails_too"]
-    assert "as in the baseline" in done.text
+    assert "which the baseline fails too" in done.text
 
 
 def test_a_faulty_baseline_that_is_not_listed_fails_nobody(verify, kernel):
@@ -58,7 +58,7 @@ def test_a_faulty_baseline_that_is_not_listed_fails_nobody(verify, kernel):
 
 def test_a_clean_refusal_of_a_layout_passes_and_the_rule_for_ties_is_told(verify, kernel):
     names = [kernel("refuses_strides"), kernel("ties_to_higher")]
-    done = verify(*FEW, "--tiers", ",".join(names))
+    done = verify(*FEW, "--tiers", ",".join(names), "--details")
     assert done.returncode == 0, done.text
     assert probe(done.tiers[names[0]], "row-stride")["verdict"] == "unsupported"
     assert "the rows must be dense" in done.text
@@ -127,7 +127,7 @@ def test_the_audit_groups_every_batch_size_by_its_bits(verify, kernel):
     usual, other = audit["classes"]
     assert other["batch_sizes"] == [2, 17, 128]
     edges = {power + step for power in (512, 1024, 2048, 4096, 8192) for step in (-1, 0, 1)}
-    assert set(usual["batch_sizes"]) == (set(range(1, 301)) | edges) - {2, 17, 128}
+    assert set(usual["batch_sizes"]) == (set(range(1, 301)) | edges | {1031, 3001, 4099}) - {2, 17, 128}
     assert sum(audit["ulp_histogram"]) == other["from_first_class"]["logits"] == 128 * 8
     assert sum(audit["ulp_histogram"][1:]) == other["from_first_class"]["logits_differing"] > 0
     assert {one["name"] for one in audit["rebatchings"]} == {
@@ -178,7 +178,7 @@ def test_layers_of_one_shape_are_probed_once(verify, tmp_path):
         write_fixture(tmp_path / f"layer{layer}.h5")
     done = verify("--fixture", tmp_path, "--tiers", "cpu", "--batch-sizes", "1,8", "--waive", "ties")
     assert [bool(run["tiers"][0]["probes"]) for run in done.results["runs"]] == [True, False]
-    assert "cpu: the ties probe was waived" in done.text
+    assert "probes waived: ties" in done.text
 
 
 def test_the_sweep_finds_a_tail_that_no_preset_has(verify, kernel):

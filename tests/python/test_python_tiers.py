@@ -142,7 +142,8 @@ def test_a_tier_may_cache_weights_by_their_address():
         return x.float() @ packed.setdefault(router.weight.data_ptr(), router.weight.float()).T
 
     results = routerlab.verify(cached, **SMALL)
-    assert {probe.verdict for probe in results.tiers["python:cached"].probes.values()} == {"pass"}, results.text
+    others = [name for name, probe in results.tiers["python:cached"].probes.items() if probe.verdict != "pass"]
+    assert (results.passed, others) == (True, ["rewritten-router"]), results.text
 
 
 def test_a_hash_table_comes_with_token_ids(tmp_path):

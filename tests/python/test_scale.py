@@ -78,7 +78,7 @@ def shards(run, model, tmp_path_factory):
 
 def test_every_token_of_a_long_file_is_checked_once_and_named_by_its_place(verify, tmp_path):
     errors = write_layer(tmp_path / "f.h5", 0, LONG, WRONG_TOKENS)
-    done = verify("--fixture", tmp_path / "f.h5", *FLAGS)
+    done = verify("--fixture", tmp_path / "f.h5", *FLAGS, "--details")
     assert done.returncode == 1, done.text
     mine, cpu = done.tiers["recorded:mine"], done.tiers["cpu"]
     assert mine["reason"] == "logits (2 faults)"
@@ -110,7 +110,7 @@ def test_memory_does_not_grow_with_tokens(build_folder):
 
 
 def test_a_folder_is_summed_up_by_layer(verify, model):
-    done = verify("--fixture", model, *FLAGS)
+    done = verify("--fixture", model, *FLAGS, "--details")
     assert done.returncode == 1, done.text
     assert done.stdout.startswith("router-verify: 3 files, 32,874 tokens: 2 passed, 1 failed")
     assert [run["fixture"]["layer"] for run in done.results["runs"]] == ["2", "10", "11"]

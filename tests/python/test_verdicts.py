@@ -9,14 +9,14 @@ import pytest
 from plain_fixture import run_for_results
 
 STYLES = Path(__file__).resolve().parents[1] / "gallery/styles.py"
-SMALL = ("--hidden", 64, "--experts", 16, "--tokens", 256)
+SMALL = ("--hidden", 64, "--experts", 16)
 
 
 @pytest.fixture
 def verify(run, tmp_path):
-    def verify_styles(*names, model="gpt-oss-20b", flags=(), command="router-verify"):
+    def verify_styles(*names, model="gpt-oss-20b", flags=(), command="router-verify", tokens=256):
         tiers = ",".join(f"{STYLES}:{name}" for name in names)
-        arguments = ("--tiers", tiers, "--model", model, *SMALL, *flags)
+        arguments = ("--tiers", tiers, "--model", model, *SMALL, "--tokens", tokens, *flags)
         done = run_for_results(run, tmp_path, command, *arguments, cwd=tmp_path)
         done.each = list(done.tiers.values())
         done.lines = done.stdout.splitlines()
@@ -77,7 +77,7 @@ def test_hidden_bf16_logits_are_named_first_and_their_cost_is_told_once_declared
     assert first_faults(done, "kind") == ["precision"]
     assert done.text.index("Its logits look rounded to bf16") < done.text.index("What:")
     assert 'logits_precision="bf16"' in done.text
-    declared = verify("declared_bf16", flags=("--tokens", 4096))
+    declared = verify("declared_bf16", tokens=4096)
     flips = declared.each[0]["routing"]["near_ties"]
     assert flips > 0
     assert f"passes as declared (bf16 logits): {flips} of 4,096 tokens change experts" in declared.text
@@ -202,7 +202,7 @@ def test_a_tier_that_varies_or_fails_elsewhere_never_looks_clean(verify):
     for flags in (("--checks", "invariance"), ()):
         done = verify("wrong_between?first=63&last=63", flags=("--details", *flags))
         assert done.returncode == 1
-        assert not re.search(r"256 / 0 / 0|\de-0[5-9]", done.text)
+        assert not re.search(r"fail logits - \S+e-0|256 / 0 / 0", done.text)
 
 
 def test_one_screen_ends_in_the_verdict(verify, run, tmp_path):
@@ -248,7 +248,9 @@ def test_a_pull_request_claims_nothing_where_nothing_was_verified(verify, run, t
     verify(*tiers, flags=("--batch-sizes", "1,256"))
     (tmp_path / "results.json").rename(tmp_path / "verify.json")
     verify(*tiers, flags=("--batch-sizes", "1,2048,8192", "--rounds", 9), command="router-profile")
-    body = run("router-report", "pr", "verify.json", "results.json", cwd=tmp_path).stdout
+    done = run("router-report", "pr", "verify.json", "results.json", "--baseline", f"{STYLES}:plain", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    body = done.stdout
     gap, claims = body.splitlines()[2].split("Against")
     assert "is NOT VERIFIED at M = 2048, 8192, so nothing is claimed there" in gap
     assert "at M = 1" in claims
