@@ -95,7 +95,8 @@ class Catalogue {
           by_max ? "scores a group by its two best experts" : "scores a group by its best expert alone",
           [=](World& w) { w.router.rule.group_score = by_max ? GroupScore::top2sum : GroupScore::max; });
       mistakes_.push_back({.kind = kind,
-                           .sentence = reproduced_by("fills dropped groups with 0 in place of minus infinity"),
+                           .sentence = reproduced_by("fills dropped groups with 0 in place of minus infinity") +
+                                       " Another finite fill may too.",
                            .would_choose = chooses_with_zero_mask});
     }
     for (const double start : {0.0, -1.0}) {
@@ -196,7 +197,8 @@ class Catalogue {
   }
 
   void add_fitted_constants(const Symptoms& symptoms) {
-    if (const std::optional<double> factor = symptoms.factor) {
+    // Nobody writes a factor that is nearer to 1 than this. An epsilon looks like one.
+    if (const std::optional<double> factor = symptoms.factor; factor && std::fabs(*factor - 1) > 2e-4) {
       mistakes_.push_back({FaultKind::weights, fmt::format("Every weight is {}.", excess_text(*factor - 1)),
                            [=](World& w) { w.router.rule.scale *= *factor; }});
     }

@@ -5,6 +5,7 @@
 #include "kernels/cuda/route.h"
 #include "library/gpu/cuda_check.h"
 #include "library/gpu/lanes.h"
+#include "library/gpu/loan.h"
 
 namespace routerlab::library {
 namespace {
@@ -18,14 +19,6 @@ bool is_aligned(const void* memory) { return reinterpret_cast<uintptr_t>(memory)
 class CallMemory {
  public:
   CallMemory(cudaStream_t stream, const Allocator& allocator) : stream_(stream), allocator_(allocator) {}
-  CallMemory(const CallMemory&) = delete;
-  CallMemory& operator=(const CallMemory&) = delete;
-
-  ~CallMemory() {
-    if (from_pool_ == nullptr) return;
-    const RelaxedCapture relaxed;
-    succeeded(cudaFreeAsync(from_pool_, stream_));
-  }
 
   void provide(kernels::RouteBuffers& buffers, const kernels::RouteNeeds& needs) {
     const bool keeps_scratch = needs.scratch > 0 && allocator_.allocate == nullptr;
@@ -46,11 +39,7 @@ class CallMemory {
 
  private:
   std::byte* borrow(size_t bytes) {
-    if (allocator_.allocate == nullptr) {
-      const RelaxedCapture relaxed;
-      check(cudaMallocAsync(&from_pool_, bytes, stream_), "allocating scratch memory");
-      return static_cast<std::byte*>(from_pool_);
-    }
+    if (allocator_.allocate == nullptr) return static_cast<std::byte*>(loan_.emplace(stream_, bytes).data());
     void* memory = allocator_.allocate(bytes, allocator_.context);
     if (memory == nullptr || !is_aligned(memory))
       throw std::runtime_error("the allocator did not give " + std::to_string(bytes) + " bytes, aligned to 16");
@@ -60,7 +49,7 @@ class CallMemory {
   cudaStream_t stream_;
   Allocator allocator_;
   std::optional<LaneTurn> turn_;
-  void* from_pool_ = nullptr;
+  std::optional<Loan> loan_;
 };
 
 }  // namespace

@@ -52,15 +52,6 @@ Registry& registry() {
   return *only;
 }
 
-// Unlike a device's number, this changes with cudaDeviceReset, which frees every block.
-unsigned long long current_context() {
-  static const auto get_id = kernels::driver_function<PFN_cuCtxGetId_v12000>("cuCtxGetId");
-  unsigned long long id = 0;
-  if (get_id == nullptr || get_id(nullptr, &id) != CUDA_SUCCESS)
-    check(cudaErrorDeviceUninitialized, "finding the current context");
-  return id;
-}
-
 // CUDA calls this once the graph, its copies and its executables are destroyed, and their last launch has ended.
 // cudaFree is not allowed here, and elsewhere it would wait for the whole GPU. So later lanes take the blocks over.
 void CUDART_CB retire_graph(void* retired) {
@@ -141,6 +132,14 @@ void* grown(Block& block, size_t bytes, LaneOwner& owner) {
 }
 
 }  // namespace
+
+unsigned long long current_context() {
+  static const auto get_id = kernels::driver_function<PFN_cuCtxGetId_v12000>("cuCtxGetId");
+  unsigned long long id = 0;
+  if (get_id == nullptr || get_id(nullptr, &id) != CUDA_SUCCESS)
+    check(cudaErrorDeviceUninitialized, "finding the current context");
+  return id;
+}
 
 LaneTurn::LaneTurn(cudaStream_t stream) : stream_(stream) {
   const std::optional<CapturePoint> point = capture_point(stream);

@@ -10,6 +10,9 @@
 
 namespace routerlab::library {
 
+// Unlike a device's number, this changes with cudaDeviceReset, which frees every block.
+unsigned long long current_context();
+
 struct Lane;
 struct LaneOwner;
 

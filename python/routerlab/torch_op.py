@@ -124,7 +124,8 @@ def _operator(
 
 
 def _has_tangent(tensor: Tensor | None) -> bool:
-    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+    unpack: Any = forward_ad.unpack_dual  # which has no types
+    return tensor is not None and unpack(tensor).tangent is not None
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -39,11 +39,11 @@ CHANGES = {
     "no group cut": ((True,), ("keeps every group",)),
     "no renormalising": ((True,), ("does not renormalise",)),
     "no scale": ((True,), ("leaves the scale out", "Every weight is")),
-    "no expert scale": ((True,), ("ignores expert_scale",)),
+    "no expert scale": ((True,), ("ignores the expert scales",)),
     "last term of the sum left out": ((True,), ()),
 }
 # Of those that are true only at one of the change's values.
-TRUE_ONLY_AT = {"bias times": 2.0, "groups filled with": 0.0, "expert left out": -1, "column left out": -1}
+TRUE_ONLY_AT = {"bias times": 2.0, "expert left out": -1, "column left out": -1}
 
 
 @dataclass(frozen=True)
