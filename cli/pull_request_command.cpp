@@ -187,7 +187,8 @@ ExitCode pull_request_command(const PullRequestOptions& options, const std::stri
   const Evidence evidence = options.files.empty() ? gather_evidence(options, choice, delivery) : read_evidence(options);
   const PullRequest request{evidence, find_contests(evidence, choice), std::move(end_to_end), options.purpose, command};
   const std::string body = pull_request_body(request);
-  options.output.empty() ? delivery.print(body) : delivery.file(options.output, [&] { return body; });
+  options.output.empty() ? delivery.print(body)
+                         : delivery.file(options.output, [&]() -> const std::string& { return body; });
   delivery.finish();
 
   std::vector<std::string> complaints;

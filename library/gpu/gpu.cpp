@@ -14,6 +14,12 @@ void require_gpu() { check(kernels::device_traits().status, "looking for a GPU t
 
 bool is_aligned(const void* memory) { return reinterpret_cast<uintptr_t>(memory) % 16 == 0; }
 
+// If a stream is destroyed with such launches still queued, one of them may wait for ever for a kernel that has ended
+// (H100, driver 580). Graphs and the default stream are safe from that.
+bool can_start_early(cudaStream_t stream) {
+  return stream == nullptr || stream == cudaStreamLegacy || capture_point(stream);
+}
+
 // The mailbox and scratch of a call that brings no workspace. What its lane cannot keep is borrowed for this call
 // alone.
 class CallMemory {
@@ -68,7 +74,8 @@ void route_on_gpu(const Arguments& arguments, const rl_route_call& call, const A
   if (const std::string& error = kernels::active_tuning_table().error(); !error.empty())
     throw std::runtime_error(error);
   require_gpu();
-  const kernels::LaunchOptions options{static_cast<cudaStream_t>(call.stream), call.pdl != 0};
+  auto* const stream = static_cast<cudaStream_t>(call.stream);
+  const kernels::LaunchOptions options{stream, call.pdl != 0 && can_start_early(stream)};
   kernels::RouteBuffers buffers{arguments.hidden, arguments.logits, arguments.ids, arguments.weights, arguments.tokens};
   const kernels::Plan plan = kernels::tuned_plan(router, buffers);
   CallMemory memory(options.stream, allocator);

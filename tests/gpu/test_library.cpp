@@ -165,6 +165,18 @@ TEST_CASE("calls that overlap do not mix, at any plan", "[library]") {
   }
 }
 
+// fp32 weights are slow enough for the host to get ahead.
+TEST_CASE("a stream may be destroyed with many calls queued", "[library]") {
+  for (const kernels::TuningRow& router : routers_of_plans()) {
+    if (router.which.weight_bytes != 4) continue;
+    const Callers all(router.which);
+    for (int round = 0; round < 25; ++round) {
+      call_on_passing_streams(all);
+      REQUIRE(all.differences() == "");
+    }
+  }
+}
+
 TEST_CASE("graphs and streams that come and go take a bounded amount of memory", "[library]") {
   const auto& routers = routers_of_plans();
   const Callers all(
