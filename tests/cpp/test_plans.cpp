@@ -93,6 +93,13 @@ TEST_CASE("a damaged table names its line", "[plans]") {
     CHECK_THAT(TuningTable::from_file(path).error(), ContainsSubstring("cannot be read"));
 }
 
+TEST_CASE("a table of format version 1 opens whole", "[plans]") {
+  const TuningTable table = TuningTable::from_file(ROUTERLAB_SOURCE_DIR "/tests/data/tuning_v1.csv");
+  CHECK(table.error().empty());
+  CHECK(table.rows().size() == 3);
+  CHECK(plan_name(table.choose({7168, 256, 2, true, 2048}, hopper)) == "wgmma-128x64-relay-cluster2");
+}
+
 TEST_CASE("the shipped table reads, and its plans fit an H100", "[plans]") {
   REQUIRE(active_tuning_table().error().empty());
   REQUIRE_FALSE(active_tuning_table().rows().empty());
