@@ -64,7 +64,9 @@ Json at(const Json& json, const char* pointer) { return at(json, Json::json_poin
 
 void add_setting(ModelRun& run, const std::string& name, const Json& value) {
   if (value.is_primitive() && !value.is_null())
-    run.settings[name] = value.is_string() ? value.get<std::string>() : json_text(value);
+    run.settings[name] = value.is_string()   ? value.get<std::string>()
+                         : value.is_number() ? fmt::format("{}", value.get<double>())
+                                             : json_text(value);
 }
 
 void read_bench(const Json& json, ModelRun& run) {

@@ -102,6 +102,7 @@ TEST_CASE("serving runs that did other work are not compared") {
                    pair_model_runs(parse_model_runs(before, "a.json"), parse_model_runs(after, "b.json")));
   };
   const std::string whole = serve(64, 0, 8192, 10);
+  CHECK_THAT(body(whole, R"({"total_output_tokens": 8192.0, "median_tpot_ms": 9})"), ContainsSubstring("median TPOT"));
   for (const auto& [after, cause] : {std::pair(serve(0, 64, 0, 0), "no request succeeded in b.json"),
                                      {serve(61, 3, 8192, 5), "3 requests failed in b.json"},
                                      {serve(63, 0, 8192, 5), "1 request failed in b.json"},
