@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "core/names.h"
+#include "reports/sections.h"
 #include "reports/timing_text.h"
 
 namespace routerlab {
 namespace {
-
-bool has_failed(const TierOutcome& tier) { return tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed; }
 
 // A traceback ends in its exception.
 std::string last_line(const std::string& reason) { return split(trimmed(reason), '\n').back(); }

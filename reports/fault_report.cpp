@@ -53,8 +53,7 @@ bool errors_mislead(const TierResult& tier) {
     return one.verdict == Verdict::fail &&
            (one.check == Check::logits || one.check == Check::routing || one.check == Check::weights);
   };
-  return (tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed) &&
-         std::ranges::none_of(tier.checks, is_wrong_value);
+  return has_failed(tier) && std::ranges::none_of(tier.checks, is_wrong_value);
 }
 
 std::string replay_text(const Fault& fault) {

@@ -10,8 +10,6 @@
 namespace routerlab {
 namespace {
 
-bool is_bad(const TierResult& tier) { return tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed; }
-
 std::string file_name(const VerifyRun& run) { return run.fixture.name.substr(run.fixture.name.rfind('/') + 1); }
 
 // Over the tiers of one layer, or the layers of one tier.
@@ -74,7 +72,7 @@ void add_layers(Document& document, const std::vector<const VerifyRun*>& runs) {
     std::vector<std::string> failed;
     for (const TierResult& tier : run->tiers) {
       totals.add(tier);
-      if (is_bad(tier)) failed.push_back(tier.name);
+      if (has_failed(tier)) failed.push_back(tier.name);
     }
     const std::string all = run->tokens < run->fixture.tokens ? " of " + with_commas(run->fixture.tokens) : "";
     std::vector<Cell> row = {{run->fixture.layer.empty() ? absent : run->fixture.layer},
@@ -98,7 +96,7 @@ void add_tiers(Document& document, const std::vector<const VerifyRun*>& runs) {
     for (const TierResult& tier : run->tiers) {
       add_once(names, tier.name);
       totals[tier.name].add(tier);
-      if (tier.cases_run == 0 && !is_bad(tier)) not_run.push_back(static_cast<const TierOutcome&>(tier));
+      if (tier.cases_run == 0 && !has_failed(tier)) not_run.push_back(static_cast<const TierOutcome&>(tier));
     }
   }
   Table table = table_with_errors({{"tier"}, {"files", Content::prose}});
@@ -119,7 +117,7 @@ void add_tiers(Document& document, const std::vector<const VerifyRun*>& runs) {
 void add_first_failures(Document& document, const std::vector<const VerifyRun*>& runs) {
   std::vector<std::string> lines;
   for (const VerifyRun* run : runs) {
-    const auto tier = std::ranges::find_if(run->tiers, is_bad);
+    const auto tier = std::ranges::find_if(run->tiers, has_failed);
     if (tier == run->tiers.end()) continue;
     const bool has_message = tier->verdict == Verdict::fail && !tier->failures.empty();
     // A traceback ends in its exception.
@@ -133,7 +131,7 @@ void add_first_failures(Document& document, const std::vector<const VerifyRun*>&
 
 }  // namespace
 
-bool has_failure(const VerifyRun& run) { return std::ranges::any_of(run.tiers, is_bad); }
+bool has_failure(const VerifyRun& run) { return std::ranges::any_of(run.tiers, has_failed); }
 
 std::string verdict_counts(const std::vector<Verdict>& verdicts) {
   std::map<Verdict, int> counts;

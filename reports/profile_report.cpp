@@ -201,8 +201,8 @@ void add_summary(Document& document, const ProfileRun& run, const Environment& e
   facts.push_back("Hardware: " + hardware_text(environment));
   std::vector<TierOutcome> not_run, failed;
   for (const ProfiledTier& tier : run.tiers) {
-    const bool has_failed = tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed;
-    if (tier.verdict != Verdict::pass) (has_failed ? failed : not_run).push_back(static_cast<const TierOutcome&>(tier));
+    if (tier.verdict != Verdict::pass)
+      (has_failed(tier) ? failed : not_run).push_back(static_cast<const TierOutcome&>(tier));
   }
   if (!not_run.empty()) facts.push_back(not_run_line(not_run));
   const std::vector<Method> leading = leading_methods(run);

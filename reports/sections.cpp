@@ -27,6 +27,8 @@ std::string batch_sizes_text(const std::vector<int64_t>& rising) {
   return fmt::format("{} to {} ({} sizes)", rising.front(), rising.back(), rising.size());
 }
 
+bool has_failed(const TierOutcome& tier) { return tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed; }
+
 Cell verdict_cell(Verdict verdict) {
   const bool failed = verdict == Verdict::fail || verdict == Verdict::crashed;
   return {name_of(verdict), verdict == Verdict::pass ? Tone::good : failed ? Tone::bad : Tone::caution};
@@ -67,7 +69,6 @@ void add_reasons(Document& document, const std::vector<TierOutcome>& tiers) {
 }
 
 std::string not_run_line(const std::vector<TierOutcome>& tiers) {
-  if (tiers.empty()) return {};
   std::vector<std::string> names, reasons;
   for (const TierOutcome& tier : tiers) {
     add_once(names, tier.name);
@@ -92,7 +93,7 @@ std::string finding_text(const Finding& finding) { return fmt::format("finding (
 Paragraph verdict_line(const std::string& title, const std::vector<TierOutcome>& tiers, int64_t findings) {
   std::vector<std::string> failed;
   for (const TierOutcome& tier : tiers) {
-    if (tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed) add_once(failed, tier.name);
+    if (has_failed(tier)) add_once(failed, tier.name);
   }
   const std::string line = title + (findings > 0 ? "; " + counted(findings, "finding") : "");
   const std::string with_names = fmt::format("{}. FAILED: {}", line, join(failed, ", "));

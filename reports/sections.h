@@ -17,6 +17,8 @@ std::string short_number(double value);
 // "1-4, 8", or "1 to 512 (20 sizes)" where the list would be long.
 std::string batch_sizes_text(const std::vector<int64_t>& rising);
 
+bool has_failed(const TierOutcome& tier);
+
 Cell verdict_cell(Verdict verdict);
 
 std::string hardware_text(const Environment& environment);
@@ -24,7 +26,7 @@ std::string hardware_text(const Environment& environment);
 // Why each tier that did not pass did not. A traceback is shown whole.
 void add_reasons(Document& document, const std::vector<TierOutcome>& tiers);
 
-// "11 skipped (no GPU): cublas, mma", as fully as one line allows. Nothing if there are none.
+// "Not run: cublas, mma (no GPU)", as fully as one line allows. There must be at least one.
 std::string not_run_line(const std::vector<TierOutcome>& tiers);
 
 // Of a traceback, its first line and the error at its end.

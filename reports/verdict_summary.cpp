@@ -9,7 +9,6 @@
 namespace routerlab {
 namespace {
 
-bool has_failed(const TierResult& tier) { return tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed; }
 bool has_run(const TierResult& tier) { return tier.cases_run > 0 || has_failed(tier); }
 
 Cell agreement_cell(const std::optional<RoutingAgreement>& routing) {
@@ -96,7 +95,7 @@ void add_failure_summary(Document& document, const TierResult& tier) {
 }  // namespace
 
 void add_verdict_table(Document& document, const VerifyRun& run) {
-  Table table{{{"tier"},
+  Table table{{{"tier", Content::prose},  // a long name must not split the table
                {"verdict"},
                {"stage"},
                {"probes\npassed", Content::numbers},
@@ -117,8 +116,6 @@ void add_verdict_table(Document& document, const VerifyRun& run) {
          agreement_cell(tells ? tier.routing : std::nullopt),
          invariance_cell(tier)});
   }
-  // A long name must not split the table.
-  table.columns.front().content = Content::prose;
   document.table(std::move(table));
 }
 

@@ -52,14 +52,14 @@ std::string names_text(const std::vector<KernelLaunch>& kernels) {
   return names.empty() ? "no kernel" : join(names, "; ");
 }
 
-struct Judgement {
+struct Sightings {
   std::set<int64_t> ran;
   std::set<int64_t> missed;
   std::map<std::string, std::set<int64_t>> missed_by_stand_in;
 };
 
-Judgement examine(const TierResult& tier, const KernelExpectation& expectation) {
-  Judgement found;
+Sightings examine(const TierResult& tier, const KernelExpectation& expectation) {
+  Sightings found;
   for (const CaseResult& one : tier.cases) {
     if (!one.kernels || !expectation.covers(one.batch_size)) continue;
     const auto matches = [&](const KernelLaunch& kernel) { return expectation.matches(kernel); };
@@ -73,7 +73,7 @@ Judgement examine(const TierResult& tier, const KernelExpectation& expectation) 
 }
 
 // One failure for all the batch sizes at which the same kernels ran instead.
-std::vector<Failure> failures_of(const Judgement& found, const KernelExpectation& expectation) {
+std::vector<Failure> failures_of(const Sightings& found, const KernelExpectation& expectation) {
   std::vector<Failure> failures;
   for (const auto& [names, sizes] : found.missed_by_stand_in) {
     const bool sometimes = std::any_of(sizes.begin(), sizes.end(), [&](int64_t m) { return found.ran.contains(m); });
@@ -152,7 +152,7 @@ void audit_dispatch(TierResult& tier, const std::vector<KernelExpectation>& expe
   std::vector<std::string> details;
   for (const KernelExpectation& expectation : expectations) {
     if (!expectation.is_for(tier.name)) continue;
-    const Judgement found = examine(tier, expectation);
+    const Sightings found = examine(tier, expectation);
     if (!found.missed.empty()) {
       result.faults += static_cast<int64_t>(found.missed.size());
       details.push_back(fmt::format("'{}' is missing at M = {}", expectation.name, sizes_text(found.missed)));

@@ -87,6 +87,11 @@ SizeOutcomes Subject::case_outcomes(std::initializer_list<Check> checks) const {
   return outcomes;
 }
 
+bool Subject::can_go_on_after(const TierCrash& crash) const {
+  if (dynamic_cast<const TierHang*>(&crash) != nullptr) return false;
+  return dynamic_cast<const TierError*>(&crash) != nullptr || !worker.is_caller();
+}
+
 WrongAt Subject::trying(std::function<bool(int64_t)> is_wrong) {
   return [this, is_wrong = std::move(is_wrong), ended = false](int64_t size) mutable -> std::optional<bool> {
     try {
@@ -94,9 +99,7 @@ WrongAt Subject::trying(std::function<bool(int64_t)> is_wrong) {
       show_progress(fmt::format("finding where {} is wrong: M = {}", result.name, size));
       return is_wrong(size);
     } catch (const TierCrash& crash) {
-      // Each hang costs the whole time-out, and a caller cannot be started again.
-      const bool harmless = dynamic_cast<const TierError*>(&crash) != nullptr;
-      ended = dynamic_cast<const TierHang*>(&crash) != nullptr || (!harmless && worker.is_caller());
+      ended = !can_go_on_after(crash);
       return true;
     }
   };

@@ -55,6 +55,8 @@ class Subject {
 
   // Whether each case that ran failed one of these checks.
   SizeOutcomes case_outcomes(std::initializer_list<Check> checks) const;
+  // Each hang costs the whole time-out, and a caller cannot be started again.
+  bool can_go_on_after(const TierCrash& crash) const;
   // For a search among batch sizes. A crash counts as wrong, and a size that the tier declines as not tried.
   WrongAt trying(std::function<bool(int64_t)> is_wrong);
 

@@ -93,8 +93,7 @@ void TierVerifier::note_crash(const TierCrash& crash) {
   if (size < 0) return;
   SizeOutcomes tried = subject_.case_outcomes({});
   tried[size] = true;
-  const bool can_go_on = dynamic_cast<const TierError*>(&crash) != nullptr ||
-                         (dynamic_cast<const TierHang*>(&crash) == nullptr && !subject_.worker.is_caller());
+  const bool can_go_on = subject_.can_go_on_after(crash);
   WrongAt crashes_at;
   if (can_go_on)
     crashes_at = subject_.trying([&](int64_t other) { return subject_.run(other, {}).outputs.rows() != other; });

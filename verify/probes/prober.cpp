@@ -270,8 +270,7 @@ class Sitting {
     constexpr int most_earlier_crashes = 2;
     const bool often =
         std::ranges::count(subject_.result.probes, Verdict::crashed, &ProbeResult::verdict) >= most_earlier_crashes;
-    subject_.lost =
-        dynamic_cast<const TierHang*>(&crash) != nullptr || (!harmless && (often || subject_.worker.is_caller()));
+    subject_.lost = !subject_.can_go_on_after(crash) || (often && !harmless);
   }
 
   void add_finding(const std::string& text) {
