@@ -29,10 +29,14 @@ __device__ __forceinline__ bool peek_four(const void* words, float* sums) {
 template <class Poll>
 __device__ __forceinline__ void wait_for_mail(Poll poll) {
   constexpr int most_polls = 1 << 24;  // each is a trip to the L2, so these take seconds, and mail takes microseconds
-  for (int polls_left = most_polls; !poll(); --polls_left) {
+  int polls_left = most_polls;
+  // With its test at the top, the loop gets a second copy of `poll`, which costs a relay 0.6 us.
+  bool arrived;
+  do {
+    arrived = poll();
     // An illegal address and not a trap, which holds a kernel to the registers that it began with: a relay would spill.
-    if (polls_left == 0) ptx::store_relaxed(nullptr, 0, 0);
-  }
+    if (--polls_left == 0) ptx::store_relaxed(nullptr, 0, 0);
+  } while (!arrived);
 }
 
 }  // namespace routerlab::kernels
