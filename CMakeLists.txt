@@ -12,7 +12,7 @@ if(ROUTERLAB_LIBRARY_ONLY)
 endif()
 
 include(cmake/Dependencies.cmake)
-foreach(folder core fixtures runtime verify profile reports cli)
+foreach(folder core fixtures runtime verify profile reports stages cli)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/LightOptimization.cmake)

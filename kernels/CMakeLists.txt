@@ -1,8 +1,5 @@
 # Links nothing of ours: it uses only the headers of core/ that stand alone.
-file(GLOB sources CONFIGURE_DEPENDS common/*.cpp cpu/*.cpp)
-add_library(routerlab_kernels STATIC ${sources})
-target_include_directories(routerlab_kernels PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(routerlab_kernels PRIVATE OpenMP::OpenMP_CXX)
+routerlab_library(kernels PRIVATE OpenMP::OpenMP_CXX)
 
 # The shipped tuning table is compiled in.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tuning/h100.csv)
@@ -11,7 +8,5 @@ file(CONFIGURE OUTPUT shipped_tuning_table.inc CONTENT "R\"(@table@)\"" @ONLY)
 target_include_directories(routerlab_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 if(ROUTERLAB_HAS_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
-  target_sources(routerlab_kernels PRIVATE ${cuda_sources})
   target_link_libraries(routerlab_kernels PUBLIC CUDA::cudart_static)
 endif()

@@ -1,9 +1,5 @@
 # The kernels behind a C interface, for other programs and for routerlab.route. It installs as the component "library".
-if(ROUTERLAB_HAS_CUDA)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp gpu/*.cpp)
-else()
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp no_gpu/*.cpp)
-endif()
+routerlab_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
 set(shared_headers ${PROJECT_SOURCE_DIR}/runtime/include)
 
 add_library(routerlab_route SHARED ${sources})

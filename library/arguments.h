@@ -3,7 +3,7 @@
 
 #include <routerlab/route.h>
 
-#include "core/router_spec.h"
+#include "core/model/router_spec.h"
 
 namespace routerlab::library {
 

@@ -1,7 +1,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/cpu/twin.h"
+#include "kernels/route/cpu/twin.h"
 #include "library/gpu.h"
 
 namespace {

@@ -1,1 +1,1 @@
-routerlab_library(profile PUBLIC routerlab_runtime routerlab_fixtures routerlab_kernels)
+routerlab_library(profile PUBLIC routerlab_runtime)

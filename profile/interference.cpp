@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/statistics.h"
-#include "core/text.h"
+#include "core/results/statistics.h"
+#include "core/support/error.h"
+#include "core/support/text.h"
 
 namespace routerlab {
 namespace {

@@ -1,7 +1,7 @@
 // Whether the GPU was throttled or shared while it was timed.
 #pragma once
 
-#include "runtime/timing_requests.h"
+#include "runtime/protocol/timing_requests.h"
 
 namespace routerlab {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/names.h"
-#include "core/progress.h"
-#include "core/statistics.h"
+#include "core/results/statistics.h"
+#include "core/support/names.h"
+#include "core/support/progress.h"
 #include "profile/interference.h"
 #include "profile/roofline.h"
 #include "profile/rounds.h"
-#include "runtime/timing_client.h"
+#include "runtime/client/timing_client.h"
 
 namespace routerlab {
 namespace {

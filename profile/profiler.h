@@ -1,9 +1,9 @@
 // Times every tier on one fixture (docs/profiling.md).
 #pragma once
 
-#include "core/profile_results.h"
+#include "core/results/profile_results.h"
 #include "fixtures/fixture.h"
-#include "runtime/tier_list.h"
+#include "runtime/client/tier_list.h"
 
 namespace routerlab {
 

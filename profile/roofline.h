@@ -1,7 +1,7 @@
 // The work of a call, and the least time that the card could take over it.
 #pragma once
 
-#include "core/profile_results.h"
+#include "core/results/profile_results.h"
 
 namespace routerlab {
 

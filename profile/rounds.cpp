@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/statistics.h"
+#include "core/results/statistics.h"
 
 namespace routerlab {
 namespace {

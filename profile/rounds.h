@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "core/random.h"
+#include "core/support/random.h"
 
 namespace routerlab {
 

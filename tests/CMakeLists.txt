@@ -11,7 +11,7 @@ target_link_libraries(routerlab_test_runner PUBLIC Catch2::Catch2 routerlab_core
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/test_*.cpp)
 add_executable(routerlab-tests cpp/main.cpp ${sources})
-target_link_libraries(routerlab-tests PRIVATE routerlab_test_runner routerlab_kernels routerlab_verify routerlab_profile routerlab_reports)
+target_link_libraries(routerlab-tests PRIVATE routerlab_test_runner routerlab_stages)
 target_compile_definitions(routerlab-tests PRIVATE ROUTERLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME cpu COMMAND routerlab-tests)
 

@@ -1,8 +1,8 @@
 #include "library/gpu.h"
 
-#include "kernels/common/tuning_table.h"
-#include "kernels/cuda/gate.h"
-#include "kernels/cuda/route.h"
+#include "kernels/route/gate/gate.h"
+#include "kernels/route/plan/tuning_table.h"
+#include "kernels/route/route.h"
 #include "library/gpu/cuda_check.h"
 #include "library/gpu/lanes.h"
 #include "library/gpu/loan.h"

@@ -5,7 +5,7 @@
 #include <list>
 #include <map>
 
-#include "kernels/cuda/driver.h"
+#include "kernels/common/driver.h"
 #include "library/gpu/cuda_check.h"
 
 namespace routerlab::library {

@@ -1,4 +1,4 @@
-"""What `routerlab.profile` returns: core/profile_results.h, which explains each member."""
+"""What `routerlab.profile` returns: core/results/profile_results.h, which explains each member."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""What `routerlab.verify` returns: core/verify_results.h, which explains each member."""
+"""What `routerlab.verify` returns: core/results/verify_results.h, which explains each member."""
 
 from dataclasses import dataclass, field
 from typing import Any

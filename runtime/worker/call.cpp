@@ -1,6 +1,6 @@
 #include "runtime/worker/call.h"
 
-#include "core/names.h"
+#include "core/support/names.h"
 
 namespace routerlab {
 namespace {

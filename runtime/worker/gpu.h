@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 
-#include "core/view.h"
-#include "runtime/requests.h"
+#include "core/tensor/view.h"
+#include "runtime/protocol/requests.h"
 
 namespace routerlab::gpu {
 

@@ -1,8 +1,8 @@
 // One step of a layout tier made ready to launch, with its inputs uploaded and its outputs guarded.
 #pragma once
 
-#include "runtime/tiers/layout_tier.h"
 #include "runtime/worker/memory.h"
+#include "stages/layout/tiers/layout_tier.h"
 
 namespace routerlab {
 

@@ -1,11 +1,11 @@
 #include "runtime/worker/layout_server.h"
 
-#include "core/profile_results.h"
-#include "runtime/channel.h"
-#include "runtime/layout_json.h"
-#include "runtime/worker/gpu_timing.h"
+#include "core/results/profile_results.h"
+#include "runtime/protocol/channel.h"
+#include "runtime/protocol/layout_json.h"
 #include "runtime/worker/layout_call.h"
 #include "runtime/worker/opening.h"
+#include "runtime/worker/timing/gpu_timing.h"
 
 namespace routerlab {
 namespace {

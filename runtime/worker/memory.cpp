@@ -4,7 +4,7 @@
 #include <bit>
 #include <deque>
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "runtime/worker/gpu.h"
 #include "runtime/worker/stress.h"
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "core/matrix.h"
-#include "core/results.h"
+#include "core/results/results.h"
+#include "core/tensor/matrix.h"
 
 namespace routerlab {
 

@@ -1,9 +1,9 @@
 #include "runtime/worker/open_tiers.h"
 
-#include "core/names.h"
-#include "runtime/tiers/built_in.h"
-#include "runtime/tiers/plugin.h"
+#include "core/support/names.h"
+#include "runtime/plugins/built_in.h"
 #include "runtime/worker/opening.h"
+#include "stages/route/tiers/plugin.h"
 
 namespace routerlab {
 namespace {

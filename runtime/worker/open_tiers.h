@@ -1,8 +1,8 @@
 // The tiers that the worker has opened, and what their names are made of.
 #pragma once
 
-#include "runtime/tier.h"
-#include "runtime/tier_name.h"
+#include "runtime/plugins/tier.h"
+#include "runtime/protocol/tier_name.h"
 #include "runtime/worker/host.h"
 #include "runtime/worker/resident_fixture.h"
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "core/content_hash.h"
+#include "core/support/content_hash.h"
 #include "runtime/worker/host.h"
 
 namespace routerlab {

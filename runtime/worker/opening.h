@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "core/results.h"
+#include "core/results/results.h"
 
 namespace routerlab {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/timing_requests.h"
+#include "runtime/protocol/timing_requests.h"
 #include "runtime/worker/gpu.h"
 
 namespace routerlab {

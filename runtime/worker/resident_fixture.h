@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "core/router.h"
-#include "runtime/launches.h"
-#include "runtime/requests.h"
+#include "core/model/router.h"
+#include "runtime/protocol/launches.h"
+#include "runtime/protocol/requests.h"
 #include "runtime/worker/memory.h"
 
 namespace routerlab {

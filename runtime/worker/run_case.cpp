@@ -1,8 +1,8 @@
 #include "runtime/worker/run_case.h"
 
-#include "core/text.h"
-#include "runtime/worker/gpu_timing.h"
+#include "core/support/text.h"
 #include "runtime/worker/stress.h"
+#include "runtime/worker/timing/gpu_timing.h"
 
 namespace routerlab {
 namespace {

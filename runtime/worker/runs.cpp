@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "runtime/worker/gpu_timing.h"
+#include "runtime/worker/timing/gpu_timing.h"
 
 namespace routerlab {
 namespace {

@@ -7,16 +7,16 @@
 #include <mutex>
 #include <tuple>
 
-#include "core/progress.h"
-#include "runtime/channel.h"
-#include "runtime/host_environment.h"
-#include "runtime/requests_json.h"
+#include "core/support/progress.h"
+#include "runtime/protocol/channel.h"
+#include "runtime/protocol/host_environment.h"
+#include "runtime/protocol/requests_json.h"
 #include "runtime/worker/gpu.h"
 #include "runtime/worker/layout_server.h"
 #include "runtime/worker/opening.h"
 #include "runtime/worker/run_case.h"
 #include "runtime/worker/runs.h"
-#include "runtime/worker/timing_server.h"
+#include "runtime/worker/timing/timing_server.h"
 
 namespace routerlab {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 namespace routerlab::gpu {
 

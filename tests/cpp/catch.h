@@ -13,7 +13,7 @@ using Catch::Matchers::ContainsSubstring;
 inline auto ContainsSubstring(const std::string& text) { return Catch::Matchers::Contains(text); }
 #endif
 
-#include "core/error.h"
+#include "core/support/error.h"
 
 namespace routerlab::testing {
 

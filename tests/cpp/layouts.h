@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include "core/layout.h"
-#include "core/names.h"
-#include "kernels/cpu/cpu_layout.h"
+#include "core/support/names.h"
+#include "kernels/layout/cpu_layout.h"
+#include "stages/layout/shapes.h"
 #include "tests/cpp/routers.h"
 
 namespace routerlab::testing {

@@ -5,10 +5,10 @@
 #include <array>
 #include <string>
 
-#include "core/names.h"
-#include "core/random.h"
-#include "core/router.h"
-#include "kernels/cpu/cpu_kernels.h"
+#include "core/model/router.h"
+#include "core/support/names.h"
+#include "core/support/random.h"
+#include "kernels/route/cpu/cpu_kernels.h"
 
 namespace routerlab::testing {
 

@@ -1,8 +1,8 @@
 #include <set>
 
-#include "core/content_hash.h"
-#include "core/files.h"
-#include "core/presets.h"
+#include "core/model/presets.h"
+#include "core/support/content_hash.h"
+#include "core/support/files.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/routers.h"
 

@@ -1,6 +1,6 @@
 // Traces are tested through the command, in tests/python/test_trace.py.
 #include "tests/cpp/catch.h"
-#include "verify/dispatch_audit.h"
+#include "verify/audits/dispatch_audit.h"
 
 namespace routerlab::testing {
 namespace {

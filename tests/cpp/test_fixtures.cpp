@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "core/files.h"
+#include "core/support/files.h"
 #include "fixtures/fixture_file.h"
 #include "fixtures/synthesize.h"
 #include "tests/cpp/catch.h"

@@ -1,8 +1,8 @@
 #include <csignal>
 
-#include "core/files.h"
-#include "core/random.h"
-#include "fixtures/reader_process.h"
+#include "core/support/files.h"
+#include "core/support/random.h"
+#include "fixtures/hdf5/reader_process.h"
 #include "tests/cpp/catch.h"
 #include "tests/fuzz/parsers.h"
 

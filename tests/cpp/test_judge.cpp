@@ -1,9 +1,9 @@
 // Verdicts on routing and weights: honest gates pass, near-ties pass, and anything else fails.
 #include "fixtures/synthesize.h"
+#include "stages/route/diagnosis/missing_declaration.h"
+#include "stages/route/judge/judge.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/routers.h"
-#include "verify/judge.h"
-#include "verify/missing_declaration.h"
 
 namespace routerlab::testing {
 namespace {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "fixtures/synthesize.h"
-#include "kernels/common/score_math.h"
-#include "kernels/cpu/tensor_core_model.h"
+#include "kernels/route/cpu/tensor_core_model.h"
+#include "kernels/route/order/score_math.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/routers.h"
 

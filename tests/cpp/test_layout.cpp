@@ -1,8 +1,8 @@
 // Placements, the reference's tables, and the CPU's kernels against them.
+#include "stages/layout/judge.h"
+#include "stages/layout/reference.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/layouts.h"
-#include "verify/layout_judge.h"
-#include "verify/layout_reference.h"
 
 namespace routerlab::testing {
 namespace {

@@ -1,10 +1,10 @@
 // Plans and the tuning table, which need no GPU.
 #include <algorithm>
 
-#include "core/presets.h"
-#include "core/random.h"
-#include "kernels/common/plan_estimate.h"
-#include "kernels/common/tuning_table.h"
+#include "core/model/presets.h"
+#include "core/support/random.h"
+#include "kernels/route/plan/plan_estimate.h"
+#include "kernels/route/plan/tuning_table.h"
 #include "tests/cpp/catch.h"
 
 namespace routerlab::kernels {

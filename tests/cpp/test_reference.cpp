@@ -2,11 +2,11 @@
 #include <functional>
 #include <map>
 
-#include "kernels/cpu/tensor_core_model.h"
+#include "kernels/route/cpu/tensor_core_model.h"
+#include "stages/route/judge/reference_logits.h"
+#include "stages/route/judge/reference_routing.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/routers.h"
-#include "verify/reference_logits.h"
-#include "verify/reference_routing.h"
 
 namespace routerlab::testing {
 namespace {

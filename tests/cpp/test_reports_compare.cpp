@@ -1,5 +1,5 @@
-#include "reports/compare_results.h"
-#include "reports/comparison_report.h"
+#include "reports/compare/compare_results.h"
+#include "reports/compare/comparison_report.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/test_reports_samples.h"
 

@@ -1,6 +1,6 @@
-#include "reports/profile_report.h"
-#include "reports/results_json.h"
-#include "reports/verify_report.h"
+#include "reports/files/results_json.h"
+#include "reports/pages/profile/profile_report.h"
+#include "reports/pages/verify/verify_report.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/test_reports_samples.h"
 

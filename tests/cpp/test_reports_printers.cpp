@@ -1,5 +1,5 @@
 #include <algorithm>
-#include "reports/kernel_table.h"
+#include "reports/pages/kernel_table.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/test_reports_samples.h"
 

@@ -1,4 +1,4 @@
-#include "reports/pull_request.h"
+#include "reports/pull_request/pull_request.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/test_reports_samples.h"
 

@@ -1,11 +1,11 @@
 // Made-up results for the tests of reports/.
 #pragma once
 
-#include "core/profile_results.h"
-#include "core/text.h"
-#include "core/verify_results.h"
-#include "reports/document.h"
-#include "reports/printable.h"
+#include "core/results/profile_results.h"
+#include "core/results/verify_results.h"
+#include "core/support/text.h"
+#include "reports/print/document.h"
+#include "reports/print/printable.h"
 
 namespace routerlab::testing {
 

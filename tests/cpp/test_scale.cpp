@@ -1,9 +1,9 @@
 // The reference at each vector width, the fold of chunks, and the share of each shard.
 #include "fixtures/synthesize.h"
+#include "stages/route/judge/reference_logits.h"
 #include "tests/cpp/catch.h"
-#include "verify/chunks.h"
-#include "verify/reference_logits.h"
-#include "verify/shards.h"
+#include "verify/shards/chunks.h"
+#include "verify/shards/shards.h"
 
 namespace routerlab::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/tier_name.h"
+#include "runtime/protocol/tier_name.h"
 #include "tests/cpp/catch.h"
 
 namespace routerlab::testing {

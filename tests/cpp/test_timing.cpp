@@ -1,12 +1,12 @@
 // Statistics, rounds, the attribution of trace records and what follows from times, on made-up numbers.
 #include <set>
 
-#include "core/statistics.h"
+#include "core/results/statistics.h"
 #include "profile/interference.h"
 #include "profile/roofline.h"
 #include "profile/rounds.h"
-#include "reports/crossovers.h"
-#include "runtime/trace_records.h"
+#include "reports/pages/profile/crossovers.h"
+#include "runtime/worker/timing/trace_records.h"
 #include "tests/cpp/catch.h"
 
 using namespace routerlab;

@@ -1,7 +1,7 @@
 // cpu-twin against the plain model of a tensor core, and against outputs that scripts/record-twin saved on a GPU.
 #include "fixtures/synthesize.h"
-#include "kernels/cpu/tensor_core_model.h"
-#include "kernels/cpu/twin.h"
+#include "kernels/route/cpu/tensor_core_model.h"
+#include "kernels/route/cpu/twin.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/extreme_values.h"
 

@@ -1,7 +1,7 @@
 // Puts one input through each of our parsers. A refusal is fine; a crash, a hang or any other exception is a fault.
 #pragma once
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "fixtures/array_reader.h"
 #include "fixtures/formats/model_config.h"
 #include "fixtures/formats/tensor_source.h"

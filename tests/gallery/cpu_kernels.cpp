@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 // clang-format off

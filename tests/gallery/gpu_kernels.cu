@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <string>
 
-#include "core/dtype.h"
-#include "kernels/cuda/ptx.cuh"
+#include "core/tensor/dtype.h"
+#include "kernels/common/ptx.cuh"
 
 // clang-format off
 #define KERNELS(X) \

@@ -1,4 +1,4 @@
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/common/ptx.cuh"
 #include "tests/gpu/late_producer.h"
 
 namespace routerlab::testing {

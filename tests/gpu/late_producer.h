@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 namespace routerlab::testing {
 

@@ -1,5 +1,5 @@
-#include "kernels/common/score_math.h"
-#include "kernels/cuda/rough_scores.cuh"
+#include "kernels/route/gate/rough_scores.cuh"
+#include "kernels/route/order/score_math.h"
 #include "tests/gpu/rough_errors.h"
 
 namespace routerlab::testing {

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/router_spec.h"
+#include "core/model/router_spec.h"
 
 namespace routerlab::testing {
 

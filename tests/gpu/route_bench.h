@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fixtures/synthesize.h"
-#include "kernels/cpu/twin.h"
-#include "kernels/cuda/route.h"
+#include "kernels/route/cpu/twin.h"
+#include "kernels/route/route.h"
 #include "tests/cpp/catch.h"
 #include "tests/gpu/device.h"
 

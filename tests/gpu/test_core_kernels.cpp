@@ -1,7 +1,7 @@
 // The kernels on CUDA cores. Tests tagged [small] are quick enough for compute-sanitizer.
 #include "fixtures/synthesize.h"
-#include "kernels/cuda/core_logits.h"
-#include "kernels/cuda/gemv.h"
+#include "kernels/route/cores/core_logits.h"
+#include "kernels/route/cores/gemv.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/extreme_values.h"
 #include "tests/gpu/device.h"

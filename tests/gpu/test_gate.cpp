@@ -1,6 +1,6 @@
 // The gate against cpu_gate, bit for bit.
-#include "core/presets.h"
-#include "kernels/cuda/gate.h"
+#include "core/model/presets.h"
+#include "kernels/route/gate/gate.h"
 #include "tests/cpp/catch.h"
 #include "tests/gpu/device.h"
 #include "tests/gpu/rough_errors.h"

@@ -1,7 +1,7 @@
 // Layout, dispatch and combine against the CPU's, bit for bit.
 #include <algorithm>
-#include "kernels/cuda/exchange.h"
-#include "kernels/cuda/layout.h"
+#include "kernels/layout/exchange.h"
+#include "kernels/layout/layout.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/layouts.h"
 #include "tests/gpu/device.h"

@@ -3,8 +3,8 @@
 
 #include <future>
 
-#include "core/files.h"
-#include "kernels/common/tuning_table.h"
+#include "core/support/files.h"
+#include "kernels/route/plan/tuning_table.h"
 #include "tests/gpu/route_bench.h"
 #include "tests/gpu/streams.h"
 

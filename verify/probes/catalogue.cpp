@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/names.h"
+#include "core/support/names.h"
 
 namespace routerlab::probes {
 namespace {

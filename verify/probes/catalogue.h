@@ -4,8 +4,8 @@
 
 #include <string_view>
 
-#include "verify/probes/inputs.h"
-#include "verify/subject.h"
+#include "stages/route/probes/inputs.h"
+#include "verify/engine/subject.h"
 
 namespace routerlab::probes {
 

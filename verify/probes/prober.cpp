@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/names.h"
-#include "core/progress.h"
-#include "verify/declaration_cost.h"
+#include "core/support/names.h"
+#include "core/support/progress.h"
+#include "stages/route/diagnosis/declaration_cost.h"
+#include "stages/route/probes/tie_rule.h"
+#include "verify/engine/triage.h"
 #include "verify/probes/catalogue.h"
-#include "verify/probes/tie_rule.h"
-#include "verify/triage.h"
 
 namespace routerlab::probes {
 namespace {

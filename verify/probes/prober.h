@@ -1,7 +1,7 @@
 // Takes the tiers of one fixture through the probes.
 #pragma once
 
-#include "verify/subject.h"
+#include "verify/engine/subject.h"
 
 namespace routerlab::probes {
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-# core/outputs.h has the same.
+# core/model/outputs.h has the same.
 _SURPLUS_EXPERT_ID = 0x7F7F7F7E
 _STRAY_WEIGHT_ID = 0x7F7F7F7D
 _NO_EXPERT = -1

@@ -7,7 +7,7 @@
 #include <string>
 #include <type_traits>
 
-#include "runtime/requests.h"
+#include "runtime/protocol/requests.h"
 
 namespace routerlab::gpu {
 

@@ -7,8 +7,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "core/error.h"
-#include "runtime/worker/gpu_timing.h"
+#include "core/support/error.h"
+#include "runtime/worker/timing/gpu_timing.h"
 
 namespace routerlab::gpu {
 namespace {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/error.h"
-#include "kernels/cuda/launch.h"
+#include "core/support/error.h"
+#include "kernels/common/launch.h"
 #include "runtime/worker/gpu.h"
 #include "runtime/worker/gpu/cuda_check.h"
 #include "runtime/worker/host.h"

@@ -1,5 +1,5 @@
 #include "runtime/worker/gpu/cuda_check.h"
-#include "runtime/worker/gpu_timing.h"
+#include "runtime/worker/timing/gpu_timing.h"
 
 namespace routerlab::gpu {
 namespace {

@@ -1,10 +1,10 @@
 // The kernels around a tier: the producer ahead of it, a marker between calls, probes of the card, and a cast.
-#include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/common/elements.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/common/ptx.cuh"
 #include "runtime/worker/gpu/cuda_check.h"
 #include "runtime/worker/gpu/helper_kernels.h"
-#include "runtime/worker/gpu_timing.h"
+#include "runtime/worker/timing/gpu_timing.h"
 
 namespace routerlab::gpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 namespace routerlab::gpu {
 

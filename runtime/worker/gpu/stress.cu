@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/common/ptx.cuh"
 #include "runtime/worker/gpu.h"
 #include "runtime/worker/gpu/cuda_check.h"
 #include "runtime/worker/stress.h"

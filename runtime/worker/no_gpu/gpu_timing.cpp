@@ -1,5 +1,5 @@
 // For builds without a CUDA toolkit, where no GPU tier opens and so nothing here is reached.
-#include "runtime/worker/gpu_timing.h"
+#include "runtime/worker/timing/gpu_timing.h"
 
 namespace routerlab::gpu {
 namespace {

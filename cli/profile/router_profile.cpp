@@ -1,0 +1,142 @@
+#include <algorithm>
+#include "cli/common/layout_command.h"
+#include "cli/common/main.h"
+#include "cli/common/run_options.h"
+#include "cli/profile/tune_command.h"
+#include "core/support/names.h"
+#include "core/support/progress.h"
+#include "profile/profiler.h"
+#include "reports/files/results_json.h"
+#include "reports/pages/profile/profile_report.h"
+#include "stages/route/judge/reference_logits.h"
+
+namespace routerlab::cli {
+namespace {
+
+struct ProfileOptions : RunOptions {
+  std::string methods = "behind_producer,back_to_back,span";
+  std::string weights = "cold";
+  std::string pdl = "on";
+  int rounds = 0;
+};
+
+std::vector<Method> chosen_methods(const std::string& list) {
+  std::vector<Method> methods;
+  for (const std::string& name : split(list, ','))
+    methods.push_back(parse_name<Method>(join(split(name, '-'), "_"), "--methods"));
+  return methods;
+}
+
+// "cold,warm" as {true, false}.
+std::vector<bool> chosen_states(const std::string& list, const char* flag, const char* yes, const char* no) {
+  std::vector<bool> states;
+  for (const std::string& piece : split(list, ',')) {
+    const std::string name = lower_case(trimmed(piece));
+    if (name != yes && name != no)
+      throw bad_input("{0} cannot be '{1}': use {2}, {3} or {2},{3}", flag, piece, yes, no);
+    if (std::ranges::count(states, name == yes) == 0) states.push_back(name == yes);
+  }
+  return states;
+}
+
+ExitCode profile(ProfileOptions options, const std::string& command) {
+  if (options.list_tiers) {
+    print_tier_list(options);
+    return ExitCode::ok;
+  }
+  ProfileSettings settings{.stage = options.chosen_stage(),
+                           .methods = chosen_methods(options.methods),
+                           .quick = options.quick,
+                           .rounds = options.rounds};
+  const std::vector<bool> cold_states = chosen_states(options.weights, "--weights", "cold", "warm");
+  const std::vector<bool> pdl_states = chosen_states(options.no_pdl ? "off" : options.pdl, "--pdl", "on", "off");
+  if (!options.baseline.empty()) {
+    const std::vector<ListedTier> baseline = list_tiers(options.baseline, {});
+    if (baseline.size() != 1) throw bad_input("--baseline is '{}': name one tier", options.baseline);
+    settings.baseline = baseline.front().name;
+    options.tiers = settings.baseline + "," + options.tiers;
+  }
+  options.require_outputs_writable();
+
+  ProfileResults results{command, {}, {}};
+  std::optional<WorkerClient> worker;
+  std::vector<TierOutcome> outcomes;
+  const std::vector<FixtureSource> sources = options.source.sources(options.quick ? 512 : 2048);
+  const auto sizes_for = [&](const FixtureSource& source) {
+    return options.chosen_batch_sizes(source.outline.spec, 1,
+                                      options.quick ? std::vector<int64_t>{1, 16, 128} : usual_timed_sizes);
+  };
+  const auto tokens_of = [&](const FixtureSource& source) {
+    const int64_t largest_batch = sizes_for(source).back();
+    return std::min(source.outline.tokens, options.source.tokens().value_or(largest_batch));
+  };
+  // What is wrong with the flags must cost neither an earlier run nor the time to hash a file.
+  for (const FixtureSource& source : sources) {
+    options.listed_tiers(source);
+    options.launch_settings(source.outline.spec);
+    require_fixture_size(tokens_of(source), source.outline.spec.hidden, source.outline.spec.experts);
+  }
+  for (const FixtureSource& source : sources) {
+    const FixtureSummary summary = source.summarize();
+    settings.launch = options.launch_settings(summary.spec);
+    settings.batch_sizes = sizes_for(source);
+    const Fixture fixture = source.open()(0, tokens_of(source));
+    const std::vector<ListedTier> tiers = options.listed_tiers(source);
+
+    if (!worker) worker.emplace(options.worker_options(tiers).in_one_process());
+    worker->retire();  // chains need a process that has not been traced
+    worker->start();
+    const Matrix gate_logits = fixture.tokens.hidden ? reference_logits(fixture.router, fixture.tokens.hidden).as_fp32()
+                                                     : fixture.tokens.logits;
+    bool traced = false;
+    for (const bool cold : cold_states) {
+      for (const bool pdl : pdl_states) {
+        if (traced) worker->retire();
+        traced = std::ranges::count(settings.methods, Method::span) > 0;
+        settings.cold_weights = cold;
+        settings.launch.pdl = pdl;
+        ProfileRun& run = results.runs.emplace_back(profile_fixture(fixture, gate_logits, tiers, settings, *worker));
+        run.fixture = summary;
+        results.environment = worker->environment();
+        outcomes.insert(outcomes.end(), run.tiers.begin(), run.tiers.end());
+        for (const std::string& warning : run.warnings) tell("warning: {}", warning);
+      }
+    }
+  }
+  options.publish(profile_report(results), to_json_text(results));
+  return final_exit_code(outcomes);
+}
+
+}  // namespace
+}  // namespace routerlab::cli
+
+int main(int argc, char** argv) {
+  using namespace routerlab::cli;
+  CLI::App app("Times router kernels: CUPTI spans, and chains of calls in a CUDA graph.", "router-profile");
+  ProfileOptions options;
+  options.add_flags(app);
+  app.add_option("--baseline", options.baseline, "What speed-ups are over (default: cublas, else the first tier)")
+      ->type_name("TIER");
+  app.add_option("--methods", options.methods,
+                 "For GPU tiers: behind-producer, back-to-back, span, eager (default: the first three)")
+      ->type_name("LIST");
+  app.add_option("--weights", options.weights, "cold (the default), warm in the L2, or cold,warm")->type_name("LIST");
+  app.add_option("--pdl", options.pdl, "Programmatic dependent launch: on (the default), off, or on,off")
+      ->type_name("LIST")
+      ->excludes("--no-pdl");
+  app.add_option("--rounds", options.rounds, "Of interleaved timing; a verdict needs 9 (default: as a pilot run finds)")
+      ->check(CLI::Range(1, 10000))
+      ->type_name("N");
+  std::string tuning_table;
+  CLI::Option* tunes = app.add_option("--tune", tuning_table, "Find auto's quickest plans, and add them to this table")
+                           ->type_name("FILE");
+  for (const char* flag : {"--tiers", "--list-tiers", "--baseline", "--methods", "--weights", "--pdl", "--json",
+                           "--markdown", "--csv", "--junit", "--svg"}) {
+    tunes->excludes(flag);
+  }
+  const LayoutCommand layout(LayoutCommand::Kind::profile, app, options);
+  return run_command(app, argc, argv, [&](const std::string& command) {
+    if (layout.wanted()) return layout.run(command);
+    return tunes->count() > 0 ? tune(tuning_table, options, options.rounds) : profile(options, command);
+  });
+}

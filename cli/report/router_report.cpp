@@ -1,0 +1,136 @@
+// router-report: works on the files that the other commands wrote.
+#include "cli/common/main.h"
+#include "cli/report/merge_command.h"
+#include "cli/report/recordings_command.h"
+#include "cli/report/report_commands.h"
+#include "core/support/text.h"
+
+namespace routerlab::cli {
+namespace {
+
+CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
+  CLI::App* command = app.add_subcommand("compare", "Did bits, kernels, speed or accuracy change between two runs?");
+  command
+      ->add_option("files", options.files,
+                   "Before, then after: two --json results, two --save-outputs files, or all four")
+      ->type_name("FILE");
+  command
+      ->add_option("--outputs", options.outputs,
+                   "The --save-outputs files of both runs, to name the values that differ")
+      ->expected(2)
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  const CLI::Validator a_number(
+      [](const std::string& text) { return lower_case(text).find("nan") == std::string::npos ? "" : "give a number"; },
+      "");
+  const auto set_both = [&limits = options.limits](double percent) {
+    limits.slowdown_percent = limits.host_slowdown_percent = percent;
+  };
+  command
+      ->add_option_function<double>("--threshold", set_both,
+                                    "How much slower is a regression (default: 5, or 15 by the host's clock)")
+      ->check(a_number & CLI::Range(0.0, 1e6).description(""))
+      ->type_name("PERCENT");
+  command
+      ->add_option("--error-factor", options.limits.error_factor, "How many times larger an error may get (default: 2)")
+      ->check(a_number & CLI::Range(1.0, 1e30).description(""))
+      ->type_name("N");
+  command->add_flag("--regressions-only", options.limits.regressions_only, "Exit 0 if only bits or kernels changed");
+  command->add_option("--markdown", options.markdown, "Also write the report as markdown")->type_name("FILE");
+  command->add_option("--json", options.json, "Also write the comparison as JSON")->type_name("FILE");
+  command->add_option("--csv", options.csv, "Also write it as one flat table")->type_name("FILE");
+  command->add_option("--junit", options.junit, "Also write it as JUnit XML")->type_name("FILE");
+  command->footer("Exit: 0 nothing changed, 1 a change or a regression, 2 the runs cannot be compared.");
+  return command;
+}
+
+void add_run_flags(CLI::App& command, PullRequestOptions& options) {
+  const char* group = "Without files, to run both commands first (see router-profile --help)";
+  for (const auto& [name, type] : {std::pair{"--fixture", "FILE"},
+                                   {"--model", "NAME"},
+                                   {"--hidden", "LIST"},
+                                   {"--experts", "LIST"},
+                                   {"--top-k", "LIST"},
+                                   {"--tokens", "N"},
+                                   {"--seed", "N"},
+                                   {"--batch-sizes", "LIST"},
+                                   {"--logits-dtype", "TYPE"},
+                                   {"--row-stride", "N"},
+                                   {"--timeout", "SECONDS"}}) {
+    const auto pass_on = [&options, flag = name](const std::vector<std::string>& values) {
+      for (const std::string& value : values) options.run_flags.insert(options.run_flags.end(), {flag, value});
+    };
+    command.add_option_function<std::vector<std::string>>(name, pass_on)
+        ->allow_extra_args(false)
+        ->type_name(type)
+        ->group(group);
+  }
+  for (const char* flag : {"--quick", "--no-pdl"})
+    command.add_flag_callback(flag, [&options, flag] { options.run_flags.emplace_back(flag); })->group(group);
+  command.add_option("--keep", options.keep_folder, "Keep verify.json and profile.json here")
+      ->type_name("FOLDER")
+      ->group(group);
+}
+
+CLI::App* add_pull_request(CLI::App& app, PullRequestOptions& options) {
+  CLI::App* command = app.add_subcommand("pr", "Write the Purpose, Test Plan and Test Result of a pull request");
+  command->add_option("files", options.files, "The --json results of both commands, from any number of GPUs")
+      ->type_name("FILE");
+  command->add_option("--baseline", options.baseline, "The tier to beat (default: the profile's)")->type_name("TIER");
+  command->add_option("--candidate", options.candidates, "The tiers to present (default: the others that were named)")
+      ->type_name("LIST");
+  command->add_option("--stage", options.stage, "Of the main table (default: the candidate's own)")->type_name("STAGE");
+  command->add_option("--method", options.method, "Of the main table (default: behind-producer)")->type_name("METHOD");
+  command->add_option("--purpose", options.purpose, "What the change is for, in your words")->type_name("TEXT");
+  command
+      ->add_option("--before", options.before, "JSON from vllm bench or lm_eval, without the change; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  command->add_option("--after", options.after, "The same with the change, in the same order")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  command->add_option("-o,--output,--markdown", options.output, "Where to write the body (default: stdout)")
+      ->type_name("FILE");
+  add_run_flags(*command, options);
+  command->footer("Exit: 0 written, 1 written and a candidate failed, 2 bad input, 3 this machine cannot run a tier.");
+  return command;
+}
+
+CLI::App* add_export(CLI::App& app, ExportCommandOptions& options) {
+  CLI::App* command = app.add_subcommand("export", "Turn --json results into CSV, JUnit XML, markdown or pictures");
+  command->add_option("file", options.file, "From router-verify or router-profile")->required()->type_name("FILE");
+  add_export_flags(*command, options);
+  command->add_option("--markdown", options.markdown, "Write the report as markdown")->type_name("FILE");
+  return command;
+}
+
+}  // namespace
+}  // namespace routerlab::cli
+
+int main(int argc, char** argv) {
+  using namespace routerlab::cli;
+  CLI::App app("Works on the results that router-verify and router-profile wrote.", "router-report");
+  app.require_subcommand(1);
+  PullRequestOptions pull_request;
+  CompareOptions comparison;
+  ExportCommandOptions exports;
+  MergeCommand merge;
+  const CLI::App* is_pull_request = add_pull_request(app, pull_request);
+  const CLI::App* is_compare = add_compare(app, comparison);
+  const CLI::App* is_export = add_export(app, exports);
+  merge.add_flags(*app.add_subcommand("merge", "Join the shards of router-verify --shard into the result of one run"));
+
+  RecordingsCommand recordings;
+  CLI::App* routes = app.add_subcommand("recordings", "How two recordings' routes differ, and what caused each flip");
+  routes->add_option("recordings", recordings.sides, "Two fixtures, or one that holds two recordings")
+      ->type_name("FILE[:NAME]");
+  routes->add_option("--markdown", recordings.markdown_path, "Also write the report as markdown")->type_name("FILE");
+  routes->add_option("--json", recordings.json_path, "Also write the comparison as JSON")->type_name("FILE");
+
+  return run_command(app, argc, argv, [&](const std::string& line) {
+    if (is_pull_request->parsed()) return pull_request_command(pull_request, line);
+    if (routes->parsed()) return recordings.run(line);
+    if (is_compare->parsed()) return compare_command(comparison, line);
+    return is_export->parsed() ? export_command(exports) : merge.run();
+  });
+}

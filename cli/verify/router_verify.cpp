@@ -1,0 +1,142 @@
+#include "cli/common/layout_command.h"
+#include "cli/common/main.h"
+#include "cli/verify/verify_fixtures.h"
+#include "cli/verify/verify_outcome.h"
+#include "core/support/names.h"
+#include "core/support/progress.h"
+#include "reports/files/results_json.h"
+#include "reports/pages/verify/verify_report.h"
+#include "runtime/protocol/host_environment.h"
+#include "verify/probes/catalogue.h"
+#include "verify/shards/shards.h"
+#include "verify/trace/torch_trace.h"
+
+namespace routerlab::cli {
+namespace {
+
+std::set<Check> chosen_checks(const VerifyOptions& options) {
+  std::set<Check> checks;
+  for (const std::string& piece : split(options.checks, ',')) {
+    const std::string name = lower_case(trimmed(piece));
+    if (name == "all" || name == "default") {
+      checks.insert({Check::logits, Check::routing, Check::weights, Check::guards, Check::determinism,
+                     Check::invariance, Check::probes, Check::races});
+      if (name == "all") checks.insert(Check::warmup);
+    } else {
+      checks.insert(parse_name<Check>(name, "--checks"));
+    }
+  }
+  if (options.require_invariant) checks.insert(Check::invariance);
+  if (checks.contains(Check::dispatch) && options.expected_kernels.empty()) {
+    throw bad_input("the dispatch check needs to know what should run: add --expect-kernel NAME:SIZES");
+  }
+  return checks;
+}
+
+// A CPU takes too long over every batch size for a run that did not ask for them.
+std::set<Device> swept_devices(const VerifyOptions& options) {
+  if (!options.batch_sizes.empty()) return {};
+  if (options.asks_for(Check::invariance)) return {Device::cpu, Device::gpu};
+  if (options.quick || options.sweep) return {};
+  return {Device::gpu};
+}
+
+std::vector<Check> required_audits(const VerifySettings& settings) {
+  std::vector<Check> audits;
+  if (!settings.expected_kernels.empty()) audits.push_back(Check::dispatch);
+  if (settings.wants(Check::warmup)) audits.push_back(Check::warmup);
+  if (settings.require_invariant) audits.push_back(Check::invariance);
+  return audits;
+}
+
+ExitCode verify(const VerifyOptions& options, const std::string& command) {
+  if (options.list_tiers) {
+    print_tier_list(options);
+    return ExitCode::ok;
+  }
+  VerifySettings settings{.checks = chosen_checks(options),
+                          .stage = options.chosen_stage(),
+                          .quick = options.quick,
+                          .require_invariant = options.require_invariant,
+                          .strict = options.strict,
+                          .keep_outputs = !options.outputs_path.empty()};
+  // Or a kernel that writes zeros would pass for being steady, or for keeping within its buffers.
+  const std::set<Check> value_checks = {Check::logits, Check::routing, Check::weights};
+  if (std::ranges::none_of(value_checks, [&](Check check) { return settings.wants(check); })) {
+    settings.implied_checks = value_checks;
+    settings.checks.insert(value_checks.begin(), value_checks.end());
+  }
+  settings.probes = probes::parse_probe_list(options.probes, "--probes");
+  if (!options.waived_probes.empty())
+    settings.waived_probes = probes::parse_probe_list(options.waived_probes, "--waive");
+  if (options.probes != "default" && !settings.wants(Check::probes) && !settings.wants(Check::races))
+    throw bad_input("--probes picks among probes that --checks leaves out: add probes or races to --checks");
+  settings.swept_devices = swept_devices(options);
+  if (lower_case(options.failure_folder) != "none") settings.failure_folder = options.failure_folder;
+  for (const std::string& text : options.expected_kernels)
+    settings.expected_kernels.push_back(parse_kernel_expectation(text));
+  options.require_outputs_writable({options.trace_path}, options.outputs_path);
+
+  VerifyResults results{command, host_environment(), {}};
+  if (options.shard) {
+    results.shard = parse_shard(*options.shard);
+    results.shard->required_audits = required_audits(settings);
+    if (options.json_path.empty()) tell("note: without --json, this shard cannot be merged");
+  }
+  Delivery delivery;
+  if (options.trace_path.empty()) {
+    verify_fixtures(options, settings, results, delivery);
+  } else {
+    results.runs.push_back(audit_trace(options.trace_path, settings.expected_kernels));
+  }
+  options.publish(verify_report(results), to_json_text(results), delivery);
+
+  // A trace without expectations is only being listed.
+  if (!options.trace_path.empty() && settings.expected_kernels.empty()) return ExitCode::ok;
+  return verify_exit_code(results, required_audits(settings));
+}
+
+}  // namespace
+}  // namespace routerlab::cli
+
+int main(int argc, char** argv) {
+  using namespace routerlab::cli;
+  CLI::App app("Checks router kernels against an FP64 reference, and against each other.", "router-verify");
+  VerifyOptions options;
+  options.add_flags(app);
+  app.add_option(
+         "--checks", options.checks,
+         "Of logits, routing, weights, guards, determinism, invariance, probes, races (the default) and warmup; or all")
+      ->type_name("LIST");
+  app.add_option("--probes", options.probes, "Only these probes; or default; or all, which adds large-offsets")
+      ->type_name("LIST");
+  app.add_option("--waive", options.waived_probes, "Probes to leave out, which the report then shows as waived")
+      ->type_name("LIST");
+  app.add_option("--baseline", options.baseline, "Mark the probes that this tier fails too")->type_name("TIER");
+  app.add_flag("--sweep", options.sweep, "Synthetic routers of awkward shapes, and every preset")
+      ->excludes("--fixture", "--model", "--hidden", "--experts", "--top-k");
+  app.add_option("--save-failures", options.failure_folder,
+                 "Where each failure is saved as a small fixture; or none (default: routerlab-failures)")
+      ->type_name("FOLDER");
+  app.add_flag("--require-invariant", options.require_invariant, "Fail any tier whose bits change with the batch size");
+  app.add_flag("--strict", options.strict,
+               "Fail a tier for a finding too: a limit outside what serving or training needs");
+  app.add_option("--save-outputs", options.outputs_path, "Write the fixture with what the tiers returned")
+      ->type_name("FILE");
+  app.add_option("--expect-kernel", options.expected_kernels,
+                 "Fail unless this kernel runs at these sizes, as in tinygemm:1-128")
+      ->type_name("[TIER=]NAME:SIZES");
+  app.add_option_function<std::string>(
+         "--shard", [&](const std::string& text) { options.shard = text; },
+         "Do only part I of N, counting from 1; router-report merge joins the parts' --json files")
+      ->type_name("I/N")
+      ->excludes("--save-outputs");
+  app.add_option("--trace", options.trace_path, "Audit a torch profiler trace in place of running tiers")
+      ->type_name("FILE")
+      ->excludes("--fixture", "--model", "--tiers", "--checks", "--save-outputs", "--require-invariant",
+                 "--batch-sizes", "--shard", "--probes", "--waive", "--baseline", "--sweep");
+  const LayoutCommand layout(LayoutCommand::Kind::verify, app, options);
+  return run_command(app, argc, argv, [&](const std::string& command) {
+    return layout.wanted() ? layout.run(command) : verify(options, command);
+  });
+}

@@ -1,0 +1,66 @@
+// What a router is, apart from its numbers: shape, types and routing rule (docs/routing.md).
+#pragma once
+
+#include "core/tensor/view.h"
+
+namespace routerlab {
+
+constexpr int max_hidden = 65536;
+constexpr int max_experts = 1024;
+constexpr int max_top_k = 32;
+constexpr int max_batch_size = 1 << 20;
+constexpr int32_t no_expert = -1;
+
+// The values of both enums are part of the C interface.
+enum class Scoring : int32_t { softmax = 0, sigmoid = 1, sqrtsoftplus = 2 };
+enum class GroupScore : int32_t { top2sum = 0, max = 1 };
+
+struct RoutingRule {
+  int top_k = 1;
+  Scoring scoring = Scoring::softmax;
+  bool renormalize = true;
+  double epsilon = 0;
+  double scale = 1;
+  int groups = 1;
+  int top_groups = 1;
+  GroupScore group_score = GroupScore::top2sum;
+
+  ROUTERLAB_HOST_DEVICE bool drops_groups() const { return top_groups < groups; }
+  bool operator==(const RoutingRule&) const = default;
+};
+
+struct RouterSpec {
+  int hidden = 0;  // 0 when only logits are known
+  int experts = 0;
+  RoutingRule rule;
+  DType input_dtype = DType::bf16;
+  DType weight_dtype = DType::bf16;
+  DType bias_dtype = DType::bf16;
+  bool has_bias = false;
+  bool has_selection_bias = false;
+  bool has_expert_scale = false;
+  int vocabulary = 0;  // rows of the hash table; 0 without one
+
+  // Scores can tie or underflow where logits do not, so logits rank the experts whenever they can.
+  ROUTERLAB_HOST_DEVICE bool ranks_on_logits() const { return !has_selection_bias && !rule.drops_groups(); }
+  ROUTERLAB_HOST_DEVICE bool hashed() const { return vocabulary > 0; }
+  bool operator==(const RouterSpec&) const = default;
+};
+
+// A router's numbers where a kernel can read them. Under PDL they are loaded early: see docs/library.md.
+struct RouterView {
+  RouterSpec spec;
+  View weight;                            // [E, H]
+  View bias;                              // [1, E]
+  const float* selection_bias = nullptr;  // [E]
+  const float* expert_scale = nullptr;    // [E]
+  const int32_t* hash_table = nullptr;    // [vocabulary, k]
+};
+
+// What else is known of each token in a batch. Any member may be null.
+struct TokenInputs {
+  const int32_t* token_ids = nullptr;
+  const uint8_t* is_padding = nullptr;
+};
+
+}  // namespace routerlab

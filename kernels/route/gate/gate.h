@@ -1,0 +1,15 @@
+// Logits to expert ids and weights in one kernel, for every routing rule. sm_80 and newer.
+#pragma once
+
+#include "kernels/common/launch.h"
+
+namespace routerlab::kernels {
+
+constexpr int max_gate_groups = 32;
+
+// `ids` is int32 and `weights` is fp32, both [M, k]. Experts are listed by falling rank, and a tie goes to the lower
+// id. A padding row, or one whose token id is outside the hash table, gets id -1 and weight 0.
+cudaError_t gate(const RouterView& router, const View& logits, const TokenInputs& tokens, const View& ids,
+                 const View& weights, const LaunchOptions& options);
+
+}  // namespace routerlab::kernels

@@ -1,0 +1,161 @@
+// Turns a plan into launches. The scratch holds an fp32 weight's terms, then parts or logits on their way to the gate.
+#include "kernels/route/cores/core_logits.h"
+#include "kernels/route/gate/gate_problem.h"
+#include "kernels/route/order/bf16_terms.h"
+#include "kernels/route/plan/tuning_table.h"
+#include "kernels/route/planned_kernels.h"
+
+namespace routerlab::kernels {
+namespace {
+
+bool has_terms(const RouterSpec& spec) { return spec.input_dtype == DType::bf16 && spec.weight_dtype == DType::fp32; }
+
+size_t terms_bytes(const RouterSpec& spec) {
+  const size_t bytes = size_t{2} * canonical::weight_terms * spec.experts * spec.hidden;
+  return has_terms(spec) ? (bytes + 255) / 256 * 256 : 0;
+}
+
+size_t logits_bytes(const RouterSpec& spec, int64_t tokens) { return tokens * spec.experts * sizeof(float); }
+
+// Nothing for the CUDA cores. It is the plan's kernel unless rows are not aligned.
+std::optional<PlanKernel> kernel_for(const RouterView& router, const View& hidden, const Plan& plan) {
+  if (!canonical::on_tensor_cores(router.spec.input_dtype, router.spec.weight_dtype)) return std::nullopt;
+  if (plan.kernel == PlanKernel::fused || rows_aligned(router, hidden)) return plan.kernel;
+  return has_terms(router.spec) ? PlanKernel::fused : PlanKernel::mma;
+}
+
+int64_t tokens_in_mailbox(const RouterSpec& spec) { return mailbox_bytes / token_parts_bytes(spec.experts); }
+
+bool holds(std::span<std::byte> memory, size_t bytes) {
+  return memory.size() >= bytes && reinterpret_cast<uintptr_t>(memory.data()) % 16 == 0;
+}
+
+bool is_float_matrix(const View& view, int64_t rows, int64_t columns) {
+  return is_float(view.dtype) && view.rows == rows && view.columns == columns;
+}
+
+bool takes(const RouterView& router, const RouteBuffers& buffers) {
+  const RouterSpec& spec = router.spec;
+  const int64_t tokens = buffers.hidden.rows;
+  if (spec.hidden < 1 || spec.hidden > max_hidden || spec.experts < 1 || spec.experts > max_experts || tokens < 0 ||
+      tokens > max_batch_size || buffers.hidden.dtype != spec.input_dtype || router.weight.dtype != spec.weight_dtype) {
+    return false;
+  }
+  if (tokens == 0) return true;
+  const auto has_slots = [&](const View& view) {
+    return view && view.rows == tokens && view.columns >= spec.rule.top_k;
+  };
+  const bool outputs_fit = buffers.ids ? has_slots(buffers.ids) && has_slots(buffers.weights) &&
+                                             gate_takes(spec, buffers.tokens, buffers.ids, buffers.weights)
+                                       : static_cast<bool>(buffers.logits);
+  return outputs_fit && is_float_matrix(buffers.hidden, tokens, spec.hidden) &&
+         is_float_matrix(router.weight, spec.experts, spec.hidden) &&
+         (!buffers.logits || is_float_matrix(buffers.logits, tokens, spec.experts));
+}
+
+RouteBuffers rows_of(RouteBuffers buffers, int64_t first, int64_t count) {
+  for (View* view : {&buffers.hidden, &buffers.logits, &buffers.ids, &buffers.weights}) {
+    if (*view) *view = view->slice(first, count);
+  }
+  if (buffers.tokens.token_ids != nullptr) buffers.tokens.token_ids += first;
+  if (buffers.tokens.is_padding != nullptr) buffers.tokens.is_padding += first;
+  return buffers;
+}
+
+// One launch for as many tokens as the mailbox holds.
+cudaError_t by_fused(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
+                     const LaunchOptions& options) {
+  const int64_t step = tokens_in_mailbox(router.spec);
+  cudaError_t status = cudaSuccess;
+  for (int64_t first = 0; first < buffers.hidden.rows && status == cudaSuccess; first += step) {
+    status = fused_route(router, rows_of(buffers, first, std::min(step, buffers.hidden.rows - first)), plan, options);
+  }
+  return status;
+}
+
+// Calls compute(logits), then the gate if ids are wanted.
+template <class Compute>
+cudaError_t then_gate(const RouterView& router, const RouteBuffers& buffers, void* scratch,
+                      const LaunchOptions& options, Compute compute) {
+  const int experts = router.spec.experts;
+  const View logits =
+      buffers.logits ? buffers.logits : View{scratch, DType::fp32, buffers.hidden.rows, experts, experts};
+  const cudaError_t status = compute(logits);
+  if (status != cudaSuccess || !buffers.ids) return status;
+  return gate(router, logits, buffers.tokens, buffers.ids, buffers.weights, options);
+}
+
+cudaError_t by_wgmma(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
+                     const LaunchOptions& options) {
+  const RouterSpec& spec = router.spec;
+  View weight = router.weight;
+  if (has_terms(spec)) {
+    weight = {buffers.scratch.data(), DType::bf16, canonical::weight_terms * spec.experts, spec.hidden, spec.hidden};
+    if (const cudaError_t status = split_into_terms(router.weight, weight, options); status != cudaSuccess)
+      return status;
+  }
+  void* const scratch = buffers.scratch.data() + terms_bytes(spec);
+  PartSums parts(plan.leaves_parts() ? scratch : nullptr, spec.experts);
+  if (plan.gates) return wgmma_logits(router, weight, buffers, parts, plan, options);
+  if (!plan.leaves_parts()) {
+    return then_gate(router, buffers, scratch, options, [&](const View& logits) {
+      return wgmma_logits(router, weight, {.hidden = buffers.hidden, .logits = logits, .mailbox = buffers.mailbox},
+                          parts, plan, options);
+    });
+  }
+  parts.count = part_lines(plan.split);
+  const cudaError_t status = wgmma_logits(router, weight, buffers, parts, plan, options);
+  return status != cudaSuccess ? status : finish_parts(router, parts, buffers, options);
+}
+
+PlanCase case_of(const RouterView& router, const RouteBuffers& buffers) {
+  return plan_case(router.spec, buffers.hidden.rows, static_cast<bool>(buffers.ids));
+}
+
+}  // namespace
+
+size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens) {
+  const size_t parts = std::min<size_t>(tokens * token_parts_bytes(spec.experts), max_parts_bytes);
+  return mailbox_bytes + terms_bytes(spec) + std::max(parts, logits_bytes(spec, tokens));
+}
+
+RouteNeeds route_needs(const RouterView& router, const RouteBuffers& buffers, const Plan& plan) {
+  const RouterSpec& spec = router.spec;
+  const int64_t tokens = buffers.hidden.rows;
+  const size_t logits = buffers.logits ? 0 : logits_bytes(spec, tokens);
+  const std::optional<PlanKernel> kernel = kernel_for(router, buffers.hidden, plan);
+  if (kernel == PlanKernel::fused)
+    return {.mailbox = std::min(tokens, tokens_in_mailbox(spec)) * token_parts_bytes(spec.experts)};
+  if (kernel != PlanKernel::wgmma) return {.scratch = logits};
+  const size_t for_gate = plan.leaves_parts() ? tokens * token_parts_bytes(spec.experts) : plan.gates ? 0 : logits;
+  return {plan.relays ? relay_bytes(plan, case_of(router, buffers)) : 0, terms_bytes(spec) + for_gate};
+}
+
+PlanDevice plan_device() {
+  const DeviceTraits& traits = device_traits();
+  return {traits.architecture, traits.multiprocessors, traits.has_clusters(), traits.has_wgmma};
+}
+
+Plan tuned_plan(const RouterView& router, const RouteBuffers& buffers) {
+  return active_tuning_table().choose(case_of(router, buffers), plan_device());
+}
+
+cudaError_t route(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
+                  const LaunchOptions& options) {
+  if (device_traits().status != cudaSuccess) return device_traits().status;
+  if (!takes(router, buffers)) return cudaErrorInvalidValue;
+  if (buffers.hidden.rows == 0) return cudaSuccess;
+  const std::optional<PlanKernel> kernel = kernel_for(router, buffers.hidden, plan);
+  if (kernel && !(plan_exists(plan) && plan_fits(plan, case_of(router, buffers), plan_device())))
+    return cudaErrorInvalidValue;
+  const RouteNeeds needs = route_needs(router, buffers, plan);
+  if (!holds(buffers.mailbox, needs.mailbox) || !holds(buffers.scratch, needs.scratch)) return cudaErrorInvalidValue;
+  if (kernel == PlanKernel::fused) return by_fused(router, buffers, plan, options);
+  if (kernel == PlanKernel::wgmma) return by_wgmma(router, buffers, plan, options);
+  return then_gate(router, buffers, buffers.scratch.data(), options, [&](const View& logits) {
+    return kernel ? mma_logits(router, buffers.hidden, logits, plan, options)
+                  : core_logits(router, buffers.hidden, logits, options);
+  });
+}
+
+}  // namespace routerlab::kernels

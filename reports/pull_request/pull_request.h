@@ -1,0 +1,22 @@
+// The body of a pull request, with the three sections of vLLM's template (docs/pull-requests.md).
+#pragma once
+
+#include "reports/pull_request/contests.h"
+#include "reports/pull_request/end_to_end.h"
+
+namespace routerlab {
+
+constexpr size_t most_body_characters = 65536;  // GitHub's limit
+
+struct PullRequest {
+  const Evidence& evidence;
+  std::vector<Contest> contests;
+  std::vector<ModelRunPair> end_to_end;
+  std::string purpose;  // in the author's words
+  std::string command;  // that wrote the body
+};
+
+// In markdown. To fit the limit it leaves out folded details, then whole contests from the end, and says so.
+std::string pull_request_body(const PullRequest& request);
+
+}  // namespace routerlab

@@ -1,0 +1,49 @@
+// The names of tiers: `A+B` pairs logits with a gate, `A@1-16/B` dispatches on batch size, `A?key=value` passes
+// parameters (docs/tiers.md).
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/model/router_spec.h"
+
+namespace routerlab {
+
+enum class TierKind { built_in, peer, library, python };
+
+struct RegisteredTier {
+  std::string name;
+  TierKind kind;
+  std::string description;
+  std::string alias_of;
+};
+
+const std::vector<RegisteredTier>& registered_tiers();
+
+// One piece of a dispatch.
+struct TierChoice {
+  TierKind kind = TierKind::built_in;
+  std::string target;  // "mma", "./libmine.so" or "mine.py:route"
+  std::string parameters;
+  int64_t first = 0;
+  int64_t last = max_batch_size;
+  bool passes_on = false;  // a case that it declines goes to the next piece
+
+  std::string file() const;  // that holds it; empty if its name gives none
+  bool operator==(const TierChoice&) const = default;
+};
+
+struct TierName {
+  std::vector<TierChoice> first;
+  std::vector<TierChoice> gate;  // after '+'
+
+  std::vector<TierChoice> choices() const;
+  bool needs_python() const;
+  bool has_callers_function() const;  // one that was handed to routerlab.verify
+};
+
+// Throws bad_input for bad syntax and unknown names.
+TierName parse_tier_name(std::string_view text);
+
+}  // namespace routerlab

@@ -1,0 +1,184 @@
+#include "stages/layout/judge.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/model/outputs.h"
+#include "core/support/names.h"
+
+namespace routerlab {
+namespace {
+
+using enum LayoutBuffer;
+
+Matrix comparable(const Matrix& table, DType returned) {
+  return is_float(returned) ? table.converted(returned).converted(DType::fp32) : table.as_int32();
+}
+
+std::string first_difference(LayoutBuffer table, const Matrix& got, const Matrix& wanted) {
+  const Matrix left = comparable(got, got.dtype());
+  const Matrix right = comparable(wanted, got.dtype());
+  const std::span<const int32_t> bits = elements<int32_t>(left);
+  const int64_t at = std::ranges::mismatch(bits, elements<int32_t>(right)).in1 - bits.begin();
+  const auto text = [&](const Matrix& values) {
+    return is_float(got.dtype()) ? fmt::format("{}", elements<float>(values)[at])
+                                 : std::to_string(elements<int32_t>(values)[at]);
+  };
+  const int64_t written = got.dtype() == DType::int64 ? elements<int64_t>(got)[at] : bits[at];
+  const std::string index =
+      table == token_in_rank ? fmt::format("{}, {}", at / got.columns(), at % got.columns()) : std::to_string(at);
+  const bool unwritten = is_float(got.dtype())         ? std::isnan(elements<float>(left)[at])
+                         : got.dtype() == DType::uint8 ? bits[at] == unwritten_id_byte
+                                                       : written == unwritten_id || written == unwritten_wide_id;
+  return fmt::format(
+      "{}[{}] {}, and should be {}", name_of(table), index,
+      unwritten ? "was never written" : "is " + (is_float(got.dtype()) ? text(left) : std::to_string(written)),
+      text(right));
+}
+
+std::string pair_text(int64_t pair, int top_k) { return fmt::format("token {}, slot {}", pair / top_k, pair % top_k); }
+
+// Reads gather as a grouped GEMM would, by the tier's offsets if it has them.
+std::string gather_fault(const LayoutShape& shape, const LayoutMatrices& wanted, const LayoutMatrices& got) {
+  const Matrix listed = got[gather].as_int32();
+  const Matrix bounds = (got[offsets] ? got : wanted)[offsets].as_int32();
+  const std::span<const int32_t> chosen = elements<int32_t>(wanted[ids]);
+  const std::span<const int32_t> starts = elements<int32_t>(bounds);
+  if (starts.front() < 0 || starts.back() > std::ssize(chosen) || !std::ranges::is_sorted(starts))
+    return "the offsets do not rise within [0, M k], so an expert would read out of bounds";
+  std::vector<bool> seen(chosen.size());
+  for (int32_t expert = 0; expert < shape.placed.experts; ++expert) {
+    for (int32_t place = starts[expert]; place < starts[expert + 1]; ++place) {
+      const int32_t pair = elements<int32_t>(listed)[place];
+      if (pair < 0 || pair >= std::ssize(chosen))
+        return fmt::format("gather[{}] is {}, so expert {} would read out of bounds", place, pair, expert);
+      if (seen[pair]) return pair_text(pair, shape.top_k) + " is doubled: gather lists it twice";
+      seen[pair] = true;
+      if (chosen[pair] == expert) continue;
+      return fmt::format("{} goes to expert {}, but its id is {}", pair_text(pair, shape.top_k), expert, chosen[pair]);
+    }
+  }
+  for (int64_t pair = 0; pair < std::ssize(chosen); ++pair) {
+    if (chosen[pair] != no_expert && !seen[pair]) return pair_text(pair, shape.top_k) + " is lost: no expert lists it";
+  }
+  return {};
+}
+
+int64_t total(const Matrix& table) {
+  const Matrix integers = table.as_int32();
+  const std::span<const int32_t> values = elements<int32_t>(integers);
+  return std::accumulate(values.begin(), values.end(), int64_t{0});
+}
+
+// The pair at each routed place, by whichever table of the tier's tells it. It may be anything.
+std::vector<int32_t> order_of(const LayoutMatrices& wanted, const LayoutMatrices& got) {
+  const std::span<const int32_t> starts = elements<int32_t>(wanted[offsets]);
+  const auto stable = elements<int32_t>(wanted[gather]).first(starts.back());
+  std::vector<int32_t> order(stable.begin(), stable.end());
+  if (got[gather]) {
+    const Matrix listed = got[gather].as_int32();
+    std::copy_n(elements<int32_t>(listed).begin(), order.size(), order.begin());
+  } else if (got[scatter]) {
+    const Matrix places = got[scatter].as_int32();
+    for (const int32_t pair : stable) {
+      const int32_t place = elements<int32_t>(places)[pair];
+      if (place >= 0 && place < std::ssize(order)) order[place] = pair;
+    }
+  } else if (got[gate_scales]) {
+    const std::vector<float> found = got[gate_scales].floats();
+    const std::vector<float> scales = comparable(wanted[weights], got[gate_scales].dtype()).floats();
+    for (size_t expert = 0; expert + 1 < starts.size(); ++expert) {
+      const auto end = order.begin() + starts[expert + 1];
+      for (auto place = order.begin() + starts[expert]; place != end; ++place) {
+        const auto pair =
+            std::find_if(place, end, [&](int32_t one) { return scales[one] == found[place - order.begin()]; });
+        if (pair != end) std::iter_swap(place, pair);
+      }
+    }
+  }
+  return order;
+}
+
+}  // namespace
+
+bool tables_match(const Matrix& got, const Matrix& wanted) {
+  return got == wanted || comparable(got, got.dtype()) == comparable(wanted, got.dtype());
+}
+
+std::string table_fault(const LayoutMatrices& wanted, const LayoutMatrices& got) {
+  for (const LayoutBuffer table : outputs_of(LayoutStep::layout)) {
+    if (got[table] && !tables_match(got[table], wanted[table]))
+      return first_difference(table, got[table], wanted[table]);
+  }
+  return {};
+}
+
+std::optional<LayoutMatrices> in_its_order(const LayoutShape& shape, const LayoutMatrices& wanted,
+                                           const LayoutMatrices& got) {
+  const std::vector<int32_t> order = order_of(wanted, got);
+  const std::span<const int32_t> stable = elements<int32_t>(wanted[gather]).first(order.size());
+  if (std::ranges::equal(order, stable)) return std::nullopt;
+  std::vector<int32_t> sorted = order;
+  const std::span<const int32_t> starts = elements<int32_t>(wanted[offsets]);
+  for (int expert = 0; expert < shape.placed.experts; ++expert)
+    std::sort(sorted.begin() + starts[expert], sorted.begin() + starts[expert + 1]);
+  if (!std::ranges::equal(sorted, stable)) return std::nullopt;
+
+  LayoutMatrices reordered = wanted;
+  for (int32_t place = 0; place < std::ssize(order); ++place) {
+    elements<int32_t>(reordered[gather])[place] = order[place];
+    elements<int32_t>(reordered[scatter])[order[place]] = place;
+    elements<float>(reordered[gate_scales])[place] = elements<float>(wanted[weights])[order[place]];
+  }
+  return reordered;
+}
+
+std::string token_fault(const LayoutShape& shape, const LayoutMatrices& wanted, const LayoutMatrices& got) {
+  if (got[gather]) {
+    if (std::string fault = gather_fault(shape, wanted, got); !fault.empty()) return fault;
+  }
+  for (const LayoutBuffer table : {histogram, tokens_per_rank, token_in_rank}) {
+    const int64_t excess = got[table] ? total(got[table]) - total(wanted[table]) : 0;
+    if (excess == 0) continue;
+    return fmt::format("{} adds up to {}, not {}: tokens are {}", name_of(table), total(got[table]),
+                       total(wanted[table]), excess > 0 ? "doubled" : "lost");
+  }
+  return {};
+}
+
+std::string packing_fault(const LayoutShape& shape, const LayoutMatrices& given, const LayoutMatrices& got) {
+  const std::span<const int32_t> listed = elements<int32_t>(got[packed_tokens]);
+  int64_t row = 0;
+  for (int rank = 0; rank < shape.placed.ranks; ++rank) {
+    for (int32_t token = 0; token < shape.tokens; ++token) {
+      if (given[token_in_rank].row<uint8_t>(token)[rank] == 0) continue;
+      if (listed[row] != token)
+        return fmt::format("packed_tokens[{}] is {}, and should be token {}, for rank {}", row, listed[row], token,
+                           rank);
+      const std::span<const std::byte> sent = given[hidden].row_bytes(token);
+      if (memcmp(sent.data(), got[packed].row_bytes(row).data(), sent.size()) != 0)
+        return fmt::format("packed row {}, for rank {}, does not hold the bits of token {}", row, rank, token);
+      ++row;
+    }
+  }
+  for (; row < std::ssize(listed); ++row) {
+    if (listed[row] != -1) return fmt::format("packed_tokens[{}] is {}, and should be -1", row, listed[row]);
+  }
+  return {};
+}
+
+std::string padding_fault(const LayoutShape& shape, const LayoutMatrices& given, const LayoutMatrices& got) {
+  const int64_t element = size_of(shape.rows.dtype);
+  const int64_t rows = total(given[tokens_per_rank]);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::span<const std::byte> bytes = got[packed].row_bytes(row);
+    const auto set = std::find_if(bytes.begin() + shape.rows.hidden * element, bytes.end(),
+                                  [](std::byte value) { return value != std::byte{0}; });
+    if (set == bytes.end()) continue;
+    const int64_t column = (set - bytes.begin()) / element;
+    return fmt::format("packed[{}, {}] is {}, and padding must be zero", row, column, got[packed].floats(row)[column]);
+  }
+  return {};
+}
+
+}  // namespace routerlab

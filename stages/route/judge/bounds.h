@@ -1,0 +1,53 @@
+// Carries each logit's tolerance through scoring, the selection bias, the group cut and the weights, for one token.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/model/outputs.h"
+#include "core/model/router.h"
+
+namespace routerlab {
+
+struct Interval {
+  double low = 0;
+  double high = 0;
+
+  bool holds(double value) const { return value >= low && value <= high; }  // never for NaN
+};
+
+// What a logit may be once it is rounded as declared. `bias` matters only where it is added after a rounding.
+Interval logit_interval(double exact, double tolerance, double bias, DType precision, bool rounds_before_bias);
+
+class TokenBounds {
+ public:
+  TokenBounds(const Router& router, const Precision& precision, const Declaration& declared,
+              std::vector<Interval> logits);
+
+  // Whether some values within the intervals choose these experts, which must be valid and distinct.
+  bool admits(std::span<const int32_t> ids) const;
+  // Whether every choice within the intervals is this one.
+  bool forces(std::span<const int32_t> ids, std::span<const int32_t> kept_groups) const;
+
+  std::vector<Interval> weights(std::span<const int32_t> ids) const;
+
+ private:
+  struct Ranking {
+    std::vector<double> low, high;
+    std::vector<Interval> groups;  // one that holds everyone, if none is dropped
+    int64_t group_size = 0;
+  };
+
+  // `denominator_matters` is false where the softmax's denominator cancels.
+  Interval score(int64_t expert, bool denominator_matters) const;
+  Ranking ranking() const;
+
+  const Router& router_;
+  Precision precision_;
+  const Declaration& declared_;
+  std::vector<Interval> logits_;
+  double largest_logit_ = 0;
+  Interval denominator_;  // of the softmax, after taking off the largest logit
+};
+
+}  // namespace routerlab

@@ -1,0 +1,90 @@
+#include "stages/route/probes/designs.h"
+
+#include <algorithm>
+
+namespace routerlab::probes {
+namespace {
+
+constexpr int64_t most_parts = 64;
+
+// Below 256 that is 20 bits, which fp32 and a tensor core both hold, and no fp16 is subnormal.
+float on_grid(float value) { return std::nearbyint(value * 0x1p12F) * 0x1p-12F; }
+
+void set_row(Matrix& matrix, const Row& values) {
+  for (size_t i = 0; matrix && i < values.size(); ++i)
+    write_element(matrix.view(), 0, static_cast<int64_t>(i), on_grid(values[i]));
+}
+
+// Token t is 1 in two columns of its own, far apart, where the weights hold the high and low bits of its logits.
+Fixture realise_part(const Fixture& like, const Design& design, int64_t first, int64_t count) {
+  Fixture part = blank_like(like, count);
+  set_row(part.router.bias, design.bias);
+  set_row(part.router.selection_bias, design.selection_bias);
+  const View weight = part.router.weight.view();
+  const View hidden = part.tokens.hidden.view();
+  for (int64_t token = 0; token < count; ++token) {
+    const Row& logits = design.logits[first + token];
+    const int64_t near = token * (hidden.columns / 2) / count;
+    const int64_t far = hidden.columns - 1 - near;
+    for (int expert = 0; expert < std::ssize(logits); ++expert) {
+      if (!part.tokens.hidden) {
+        write_element(part.tokens.logits.view(), token, expert, logits[expert]);
+        continue;
+      }
+      const float logit = weight.dtype == DType::fp32 && design.every_bit ? logits[expert] : on_grid(logits[expert]);
+      write_element(weight, expert, far, logit - round_to(weight.dtype, logit));
+      write_element(weight, expert, near, logit);
+    }
+    if (!part.tokens.hidden) continue;
+    for (const int64_t column : {near, far}) write_element(hidden, token, column, 1);
+  }
+  return part;
+}
+
+}  // namespace
+
+Fixture blank_like(const Fixture& like, int64_t count) {
+  const auto zeros = [](const Matrix& model, int64_t rows) {
+    return model ? Matrix(model.dtype(), rows, model.columns()) : Matrix();
+  };
+  const Router& router = like.router;
+  const Tokens& tokens = like.tokens;
+  Fixture blank{"probe",
+                Origin::synthetic,
+                {{exact_sums_attribute, "1"}},
+                {router.rule, zeros(router.weight, router.weight.rows()), zeros(router.bias, 1),
+                 zeros(router.selection_bias, 1), router.expert_scale, router.hash_table},
+                {zeros(tokens.hidden, count), tokens.hidden ? Matrix() : zeros(tokens.logits, count),
+                 zeros(tokens.token_ids, count), zeros(tokens.is_padding, count)}};
+  for (int64_t token = 0; router.hash_table && token < count; ++token) {
+    const int64_t word = token * (router.hash_table.rows() - 1) / std::max<int64_t>(count - 1, 1);
+    blank.tokens.token_ids.row<int32_t>(token)[0] = static_cast<int32_t>(word);
+  }
+  return blank;
+}
+
+std::vector<Fixture> realise(const Fixture& like, const Design& design) {
+  const int64_t all = std::ssize(design.logits);
+  const int64_t room = like.tokens.hidden ? std::max<int64_t>(like.tokens.hidden.columns() / 2, 1) : all;
+  std::vector<Fixture> parts;
+  for (int64_t first = 0; first < std::min(all, room * most_parts); first += room)
+    parts.push_back(realise_part(like, design, first, std::min(room, all - first)));
+  return parts;
+}
+
+Row uniform_row(Random& random, int count, float low, float high) {
+  Row row(count);
+  for (float& value : row) value = low + (high - low) * random.uniform();
+  return row;
+}
+
+Row shuffled_steps(Random& random, int count, float first, float step) {
+  Row row(count);
+  for (int i = 0; i < count; ++i) {
+    row[i] = first + step * static_cast<float>(i);
+    std::swap(row[i], row[random.below(i + 1)]);
+  }
+  return row;
+}
+
+}  // namespace routerlab::probes

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "reports/print/document.h"
+#include "stages/route/recordings/recording_comparison.h"
+
+namespace routerlab {
+
+Document recordings_report(const RecordingComparison& comparison);
+
+}  // namespace routerlab

@@ -1,0 +1,73 @@
+#include "verify/engine/saved_failure.h"
+
+#include <algorithm>
+
+#include "core/support/content_hash.h"
+#include "core/support/names.h"
+#include "runtime/protocol/tier_name.h"
+
+namespace routerlab {
+namespace {
+
+// Named by its contents, so that the same failure in another tier, shard or run takes no more room.
+std::filesystem::path path_for(const Fixture& evidence, const std::string& folder, const std::string& found_by) {
+  ContentHash hash;
+  hash.add(summarize(evidence).hash);
+  for (const Recording& recording : evidence.recordings)
+    hash.add(recording.name).add(recording.outputs.logits).add(recording.outputs.ids).add(recording.outputs.weights);
+  return std::filesystem::path(folder) / fmt::format("{}-{}.h5", found_by, hash.hex().substr(0, 8));
+}
+
+ReplayFlags with_run_flags(ReplayFlags flags, const Subject& subject, const Fixture& evidence) {
+  const VerifySettings& settings = subject.settings;
+  if (settings.stage) flags.emplace_back("stage", name_of(*settings.stage));
+  if (subject.result.device == Device::recording) return flags;
+  if (settings.launch.logits_dtype != (evidence.tokens.hidden ? DType::fp32 : evidence.tokens.logits.dtype()))
+    flags.emplace_back("logits-dtype", name_of(settings.launch.logits_dtype));
+  if (settings.launch.row_stride > 0) flags.emplace_back("row-stride", std::to_string(settings.launch.row_stride));
+  if (settings.require_invariant && subject.result.batch_invariant == false)
+    flags.emplace_back("require-invariant", "");
+  if (settings.strict) flags.emplace_back("strict", "");
+  if (!settings.launch.pdl) flags.emplace_back("no-pdl", "");
+  return flags;
+}
+
+std::string shell_command(const std::string& tier, const std::string& path, const ReplayFlags& flags) {
+  std::string command = fmt::format("router-verify --fixture {} --tiers {}", shell_quoted(path), shell_quoted(tier));
+  for (const auto& [name, value] : flags) command += " --" + name + (value.empty() ? "" : " " + shell_quoted(value));
+  return command;
+}
+
+// No other process can run a function that was handed to routerlab.verify.
+std::string python_call(const std::string& tier, const std::string& path, const ReplayFlags& flags) {
+  std::string call = fmt::format("routerlab.verify({}, \"{}\"", tier.substr(tier.find(':') + 1), path);
+  for (auto [name, value] : flags) {
+    std::ranges::replace(name, '-', '_');
+    call += name == "no_pdl" ? ", pdl=False" : fmt::format(", {}={}", name, value.empty() ? "True" : '"' + value + '"');
+  }
+  return call + ")";
+}
+
+}  // namespace
+
+void save_failure(Subject& subject, Fixture evidence, const ReplayFlags& flags, Fault& fault) {
+  if (!evidence.provenance.emplace(saved_failure_attribute, fault.found_by).second) return;
+  if (!evidence.router.hash_table) evidence.tokens.token_ids = {};  // they spell out the user's text
+  const std::string& folder = subject.settings.failure_folder;
+  const std::filesystem::path path = path_for(evidence, folder, fault.found_by);
+  try {
+    std::error_code ignored;  // writing the file says what is wrong
+    std::filesystem::create_directories(folder, ignored);
+    write_fixture(evidence, path);
+  } catch (const Error& error) {
+    return add_once(
+        subject.result.notes,
+        fmt::format("A failure could not be saved in {}, the folder of --save-failures: {}.", folder, error.what()));
+  }
+  const std::string& tier = subject.result.name;
+  const bool in_caller = subject.result.device != Device::recording && parse_tier_name(tier).has_callers_function();
+  fault.saved = path.string();
+  fault.replay = (in_caller ? python_call : shell_command)(tier, fault.saved, with_run_flags(flags, subject, evidence));
+}
+
+}  // namespace routerlab
