@@ -2,17 +2,19 @@
 
 from typing import TYPE_CHECKING
 
-from .api import profile, verify
+from .api import profile, profile_layout, verify, verify_layout
 from .errors import BadInput, RouterlabError, Unavailable
-from .layout import LayoutCase, LayoutResults, profile_layout, verify_layout
-from .profile_results import ProfileResults, Timing
 from .record.live import record_routers
+from .results import ProfileResults, Results, TierResult, Timing, VerifyResults
 from .router import Case, GateOut, Out, Router
+from .stage import StageCase
 from .tier import tier
-from .verify_results import TierResult, VerifyResults
 
 if TYPE_CHECKING:
     from .torch_op import route as route
+
+LayoutCase = StageCase
+LayoutResults = Results
 
 # `route` is left out, so that `from routerlab import *` needs no torch.
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "ProfileResults",
     "Router",
     "RouterlabError",
+    "StageCase",
     "TierResult",
     "Timing",
     "Unavailable",

@@ -6,141 +6,43 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from . import _process
-from ._json import decode
 from ._paths import built_file
 from .errors import BadInput, RouterlabError
-from .profile_results import ProfileResults
-from .results import Results
+from .results import ProfileResults, VerifyResults
 from .tier import float_type
-from .verify_results import VerifyResults
 
 Function = Callable[..., Any]
 File = str | os.PathLike[str]
 Files = File | Iterable[File]  # a folder stands for the fixtures in it
-Numbers = int | str | Iterable[int | str]  # 8, "1,8,16-32" or [1, 8]
 Tiers = File | Function | Iterable[File | Function] | Mapping[str, Function]
-SomeResults = TypeVar("SomeResults", bound=Results)
 
 
-def verify(
-    tiers: Tiers = "all",
-    fixture: Files | None = None,
-    *,
-    model: str | None = None,
-    hidden: Numbers | None = None,
-    experts: Numbers | None = None,
-    top_k: Numbers | None = None,
-    tokens: int | None = None,
-    seed: int | None = None,
-    batch_sizes: Numbers | None = None,
-    logits_dtype: object = None,
-    stage: str | None = None,
-    row_stride: int | None = None,
-    pdl: bool = True,
-    quick: bool = False,
-    timeout: float | None = None,
-    checks: str | Iterable[str] | None = None,
-    require_invariant: bool = False,
-    save_outputs: File | None = None,
-    expect_kernel: str | Iterable[str] = (),
-    trace: File | None = None,
-    shard: str | None = None,
-    probes: str | Iterable[str] | None = None,
-    waive: str | Iterable[str] | None = None,
-    baseline: str | Function | None = None,
-    sweep: bool = False,
-    save_failures: File | None = None,
-    strict: bool = False,
-    details: bool = False,
-) -> VerifyResults:
+def verify(tiers: Tiers = "all", fixture: Files | None = None, **flags: Any) -> VerifyResults:
     """Runs router-verify on a function, a tier's name, a list of both, or a dict from names to functions.
 
-    Each keyword is the flag of that name. A failed check gives results that are false; bad input raises BadInput.
+    Each keyword is the flag of that name, as in batch_sizes=[1, 8], quick=True or ep=8; pdl=False is --no-pdl. A
+    function given as `baseline` must be among the tiers. A failed check gives results that are false, and bad input
+    raises BadInput.
     """
-    names, callables = _name_tiers(tiers)
-    arguments = _fixture_flags(fixture) + _flags(
-        tiers=names,
-        model=model,
-        hidden=hidden,
-        experts=experts,
-        top_k=top_k,
-        tokens=tokens,
-        seed=seed,
-        batch_sizes=batch_sizes,
-        logits_dtype=float_type("logits_dtype", logits_dtype),
-        stage=stage,
-        row_stride=row_stride,
-        no_pdl=not pdl,
-        quick=quick,
-        timeout=timeout,
-        checks=checks,
-        require_invariant=require_invariant,
-        save_outputs=save_outputs,
-        trace=trace,
-        shard=shard,
-        probes=probes,
-        waive=waive,
-        baseline=_baseline_name(baseline, callables),
-        sweep=sweep,
-        save_failures=save_failures,
-        strict=strict,
-        details=details,
-    )
-    for expectation in [expect_kernel] if isinstance(expect_kernel, str) else expect_kernel:
-        arguments += _flags(expect_kernel=expectation)
-    return _run("router-verify", arguments, callables, VerifyResults)
+    return VerifyResults(_run("router-verify", tiers, fixture, flags))
 
 
-def profile(
-    tiers: Tiers = "all",
-    fixture: Files | None = None,
-    *,
-    model: str | None = None,
-    hidden: Numbers | None = None,
-    experts: Numbers | None = None,
-    top_k: Numbers | None = None,
-    tokens: int | None = None,
-    seed: int | None = None,
-    batch_sizes: Numbers | None = None,
-    logits_dtype: object = None,
-    stage: str | None = None,
-    row_stride: int | None = None,
-    pdl: bool = True,
-    quick: bool = False,
-    timeout: float | None = None,
-    baseline: str | Function | None = None,
-    methods: str | Iterable[str] | None = None,
-    weights: str | None = None,
-    rounds: int | None = None,
-    details: bool = False,
-) -> ProfileResults:
-    """Runs router-profile, with arguments as for `verify`. A function given as `baseline` must be among the tiers."""
-    names, callables = _name_tiers(tiers)
-    arguments = _fixture_flags(fixture) + _flags(
-        tiers=names,
-        model=model,
-        hidden=hidden,
-        experts=experts,
-        top_k=top_k,
-        tokens=tokens,
-        seed=seed,
-        batch_sizes=batch_sizes,
-        logits_dtype=float_type("logits_dtype", logits_dtype),
-        stage=stage,
-        row_stride=row_stride,
-        no_pdl=not pdl,
-        quick=quick,
-        timeout=timeout,
-        baseline=_baseline_name(baseline, callables),
-        methods=methods,
-        weights=weights,
-        rounds=rounds,
-        details=details,
-    )
-    return _run("router-profile", arguments, callables, ProfileResults)
+def profile(tiers: Tiers = "all", fixture: Files | None = None, **flags: Any) -> ProfileResults:
+    """Runs router-profile, with arguments as for `verify`."""
+    return ProfileResults(_run("router-profile", tiers, fixture, flags))
+
+
+def verify_layout(tiers: Tiers = "all", fixture: Files | None = None, **flags: Any) -> VerifyResults:
+    """`verify` for the steps after routing."""
+    return verify(tiers, fixture, **{"ep": 8, **flags})
+
+
+def profile_layout(tiers: Tiers = "all", fixture: Files | None = None, **flags: Any) -> ProfileResults:
+    """`profile` for the steps after routing."""
+    return profile(tiers, fixture, **{"ep": 8, **flags})
 
 
 def _baseline_name(baseline: str | Function | None, callables: Mapping[str, Function]) -> str | None:
@@ -184,39 +86,49 @@ def _unused_name(wanted: str, taken: Mapping[str, object]) -> str:
     return name
 
 
-def _fixture_flags(fixture: Files | None) -> list[str]:
-    """One flag for each path, since a path may hold a comma."""
-    paths = [fixture] if isinstance(fixture, str) or not isinstance(fixture, Iterable) else list(fixture)
-    if not paths:
-        raise BadInput("the list of fixtures is empty")
-    return [word for path in paths for word in _flags(fixture=path)]
+def _words(name: str, value: Any) -> list[str]:
+    """A keyword on the command line."""
+    flag = "--" + name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    if name.endswith("_dtype"):
+        value = float_type(name, value)
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    texts = [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]
+    if name not in ("fixture", "expect_kernel"):  # these may hold commas, so each gets a flag of its own
+        texts = [",".join(texts)]
+    if "" in texts or (name == "fixture" and not texts):
+        raise BadInput(f"{name} is empty; leave it out for the default")
+    return [word for text in texts for word in ([f"{flag}={text}"] if text.startswith("-") else [flag, text])]
 
 
-def _flags(**options: object) -> list[str]:
-    arguments = []
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            arguments.append(flag)
-        elif value is not None and value is not False:
-            items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-            text = ",".join(os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items)
-            if not text:
-                raise BadInput(f"{name} is empty; leave it out for the default")
-            arguments += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-    return arguments
+def _check_keywords(program: Path, flags: Mapping[str, Any]) -> None:
+    """The command refuses an unknown flag, but never sees a keyword that is False or None."""
+    for name in ("json", "markdown"):
+        if name in flags:
+            raise BadInput(f"{name} is not a keyword: the results have it as .{name}")
+    if unseen := [name for name, value in flags.items() if value is None or value is False]:
+        known = re.findall(r"--([\w-]+)", _process.run([str(program), "--help"], {}).stdout)
+        if unknown := [name for name in unseen if name.replace("_", "-") not in known]:
+            raise BadInput(f"the keyword {unknown[0]} was not expected. See {program.name} --help")
 
 
-def _run(program: str, arguments: list[str], callables: Mapping[str, Function], kind: type[SomeResults]) -> SomeResults:
+def _run(name: str, tiers: Tiers, fixture: Files | None, flags: dict[str, Any]) -> dict[str, Any]:
+    program = built_file(f"bin/{name}")
+    names, callables = _name_tiers(tiers)
+    if isinstance(flags.get("pdl"), bool) and not flags.pop("pdl"):
+        flags["no_pdl"] = True
+    _check_keywords(program, flags)
+    flags["baseline"] = _baseline_name(flags.get("baseline"), callables)
     with tempfile.TemporaryDirectory(prefix="routerlab-") as folder:
         json_file, markdown_file = Path(folder, "results.json"), Path(folder, "results.md")
-        command = [str(built_file(f"bin/{program}")), *arguments, *_flags(json=json_file, markdown=markdown_file)]
-        ended = _process.run(command, callables)
+        flags = {"fixture": fixture, "tiers": names, **flags, "json": json_file, "markdown": markdown_file}
+        ended = _process.run([str(program), *(word for item in flags.items() for word in _words(*item))], callables)
         if ended.returncode == 2:
             raise BadInput(ended.stderr.strip())
         if not (json_file.exists() and markdown_file.exists()):
-            raise RouterlabError(f"{program} ended with code {ended.returncode} and no results:\n{ended.stderr}")
+            raise RouterlabError(f"{name} ended with code {ended.returncode} and no results:\n{ended.stderr}")
         document = json.loads(json_file.read_bytes())
         markdown = markdown_file.read_text(encoding="utf-8", errors="replace")
     extras = {"exit_code": ended.returncode, "text": ended.stdout, "log": ended.stderr, "markdown": markdown}
-    return decode(kind, document | extras | {"json": document})
+    return {**document, **extras, "json": document}

@@ -1,72 +1,74 @@
-"""What the results of `verify` and `profile` share. Members have the names of the JSON's keys."""
+"""What `verify` and `profile` return: views of the command's JSON. No class lists fields, so none can lack one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
 
-Run = TypeVar("Run")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Environment:
-    gpu: str  # empty without one
-    no_gpu_reason: str
-    compute_capability: int
-    multiprocessors: int
-    l2_bytes: int
-    cpu: str
-    threads: int
-    versions: dict[str, str]
-    libraries: dict[str, str]
+_METHODS_BY_PREFERENCE = ("behind_producer", "back_to_back", "eager", "host_clock")
 
 
-@dataclass(frozen=True, kw_only=True)
-class FixtureSummary:
-    name: str
-    origin: str
-    model: str
-    revision: str
-    layer: str
-    license: str
-    hash: str
-    tokens: int
-    spec: dict[str, Any]
+class View(Mapping[str, Any]):
+    """A JSON object, read-only. Each key is an item and an attribute, which hides a method such as `values`."""
+
+    def __init__(self, members: Mapping[str, Any]) -> None:
+        vars(self).update({key: _view(key, members[key]) for key in members})
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"{type(self).__name__} has no '{name}'; it has {', '.join(self)}")
+
+    def __setattr__(self, name: str, _value: object = None) -> NoReturn:
+        raise AttributeError(f"results are read-only, so '{name}' cannot be changed")
+
+    __delattr__ = __setattr__
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == other
+
+    def __repr__(self) -> str:
+        return repr(vars(self))
 
 
-@dataclass(frozen=True, kw_only=True)
-class KernelLaunch:
-    name: str
-    grid: list[int]
-    block: list[int]
-    registers: int
-    shared_bytes: int
+class Difference(View):
+    @property
+    def identical(self) -> bool:
+        return not (self.logits_differing or self.rerouted or self.reordered or self.reweighted)
 
 
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    text: str
+class Timing(View):
+    """One tier's time at one batch size, by one method."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class TierOutcome:
+class TierResult(View):
     """True if the tier passed. One that was skipped or unsupported did not."""
-
-    name: str
-    stage: str
-    device: str
-    named: bool
-    verdict: str  # "pass", "fail", "crashed", "unsupported" or "skipped"
-    reason: str
-    cases_run: int
-    cases_declined: int
-    files: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
-        return self.verdict == "pass"
+        return bool(self.verdict == "pass")
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of fault that were found, with the likeliest cause first."""
+        return list(dict.fromkeys(fault.kind for fault in self.get("faults", ())))
+
+    def check(self, name: str) -> View:
+        checks: dict[str, View] = {result.check: result for result in self.checks}
+        if name not in checks:
+            raise KeyError(f"{self.name} has no check '{name}'; it has {list(checks)}")
+        return checks[name]
+
+    def summary(self) -> str:
+        if self.verdict != "fail" or not self.get("failures"):
+            return f"{self.name}: {self.verdict}" + (f": {self.reason}" if self.reason else "")
+        first = self.failures[0]
+        return f"{self.name}: fail: {first.check} at {first.get('where') or f'M={first.batch_size}'}: {first.message}"
 
     def __bool__(self) -> bool:
         return self.passed
@@ -74,44 +76,95 @@ class TierOutcome:
     def __repr__(self) -> str:
         return f"<{self.summary()}>"
 
-    def summary(self) -> str:
-        return f"{self.name}: {self.verdict}" + (f": {self.reason}" if self.reason else "")
+
+class Run(View):
+    """One fixture, or one shape."""
+
+    def timing(self, tier: str, batch_size: int, **where: object) -> Timing:
+        """By default the tier's own stage, behind a producer on a GPU and by the host's clock on a CPU.
+
+        Any key of a timing narrows the choice, as in stage="gate", method="eager" or ranks=8.
+        """
+        wanted = {"batch_size": batch_size} | {key: value for key, value in where.items() if value is not None}
+        timings: list[Timing] = [timing for timing in self.timings if timing.tier == tier]
+        found = [timing for timing in timings if all(getattr(timing, key) == wanted[key] for key in wanted)]
+        if not found:
+            measured = sorted({(timing.stage, timing.method, timing.batch_size) for timing in timings})
+            raise KeyError(f"no such timing of {tier} at M={batch_size}; it has {measured}, of {list(self.tiers)}")
+        return max(
+            found,
+            key=lambda timing: (
+                timing.get("step", timing.stage) == self.tiers[tier].stage,
+                [timing.method == method for method in _METHODS_BY_PREFERENCE],
+            ),
+        )
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Results:
-    """True if the command exited with 0: all that ran passed, and every tier that was named ran."""
+class Results(View):
+    """True if the command exited with 0: all that ran passed, and every tier that was named ran.
 
-    command: str
-    environment: Environment
-    exit_code: int
-    text: str  # as the command printed it
-    log: str  # its progress and warnings
-    markdown: str
-    json: dict[str, Any]
+    Beside the JSON's keys it has `exit_code`, `text` (as printed), `log` (stderr), `markdown` and `json` (as parsed).
+    """
 
     @property
     def passed(self) -> bool:
-        return self.exit_code == 0
+        return bool(self.exit_code == 0)
+
+    @property
+    def run(self) -> Run:
+        runs: list[Run] = self.runs
+        if len(runs) != 1:
+            raise LookupError(f"these results hold {len(runs)} shapes: choose one from .runs")
+        return runs[0]
+
+    @property
+    def tiers(self) -> dict[str, TierResult]:
+        return dict(self.run.tiers)
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
-        return self.text
+        return str(self.text)
 
     def __repr__(self) -> str:
         # pytest cuts a long repr in the middle, so the tiers that passed are left out when others did not.
-        tiers = [tier for run in self._tiers_by_run() for tier in run.values()]
+        tiers = [tier for run in self.runs for tier in run.tiers.values()]
         wrong = [tier for tier in tiers if tier.verdict in ("fail", "crashed") or (tier.named and not tier.passed)]
         shown = dict.fromkeys(tier.summary() for tier in wrong or tiers)
         return f"<{'passed' if self.passed else 'FAILED'}: {'; '.join(shown)}>"
 
-    def _tiers_by_run(self) -> Sequence[Mapping[str, TierOutcome]]:
-        raise NotImplementedError
+
+class VerifyResults(Results):
+    def difference(self, first: str, second: str) -> Difference:
+        """Between two tiers' outputs, in either order."""
+        for pair in self.run.pairs:
+            if {pair.first, pair.second} == {first, second}:
+                difference: Difference = pair.difference
+                return difference
+        raise KeyError(f"{first} and {second} were not compared; the tiers are {list(self.tiers)}")
 
 
-def only_run(runs: Sequence[Run]) -> Run:
-    if len(runs) != 1:
-        raise LookupError(f"these results hold {len(runs)} shapes: choose one from .runs")
-    return runs[0]
+class ProfileResults(Results):
+    @property
+    def timings(self) -> list[Timing]:
+        return list(self.run.timings)
+
+    def timing(self, tier: str, batch_size: int, **where: object) -> Timing:
+        return self.run.timing(tier, batch_size, **where)
+
+
+_CLASSES: dict[str, type[View]] = {
+    "runs": Run,
+    "tiers": TierResult,
+    "timings": Timing,
+    **dict.fromkeys(("difference", "from_main_case", "from_first_class"), Difference),
+}
+
+
+def _view(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        items = [_view(key, item) for item in value]
+        by_name = key in ("tiers", "probes") and all(isinstance(item, View) for item in items)
+        return {item.name: item for item in items} if by_name else items
+    return _CLASSES.get(key, View)(value) if isinstance(value, dict) and key != "json" else value

@@ -1,6 +1,8 @@
 """routerlab.verify and routerlab.profile, on functions that this process hosts."""
 
+import copy
 import os
+import pickle
 import signal
 import threading
 import time
@@ -8,6 +10,7 @@ import time
 import pytest
 
 import routerlab
+from routerlab.results import View
 from tier_testing import SMALL, built_root, told  # noqa: F401
 
 torch = pytest.importorskip("torch")
@@ -49,6 +52,51 @@ def test_several_shapes_are_several_runs():
         assert results.tiers
 
 
+def assert_shows(view, document):
+    if isinstance(document, dict):
+        assert set(document) <= set(view)
+        for key in document:
+            assert getattr(view, key) is view[key]
+            assert_shows(view[key], document[key])
+    elif isinstance(document, list):
+        for shown, item in zip(view.values() if isinstance(view, dict) else view, document, strict=True):
+            assert_shows(shown, item)
+    else:
+        assert view == document
+
+
+@pytest.mark.parametrize("command", [routerlab.verify, routerlab.profile])
+@pytest.mark.parametrize(("tier", "flags"), [("cpu", {"pdl": False}), ("cpu-layout", {"ep": 2})])
+def test_any_flag_is_a_keyword_and_every_key_of_the_json_an_attribute(command, tier, flags, tmp_path):
+    results = command(tier, **SMALL, **flags, quick=True, details=False, csv=tmp_path / "results.csv")
+    assert results.tiers[tier] and tier in (tmp_path / "results.csv").read_text()
+    assert ("--no-pdl" in results.command) == ("pdl" in flags)
+    assert_shows(results, results.json)
+    for twin in (copy.deepcopy(results), pickle.loads(pickle.dumps(results))):
+        assert twin == results and type(twin) is type(results) and repr(twin) == f"<passed: {tier}: pass>"
+
+
+def test_a_view_is_a_read_only_mapping_whose_keys_come_first():
+    view = View({"values": 3, "items": [{"low": 1}]})
+    assert (view.values, view.items[0].low) == (3, 1)
+    assert view == dict(view) == {"values": 3, "items": [{"low": 1}]} != View({})
+    with pytest.raises(AttributeError, match="read-only"):
+        view.values = 4
+    with pytest.raises(AttributeError, match="no 'value'; it has values, items"):
+        assert view.value
+
+
+def test_a_timing_is_of_the_tiers_own_stage_and_the_best_method_unless_told():
+    keys = ("step", "method", "ranks")
+    rows = [("later", "behind_producer", 2), ("any", "span", 2), ("any", "eager", 2), ("any", "eager", 8)]
+    timings = [{"tier": "a", "batch_size": 1, "stage": "any", **dict(zip(keys, row, strict=True))} for row in rows]
+    results = routerlab.ProfileResults({"runs": [{"tiers": [{"name": "a", "stage": "any"}], "timings": timings}]})
+    chosen = [results.timing("a", 1, **where) for where in ({"step": "later"}, {"method": "span"}, {}, {"ranks": 8})]
+    assert chosen == timings
+    with pytest.raises(KeyError, match="M=2"):
+        results.timing("a", 2)
+
+
 def test_a_slower_function_is_timed_as_slower():
     @routerlab.tier(device="cpu", stage="logits")
     def slow(x, router):
@@ -72,6 +120,10 @@ def test_a_slower_function_is_timed_as_slower():
         ([], {}, "empty"),
         ([3], {}, "not a function"),
         (exact, {"logits_dtype": torch.int8}, "logits_dtype"),
+        ("cpu", {"fixture": []}, "empty"),
+        ("cpu", {"batch_size": 8}, "not expected.*--batch-size"),
+        ("cpu", {"pld": False}, "pld was not expected"),
+        ("cpu", {"json": "results.json"}, r"as \.json"),
     ],
 )
 def test_bad_input_raises(tiers, options, words):

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..layout import LayoutCase
+from ..stage import StageCase
 from ..tier import tier
 
 Tables = dict[str, torch.Tensor]
@@ -40,12 +40,12 @@ def _declines_unrouted(case: Any) -> str | None:
 
 
 @tier(declines=_declines_unrouted)
-def sort(ids: torch.Tensor, _weights: torch.Tensor, case: LayoutCase) -> Tables:
+def sort(ids: torch.Tensor, _weights: torch.Tensor, case: StageCase) -> Tables:
     gather, histogram, offsets = _sort(ids.flatten(), case.experts)
     return {"histogram": histogram, "offsets": offsets, "gather": gather}
 
 
-def layout(ids: torch.Tensor, weights: torch.Tensor, case: LayoutCase) -> Tables:
+def layout(ids: torch.Tensor, weights: torch.Tensor, case: StageCase) -> Tables:
     flat = ids.flatten()
     order, histogram, offsets = _sort(flat % (case.experts + 1), case.experts + 1)  # -1 gets a last bin of its own
     places = torch.arange(len(flat), dtype=torch.int32, device=ids.device)

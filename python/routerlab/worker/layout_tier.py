@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..layout import LayoutCase
+from ..stage import StageCase
 from ..tier import Declaration
 from . import abi, layout_abi, tensors
 from .messages import TierError
@@ -91,8 +91,8 @@ def _takes_out(function: Callable[..., Any], parameters: Mapping[str, Any]) -> b
     return takes_out
 
 
-def _case_of(batch: layout_abi.Batch) -> LayoutCase:
-    return LayoutCase(
+def _case_of(batch: layout_abi.Batch) -> StageCase:
+    return StageCase(
         tokens=batch.tokens,
         top_k=batch.top_k,
         experts=batch.experts,

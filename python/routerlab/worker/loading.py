@@ -1,6 +1,5 @@
 """From a tier's name to a Python callable."""
 
-import importlib
 import importlib.util
 import inspect
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import _importable
+from .. import _importable, peers
 from ..errors import Unavailable
 from .messages import TierError, describe
 
@@ -26,8 +25,7 @@ def load(target: str, registered: Mapping[str, Function]) -> Function:
             return _function_in(Path(path), name)
         if target.endswith(".py"):
             raise TierError(f"name a function too, as in {target}:route")
-        peer: Function = importlib.import_module("routerlab.peers").load(target)
-        return peer
+        return peers.load(target)
     except ModuleNotFoundError as error:
         raise Unavailable(
             f"{error} in {sys.executable}: install it there, or set ROUTERLAB_PYTHON to a Python that has it"
