@@ -9,10 +9,11 @@ from typing import Any, TypeVar, cast
 
 from .errors import BadInput
 from .router import Case, Router
+from .stage import StageCase
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-STAGES = ("logits", "gate", "route")
+STAGES = ("logits", "gate", "route", "layout")
 DEVICES = ("cuda", "cpu")
 _FLOAT_TYPES = {
     "bf16": "bf16",
@@ -44,11 +45,21 @@ class Declaration:
     batch_invariant: bool = False
     min_tokens: int = 0
     max_tokens: int | None = None
-    declines: Callable[[Case], str | None] | None = None
+    declines: Callable[[Any], object] | None = None
     prepare: Callable[[Router], Any] | None = None
     warm_up: tuple[int, ...] | Callable[[Router], Any] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     preconditions: Mapping[str, str] = field(default_factory=dict)
+
+    def refusal(self, tokens: int, make_case: Callable[[], Case | StageCase]) -> str | None:
+        """Why the tier declines a case, if it does."""
+        if tokens < self.min_tokens:
+            return f"it takes batches of at least {self.min_tokens}"
+        if self.max_tokens is not None and tokens > self.max_tokens:
+            return f"it takes batches of at most {self.max_tokens}"
+        if not (reason := self.declines and self.declines(make_case())):
+            return None
+        return reason if isinstance(reason, str) else "its `declines` says so, and gives no reason"
 
 
 def tier(
@@ -69,7 +80,7 @@ def tier(
     batch_invariant: bool = False,
     min_tokens: int = 0,
     max_tokens: int | None = None,
-    declines: Callable[[Case], str | None] | None = None,
+    declines: Callable[[Case], object] | Callable[[StageCase], object] | None = None,
     prepare: Callable[[Router], Any] | None = None,
     warm_up: Iterable[int] | Callable[[Router], Any] = (),
     versions: Mapping[str, object] | None = None,

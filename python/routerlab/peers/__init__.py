@@ -1,4 +1,4 @@
-"""Other projects' router kernels, as ready tiers. A peer's package is imported only when the peer is loaded."""
+"""Other projects' kernels, as ready tiers. A peer's package is imported only when the peer is loaded."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 
 from ..errors import Unavailable
 
-# A peer's name, its module here, and the function there that makes it.
-_PEERS = {
+# A peer's name, its package's module here, and the function there that makes it.
+_ROUTERS = {
     "torch": ("torch_tier", "route"),
     "torch-linear": ("torch_tier", "linear"),
     "flashinfer-tinygemm": ("flashinfer_tiers", "tinygemm"),
@@ -21,13 +21,18 @@ _PEERS = {
     "vllm-topk-softmax": ("vllm_tiers", "topk_softmax"),
     "vllm-grouped-topk": ("vllm_tiers", "grouped_topk"),
 }
-NAMES = tuple(_PEERS)
+_PEERS = {
+    **_ROUTERS,
+    "torch-sort": ("torch_tier", "sort"),
+    "torch-layout": ("torch_tier", "layout"),
+}
+NAMES = tuple(_ROUTERS)  # of the router's peers
 
 
 def load(name: str) -> Callable[..., Any]:
     """The peer as a declared tier. Raises `Unavailable` if this machine cannot run it."""
     if name not in _PEERS:
-        raise ValueError(f"there is no peer named {name!r}; the peers are {', '.join(NAMES)}")
+        raise ValueError(f"there is no peer named {name!r}; the peers are {', '.join(_PEERS)}")
     if importlib.util.find_spec("torch") is None:
         raise Unavailable("torch is not installed: pip install torch")
     module, maker = _PEERS[name]

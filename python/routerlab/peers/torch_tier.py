@@ -1,7 +1,8 @@
-"""The whole routing formula in eager torch, as model code writes it: F.linear, topk and softmax."""
+"""Each stage in eager torch, as model code writes it."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..router import Case, Router
+from ..stage import StageCase
 from ..tier import tier
 from .limits import USUAL_EPSILON, cuts_groups, unless
 
 
 def route() -> Callable[..., Any]:
+    """The whole routing formula: F.linear, topk and softmax."""
     declare = tier(
         stage="route",
         scores_precision="fp32",
@@ -97,3 +100,56 @@ def _ranking(logits: Tensor, scores: Tensor, router: Router) -> Tensor:
     merit = groups.topk(summed).values.sum(-1)
     dropped = torch.ones_like(merit, dtype=torch.bool).scatter_(-1, merit.topk(router.top_groups).indices, False)
     return groups.masked_fill(dropped[..., None], -torch.inf).flatten(-2)
+
+
+def sort() -> Callable[..., Any]:
+    """The layout with as few kernels as torch's operators allow."""
+    return tier(stage="layout", declines=lambda case: case.has_unrouted and "it takes no id of -1")(_sorted_tables)
+
+
+def layout() -> Callable[..., Any]:
+    return tier(stage="layout")(_five_tables)
+
+
+# A tier's first call at a size is never captured, so these are made outside any graph. They are kept for good,
+# since a graph may still read them.
+@functools.cache
+def _ones(count: int, device: torch.device) -> Tensor:
+    return torch.ones(1, dtype=torch.int32, device=device).expand(count)
+
+
+@functools.cache
+def _offsets(count: int, device: torch.device) -> Tensor:
+    """Only the leading zero is reused."""
+    return torch.zeros(count + 1, dtype=torch.int32, device=device)
+
+
+def _sort(bins: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    order = torch.argsort(bins, stable=True)
+    index = bins if torch.__version__ >= (2, 8) else bins.long()  # type: ignore[operator]
+    histogram = torch.zeros(count, dtype=torch.int32, device=bins.device)
+    histogram.scatter_add_(0, index, _ones(len(bins), bins.device))
+    offsets = _offsets(count, bins.device)
+    torch.cumsum(histogram, 0, dtype=torch.int32, out=offsets[1:])
+    return order, histogram, offsets
+
+
+def _sorted_tables(ids: Tensor, _weights: Tensor, case: StageCase) -> dict[str, Tensor]:
+    gather, histogram, offsets = _sort(ids.flatten(), case.experts)
+    return {"histogram": histogram, "offsets": offsets, "gather": gather}
+
+
+def _five_tables(ids: Tensor, weights: Tensor, case: StageCase) -> dict[str, Tensor]:
+    flat = ids.flatten()
+    order, histogram, offsets = _sort(flat % (case.experts + 1), case.experts + 1)  # -1 gets a last bin of its own
+    places = torch.arange(len(flat), dtype=torch.int32, device=ids.device)
+    unused = places >= offsets[-2]
+    scatter = torch.empty_like(places).scatter_(0, order, places.masked_fill_(unused, -1))
+    gate_scales = weights.flatten()[order].masked_fill_(unused, 0)
+    return {
+        "histogram": histogram[:-1],
+        "offsets": offsets[:-1],
+        "gather": order.masked_fill_(unused, -1),
+        "scatter": scatter,
+        "gate_scales": gate_scales,
+    }

@@ -1,10 +1,13 @@
-"""routerlab/plugin.h, for ctypes. A test compares every offset with the C compiler's."""
+"""routerlab/plugin.h and stage.h, for ctypes. A test compares every offset with the C compiler's."""
 
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int32, c_int64, c_void_p
 
 INTERFACE_VERSION = 1
+STAGE_INTERFACE_VERSION = 1
+MAX_AXES = 4
 DEFAULT = -1
-BF16, FP16, FP32, INT32, INT64 = range(5)
+BF16, FP16, FP32, INT32, INT64, BOOL = range(6)
+WEIGHT, PARAMETER, INPUT, IN_OUT, OUTPUT = range(5)
 FLOAT_TYPES = {None: DEFAULT, "bf16": BF16, "fp16": FP16, "fp32": FP32}
 STAGES = {None: DEFAULT, "logits": 0, "gate": 1, "route": 2}
 DEVICES = {"cpu": 0, "cuda": 1}
@@ -97,4 +100,61 @@ class Tier(Structure):
     )
 
 
-Opener = CFUNCTYPE(c_void_p, c_char_p, POINTER(Tier))
+class Tensor(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("data", c_void_p),
+        ("role", c_int32),
+        ("dtype", c_int32),
+        ("axes", c_int32),
+        ("shape", c_int64 * MAX_AXES),
+        ("strides", c_int64 * MAX_AXES),
+    )
+
+
+class Setting(Structure):
+    _fields_ = (("name", c_char_p), ("text", c_char_p), ("number", c_double), ("dtype", c_int32))
+
+
+class Call(Structure):
+    _fields_ = (
+        ("step", c_char_p),
+        ("tokens", c_int64),
+        ("tensors", POINTER(Tensor)),
+        ("settings", POINTER(Setting)),
+        ("tensor_count", c_int32),
+        ("setting_count", c_int32),
+        ("workspace", c_void_p),
+        ("stream", c_void_p),
+        ("pdl", c_int32),
+        ("verifying", c_int32),
+    )
+
+
+Step = CFUNCTYPE(c_void_p, c_void_p, POINTER(Call))
+
+
+class StageTier(Structure):
+    _fields_ = (
+        ("host_version", c_int32),
+        ("has_gpu", c_int32),
+        ("stage", c_char_p),
+        ("parameters", c_char_p),
+        ("arguments", c_char_p),
+        ("version", c_int32),
+        ("device", c_int32),
+        ("unavailable", c_void_p),
+        ("versions", c_void_p),
+        ("steps", c_void_p),
+        ("preconditions", c_void_p),
+        ("batch_invariant", c_int32),
+        ("warm_up_count", c_int32),
+        ("warm_up_sizes", c_void_p),
+        ("context", c_void_p),
+        ("declines", Step),
+        ("workspace_bytes", c_void_p),
+        ("launch", Step),
+    )
+
+
+Opener = CFUNCTYPE(c_void_p, c_char_p, c_char_p, c_void_p)

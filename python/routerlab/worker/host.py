@@ -14,14 +14,17 @@ from ..errors import Unavailable
 from ..tier import Declaration, declaration_of
 from . import abi
 from .devices import place
-from .layout_host import offering_layouts
 from .loading import Function, load, source_files
-from .messages import describe
-from .signature import Signature, read_signature
+from .messages import TierError, describe
+from .signature import Signature, StageSignature, read_signature
 
 if TYPE_CHECKING:
+    import torch
+
     from .poison import Poisoner
     from .python_tier import PythonTier
+
+Description = abi.Tier | abi.StageTier
 
 
 class Host:
@@ -41,44 +44,67 @@ class Host:
 
     def serve(self, socket: int) -> int:
         try:
-            opener = abi.Opener(self._guarded(lambda target, tier: self._open(os.fsdecode(target), tier.contents)))
-            with offering_layouts(self):
-                return int(self._library.rl_worker_serve(socket, opener))
+            return int(self._library.rl_worker_serve(socket, self._callback(abi.Opener, self.open)))
         finally:
-            self._kept.clear()
-            if self._poisoner is not None:
-                self._poisoner.close()
+            self.close()
+
+    def close(self) -> None:
+        self._kept.clear()
+        if self._poisoner is not None:
+            self._poisoner.close()
 
     def cancel(self) -> None:
         """From another thread: makes the request in hand fail at its next call into Python."""
         self._cancelled = True
 
-    def _open(self, target: str, description: abi.Tier) -> None:
-        description.version = abi.INTERFACE_VERSION
-        description.launch = self._callback(abi.Launch, lambda *_: "it is unavailable")
-        description.stage = abi.DEFAULT
+    def open(self, stage: bytes, target: bytes, address: int) -> None:
+        """Fills in the rl_tier or the rl_stage_tier at `address`."""
+        description: Description
+        if stage == b"route":
+            description = abi.Tier.from_address(address)
+            description.version, description.stage, launch = abi.INTERFACE_VERSION, abi.DEFAULT, abi.Launch
+        else:
+            description = abi.StageTier.from_address(address)
+            description.version, launch = abi.STAGE_INTERFACE_VERSION, abi.Step
+        description.launch = self._callback(launch, lambda *_: "it is unavailable")
         description.device = abi.DEVICES["cuda" if description.has_gpu else "cpu"]
         try:
             if self._no_torch:
                 raise Unavailable(self._no_torch)
-            self._describe(target, description)
+            self._describe(stage.decode(), os.fsdecode(target), description)
         except Unavailable as reason:
             description.unavailable = self._address_of(str(reason) or "it gave no reason")
 
-    def _describe(self, target: str, description: abi.Tier) -> None:
-        import torch
-
+    def _describe(self, stage: str, target: str, description: Description) -> None:
         from .poison import Poisoner
         from .python_tier import PythonTier
+        from .stage_tier import StageTier
 
-        self._poisoner = self._poisoner or Poisoner()
+        poisoner = self._poisoner = self._poisoner or Poisoner()
         earlier_modules = set(sys.modules)
         function = load(target, self._registered)
         for file in source_files(target, function, earlier_modules):
             self._library.rl_worker_note_file(os.fsencode(file))
-        declared = declaration_of(function)
-        signature = read_signature(function, declared.stage, os.fsdecode(description.parameters or b""))
-        self._declare(description, declared, signature)
+        declared, query = declaration_of(function), os.fsdecode(description.parameters or b"")
+        if declared.stage not in (abi.STAGES if stage == "route" else (None, stage)):
+            raise TierError(f"it declares the stage {declared.stage}, so run it with --stage {declared.stage}")
+        self._declare(description, declared)
+        if isinstance(description, abi.Tier):
+            signature = read_signature(function, declared.stage, query)
+            _declare_router(description, declared, signature)
+            device = self._place(description, declared)
+            self._connect_router(description, PythonTier(function, declared, signature, device, poisoner), declared)
+        elif declared.prepare or callable(declared.warm_up):
+            raise TierError(f"`prepare` and a `warm_up` function take a router, which a {stage} tier has none of")
+        else:
+            binding = StageSignature(function, stage, description.arguments.decode().split(","), query)
+            tier = StageTier(function, declared, binding, self._place(description, declared), poisoner)
+            description.declines = self._callback(abi.Step, lambda _context, call: tier.declines(call.contents))
+            description.launch = self._callback(abi.Step, lambda _context, call: tier.launch(call.contents))
+
+    def _place(self, description: Description, declared: Declaration) -> torch.device:
+        import torch
+
         device, warning = place(
             declared.device,
             has_gpu=bool(description.has_gpu),
@@ -89,18 +115,11 @@ class Host:
             print(f"warning: {warning}", file=sys.stderr)
             self._warned = True
         description.device = abi.DEVICES[device]
-        self._connect(description, PythonTier(function, declared, signature, device, self._poisoner), declared)
+        return torch.device("cuda", 0) if device == "cuda" else torch.device("cpu")
 
-    def _declare(self, description: abi.Tier, declared: Declaration, signature: Signature) -> None:
-        description.stage = abi.STAGES[signature.stage]
+    def _declare(self, description: Description, declared: Declaration) -> None:
         if declared.device:
             description.device = abi.DEVICES[declared.device]
-        description.writes_logits = 1
-        description.takes_padding = "is_padding" in signature.takes
-        for name in ("logits_dtype", "logits_precision", "scores_precision", "weights_precision"):
-            setattr(description, name, abi.FLOAT_TYPES[getattr(declared, name)])
-        for name in ("rounds_before_bias", "tanh_sigmoid", "defers_scale", "shared_slots", "shared_weight", "epsilon"):
-            setattr(description, name, getattr(declared, name))
         description.batch_invariant = declared.batch_invariant
         if not callable(declared.warm_up) and declared.warm_up:
             sizes = (ctypes.c_int64 * len(declared.warm_up))(*declared.warm_up)
@@ -114,7 +133,7 @@ class Host:
         versions |= declared.versions
         description.versions = self._address_of(",".join(f"{name}={version}" for name, version in versions.items()))
 
-    def _connect(self, description: abi.Tier, tier: PythonTier, declared: Declaration) -> None:
+    def _connect_router(self, description: abi.Tier, tier: PythonTier, declared: Declaration) -> None:
         def declines(_context: None, router: Any, batch: Any) -> str | None:
             return tier.declines(router.contents, batch.contents)
 
@@ -156,6 +175,16 @@ class Host:
         if text not in self._texts:
             self._texts[text] = ctypes.create_string_buffer(text.encode(errors="backslashreplace"))
         return ctypes.addressof(self._texts[text])
+
+
+def _declare_router(description: abi.Tier, declared: Declaration, signature: Signature) -> None:
+    description.stage = abi.STAGES[signature.stage]
+    description.writes_logits = 1
+    description.takes_padding = "is_padding" in signature.takes
+    for name in ("logits_dtype", "logits_precision", "scores_precision", "weights_precision"):
+        setattr(description, name, abi.FLOAT_TYPES[getattr(declared, name)])
+    for name in ("rounds_before_bias", "tanh_sigmoid", "defers_scale", "shared_slots", "shared_weight", "epsilon"):
+        setattr(description, name, getattr(declared, name))
 
 
 def _import_torch() -> str | None:

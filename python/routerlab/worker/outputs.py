@@ -83,9 +83,7 @@ def _check_types(returned: dict[str, torch.Tensor], device: torch.device) -> Non
             raise TierError(f"it returned ids of type {tensor.dtype}; they must be integers, or a boolean map")
         if name != "ids" and not tensor.is_floating_point():
             raise TierError(f"it returned {name} of type {tensor.dtype}; they must be floating-point")
-        if tensor.device != device:
-            advice = '; for a tier on the CPU, declare @routerlab.tier(device="cpu")' if tensor.is_cpu else ""
-            raise TierError(f"it returned {name} on {tensor.device}, but its inputs are on {device}{advice}")
+        tensors.check_device(name, tensor, device)
 
 
 def _check_shape(name: str, tensor: torch.Tensor, rows: int, columns: int, top_k: int) -> None:

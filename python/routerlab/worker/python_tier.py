@@ -1,4 +1,4 @@
-"""A Python function as a tier: what the worker's callbacks do."""
+"""A Python function as a router's tier: what the worker's callbacks do."""
 
 import itertools
 from collections.abc import Callable
@@ -20,39 +20,30 @@ class PythonTier:
         function: Callable[..., Any],
         declaration: Declaration,
         signature: Signature,
-        device: str,
+        device: torch.device,
         poisoner: Poisoner,
     ) -> None:
         self._function = function
         self._declaration = declaration
         self._signature = signature
-        self._device = torch.device("cuda", 0) if device == "cuda" else torch.device("cpu")
+        self._device = device
         self._poisoner = poisoner
         self._routers: dict[int, Router] = {}
         self._state_numbers = itertools.count(1)
         self._last_outputs: list[torch.Tensor] = []
 
     def declines(self, router: abi.Router, batch: abi.Batch) -> str | None:
-        declared = self._declaration
-        if batch.tokens < declared.min_tokens:
-            return f"it takes batches of at least {declared.min_tokens}"
-        if declared.max_tokens is not None and batch.tokens > declared.max_tokens:
-            return f"it takes batches of at most {declared.max_tokens}"
-        if declared.declines is None:
-            return None
         source = self._input_of(batch)
-        reason = declared.declines(
-            Case(
+        return self._declaration.refusal(
+            batch.tokens,
+            lambda: Case(
                 tokens=batch.tokens,
                 router=tensors.router(router, torch.device("meta")),
                 input_dtype=tensors.DTYPES[source.dtype],
                 logits_dtype=tensors.DTYPES[batch.logits.dtype],
                 row_stride=source.stride,
-            )
+            ),
         )
-        if not reason:
-            return None
-        return reason if isinstance(reason, str) else "its `declines` says so, and gives no reason"
 
     def prepare(self, source: abi.Router, stream: int | None) -> int:
         with on_stream(self._device, stream):

@@ -1,9 +1,10 @@
 """What a tier's signature asks for, and the keyword arguments that follow '?' in its name."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any
 
 from .messages import TierError
@@ -25,8 +26,7 @@ def read_signature(function: Callable[..., Any], declared_stage: str | None, que
         return Signature(declared_stage, (), parameters)
     names = list(signature.parameters)
     takes = tuple(name for name in OFFERED if name in names)
-    if reserved := [name for name in OFFERED if name in parameters]:
-        raise TierError(f"'{reserved[0]}' cannot be a parameter after '?': routerlab passes it")
+    _refuse_reserved(OFFERED, parameters)
     try:
         signature.bind(None, None, **dict.fromkeys(takes), **parameters)
     except TypeError as error:
@@ -36,6 +36,60 @@ def read_signature(function: Callable[..., Any], declared_stage: str | None, que
             "Further arguments need a default, or a value as in FILE.py:FUNC?key=value"
         ) from error
     return Signature(declared_stage or ("gate" if names[0] == "logits" else None), takes, parameters)
+
+
+class StageSignature:
+    """For any stage but the router. A parameter gets what has its name; a required one, else, what has its place."""
+
+    def __init__(self, function: Callable[..., Any], stage: str, tensors: Sequence[str], query: str) -> None:
+        self.stage = stage
+        self._order = (*tensors, "case")
+        self._keywords = parse_parameters(query)
+        _refuse_reserved((*self._order, "out"), self._keywords)
+        signature = _signature_of(function) or inspect.Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
+        self.takes = signature.parameters
+        try:
+            signature.bind_partial(**self._keywords)
+        except TypeError as error:
+            raise self._unfit(str(error)) from error
+        self._placed = [name for name, one in self.takes.items() if one.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        self._takes_more = any(one.kind == Parameter.VAR_POSITIONAL for one in self.takes.values())
+        has_places = self._takes_more or len(self._placed) >= len(self._order)
+        if not has_places and not any(name in self.takes for name in tensors):
+            raise self._unfit("it has too few parameters")
+        self.may_take_case = has_places or "case" in self.takes
+
+    def bind(self, offered: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        arguments, keywords = [], dict(self._keywords)
+        for place, (name, parameter) in enumerate(self.takes.items()):
+            if parameter.kind == Parameter.VAR_POSITIONAL:
+                arguments += [offered[later] for later in self._order[place:]]
+            elif parameter.kind == Parameter.KEYWORD_ONLY and name in offered:
+                keywords.setdefault(name, offered[name])
+            elif name in self._placed and (name in keywords or name in offered):
+                arguments.append(keywords.pop(name) if name in keywords else offered[name])
+            elif name in self._placed and parameter.default is not Parameter.empty:
+                arguments.append(parameter.default)
+            elif name in self._placed and place < len(self._order):
+                arguments.append(offered[self._order[place]])
+            elif (
+                parameter.kind != Parameter.VAR_KEYWORD
+                and parameter.default is Parameter.empty
+                and name not in keywords
+            ):
+                raise self._unfit(f"'{name}' is none of {', '.join(offered)}")
+        return arguments, keywords
+
+    def _unfit(self, why: str) -> TierError:
+        return TierError(
+            f"a {self.stage} tier is called with ({', '.join(self._order)}), or with tensors and settings by name, "
+            f"and this takes ({', '.join(self.takes)}): {why}"
+        )
+
+
+def _refuse_reserved(names: Sequence[str], parameters: Mapping[str, Any]) -> None:
+    if reserved := [name for name in names if name in parameters]:
+        raise TierError(f"'{reserved[0]}' cannot be a parameter after '?': routerlab passes it")
 
 
 def parse_parameters(query: str) -> dict[str, Any]:

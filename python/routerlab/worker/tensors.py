@@ -6,6 +6,7 @@ import torch
 
 from ..router import Router
 from . import abi
+from .messages import TierError
 
 DTYPES = {
     abi.BF16: torch.bfloat16,
@@ -13,6 +14,7 @@ DTYPES = {
     abi.FP32: torch.float32,
     abi.INT32: torch.int32,
     abi.INT64: torch.int64,
+    abi.BOOL: torch.bool,
 }
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
@@ -40,6 +42,19 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     ):
         return tensor
     return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor.to_dense())
+
+
+def check_device(name: str, result: torch.Tensor, device: torch.device) -> None:
+    if result.device != device:
+        advice = '; for a tier on the CPU, declare @routerlab.tier(device="cpu")' if result.is_cpu else ""
+        raise TierError(f"it returned {name} on {result.device}, but its inputs are on {device}{advice}")
+
+
+def tensor(source: abi.Tensor, device: torch.device) -> torch.Tensor | None:
+    if not (axes := source.axes):
+        return None
+    address = None if device.type == "meta" else source.data
+    return _tensor_at(address, DTYPES[source.dtype], tuple(source.shape[:axes]), tuple(source.strides[:axes]), device)
 
 
 def matrix(source: abi.Matrix, device: torch.device) -> torch.Tensor:
