@@ -128,7 +128,7 @@ def _build(model_type: str, settings: dict[str, Any]) -> Any:
 
 
 def _randomize_routers(model: Any) -> None:
-    """Fresh routers hold zeros and ones, which would hide a bias or a scale that the recorder forgot."""
+    """Fresh routers and norms hold zeros and ones, which would hide a bias or a scale that the recorder forgot."""
     for name, tensor in model.state_dict().items():
         if name.endswith((".gate.weight", "router.weight", "router.proj.weight", "classifier.weight")):
             tensor.normal_(std=0.2)
@@ -138,6 +138,8 @@ def _randomize_routers(model: Any) -> None:
             tensor.uniform_(2.0, 2.5)
         elif name.endswith(("router.scale", "per_expert_scale")):
             tensor.uniform_(0.5, 4.0)
+        elif name.endswith(("post_attention_layernorm.weight", ".norm.weight", "layer_norm.weight")):
+            tensor += torch.linspace(-0.3, 0.3, len(tensor))
         elif name.endswith("tid2eid"):
             tensor.random_(EXPERTS)
 

@@ -21,6 +21,18 @@ class Router:
 
 
 @dataclass(frozen=True)
+class Norm:
+    """With s = x + residual, the hidden states are s * rsqrt(mean(s^2) + epsilon) * (gain_offset + gain) * scale."""
+
+    x: torch.Tensor
+    residual: torch.Tensor | None
+    gain: torch.Tensor
+    epsilon: float
+    gain_offset: int
+    scale: float
+
+
+@dataclass(frozen=True)
 class Recording:
     """Tensors are on the CPU. Logits and expert weights have the types that the model computed them in."""
 
@@ -32,3 +44,4 @@ class Recording:
     expert_ids: torch.Tensor | None  # None, with the weights, if the model's choice could not be seen.
     expert_weights: torch.Tensor | None
     scores_dtype: torch.dtype
+    norm: Norm | None  # None if no RMSNorm was seen that gives the hidden states.

@@ -64,6 +64,8 @@ def save_recordings(
         with replacing(outputs[layer]) as temporary:
             write_fixture(temporary, recording, {**provenance, "layer": layer}, token_ids)
         say(f"wrote {outputs[layer]} ({outputs[layer].stat().st_size / 1e6:.1f} MB)")
+        if recording.norm is None:
+            say(f"note: {outputs[layer]} has no /norm: no RMSNorm was seen that reproduces the router's input")
         if not token_ids and recording.router.hash_table is not None:
             say(f"note: {outputs[layer]} holds the token ids, which its hash table needs and which spell out the text")
     reproduced = {layer: _reproduced(outputs[layer], recording) for layer, recording in recordings.items()}

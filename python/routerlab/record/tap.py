@@ -1,7 +1,8 @@
 """Observes one layer's router while the model runs."""
 
+import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from .families import Family
 from .layers import lookup
 from .messages import InputError, MachineError, RecordError
+from .norm import NormTap
 from .recording import Recording, Router
 
 
@@ -90,6 +92,7 @@ class Tap:
         self._module = lookup(layer, family.router)
         # Where a router gives only logits, the choice shows in what its block hands to the experts.
         self._experts = lookup(layer, ".".join([*family.router.split(".")[:-1], "experts"]))
+        self._norm = NormTap()
         self._router: Router | None = None
         self._ranked_dtype: torch.dtype | None = None
         self._pending: list[list[torch.Tensor]] = []  # For each call: states, logits, and perhaps ids and weights.
@@ -97,8 +100,13 @@ class Tap:
 
     @contextmanager
     def attached(self, stop_after: bool, active: Callable[[], bool] = lambda: True) -> Iterator[None]:
-        forward = self._module.forward
+        forward, layer_forward = self._module.forward, self._layer.forward
         has_experts = isinstance(self._experts, torch.nn.Module)
+
+        @functools.wraps(layer_forward)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            with self._norm.tracing() if active() else nullcontext():
+                return layer_forward(*args, **kwargs)
 
         def observed(*args: Any, **kwargs: Any) -> Any:
             if not active():
@@ -117,6 +125,7 @@ class Tap:
                     raise StopForward
 
         with ExitStack() as stack:
+            stack.enter_context(_replacing_forward(self._layer, traced))
             stack.enter_context(_replacing_forward(self._module, observed))
             if has_experts:
                 stack.enter_context(self._experts.register_forward_pre_hook(before_experts, with_kwargs=True))
@@ -124,6 +133,7 @@ class Tap:
 
     def discard(self) -> None:
         self._pending = []
+        self._norm.discard()
 
     def commit(self, keep: torch.Tensor) -> None:
         """`keep` holds a truth value for each token of the pass."""
@@ -134,6 +144,7 @@ class Tap:
         if any(len(part) != len(keep) for part in parts):
             raise self._unfamiliar("did not see each token once")
         self._kept.append([part[keep] for part in parts])
+        self._norm.commit(keep)
 
     def recording(self, token_ids: torch.Tensor | None) -> Recording:
         assert self._router is not None
@@ -146,7 +157,8 @@ class Tap:
         if self._family.top_k not in (None, top_k):
             raise InputError(f"--top-k is {self._family.top_k}, but the model chose {top_k} experts; leave it out")
         scores_dtype = self._scores_dtype(logits, weights)
-        return Recording(self._router, top_k, token_ids, states, logits, ids, weights, scores_dtype)
+        norm = self._norm.reproducing(states)
+        return Recording(self._router, top_k, token_ids, states, logits, ids, weights, scores_dtype, norm)
 
     def _scores_dtype(self, logits: torch.Tensor, weights: torch.Tensor | None) -> torch.dtype:
         if self._family.capacity_limited and weights is not None:
@@ -159,6 +171,7 @@ class Tap:
         if len(operations.linears) != 1:
             raise self._unfamiliar(f"runs {len(operations.linears)} linear layers, where a router has one")
         (states, weight, *bias), logits = operations.linears[0]
+        self._norm.observe(states)
         choice: tuple[torch.Tensor, ...]
         if self._family.dense_weights:
             choice = operations.choices[-1], result[0].gather(-1, operations.choices[-1])

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import torch
 
-from .recording import DTYPE_NAMES, Recording, Router
+from .recording import DTYPE_NAMES, Norm, Recording, Router
 
 FORMAT_VERSION = 1
 # Whole rows that fit HDF5's default chunk cache, so that reading a range of tokens inflates each chunk once.
@@ -53,6 +53,14 @@ def _write_router(group: h5py.Group, router: Router, top_k: int) -> None:
             write_tensor(group, name, tensor)
 
 
+def _write_norm(group: h5py.Group, norm: Norm) -> None:
+    for name, value in vars(norm).items():
+        if isinstance(value, torch.Tensor):
+            write_tensor(group, name, value)
+        elif value is not None:
+            group.attrs[name] = value
+
+
 def _write_routing(group: h5py.Group, recording: Recording) -> None:
     write_tensor(group, "logits", recording.logits)
     group.attrs["logits_precision"] = DTYPE_NAMES[recording.logits.dtype]
@@ -73,4 +81,6 @@ def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str
         if recording.token_ids is not None and (token_ids or recording.router.hash_table is not None):
             write_tensor(file, "token_ids", recording.token_ids)
         _write_router(file.create_group("router"), recording.router, recording.top_k)
+        if recording.norm is not None:
+            _write_norm(file.create_group("norm"), recording.norm)
         _write_routing(file.create_group("outputs/model"), recording)
