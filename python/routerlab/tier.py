@@ -13,7 +13,7 @@ from .stage import StageCase
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-STAGES = ("logits", "gate", "route", "layout")
+STAGES = ("logits", "gate", "route", "layout", "norm")
 DEVICES = ("cuda", "cpu")
 _FLOAT_TYPES = {
     "bf16": "bf16",

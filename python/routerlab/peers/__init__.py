@@ -25,6 +25,9 @@ _PEERS = {
     **_ROUTERS,
     "torch-sort": ("torch_tier", "sort"),
     "torch-layout": ("torch_tier", "layout"),
+    "torch-norm": ("torch_tier", "norm"),
+    "sglang-norm": ("sglang_tiers", "norm"),
+    "flashinfer-norm": ("flashinfer_tiers", "norm"),
 }
 NAMES = tuple(_ROUTERS)  # of the router's peers
 

@@ -1,7 +1,9 @@
-"""FlashInfer's tinygemm, its GEMM for DeepSeek-shaped routers, and its fused top-k."""
+"""FlashInfer's tinygemm, its GEMM for DeepSeek-shaped routers, its fused top-k and its norm."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..router import Case, GateOut, Router
+from ..stage import StageCase
 from ..tier import tier
 from . import limits
 from .limits import unless
@@ -128,5 +131,41 @@ def topk() -> Callable[..., Any]:
         fused_moe.fused_topk_deepseek(
             logits, router.prepared, groups, kept, router.top_k, router.scale, out.weights, out.ids, True
         )
+
+    return launch
+
+
+def norm_declines(case: StageCase, is_cuda: bool, shared_bytes: int) -> str | None:
+    """`is_cuda` tells its CUDA kernels from those in the CuTe DSL."""
+    x = case.tensors["x"]
+    assert x is not None
+    types = (torch.bfloat16, torch.float16) if is_cuda else (torch.bfloat16, torch.float16, torch.float32)
+    # It chooses its vectors by H alone, whatever the stride. With a residual, the CUDA kernel keeps the sum in shared
+    # memory as fp32, beside a partial sum for each of 32 warps.
+    fits = not is_cuda or case.tensors["residual"] is None or 4 * (case.hidden + 32) <= shared_bytes
+    return limits.needs_plain_norm(case, types, math.gcd(16, case.hidden * x.dtype.itemsize)) or unless(
+        fits, f"a row of {case.hidden} does not fit in shared memory"
+    )
+
+
+def norm() -> Callable[..., Any]:
+    kernels = import_kernels("flashinfer.norm", _DISTRIBUTION, (8, 0))
+    # It falls back to its CUDA kernels by itself where the CuTe DSL does not import.
+    is_cuda = kernels._use_cuda_norm(torch.device("cuda", 0))
+    shared_bytes = torch.cuda.get_device_properties(0).shared_memory_per_block_optin
+
+    @tier(
+        stage="norm",
+        device="cuda",
+        min_tokens=1,
+        declines=functools.partial(norm_declines, is_cuda=is_cuda, shared_bytes=shared_bytes),
+        versions=_versions() | {"flashinfer-norm": "cuda" if is_cuda else "cute-dsl"},
+    )
+    def launch(x: Tensor, residual: Tensor | None, gain: Tensor, epsilon: float, gain_offset: float) -> None:
+        if residual is None:
+            (kernels.gemma_rmsnorm if gain_offset else kernels.rmsnorm)(x, gain, epsilon, x)
+        else:
+            fused = kernels.gemma_fused_add_rmsnorm if gain_offset else kernels.fused_add_rmsnorm
+            fused(x, residual, gain, epsilon)
 
     return launch

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import torch
 
 from ..router import Case, Router
+from ..stage import StageCase
 
 # Engines add this to a sum of scores, or guard a zero sum instead, and count the two as one rule.
 USUAL_EPSILON = 1e-20
@@ -59,3 +62,18 @@ def selection_bias_or_zeros(router: Router) -> torch.Tensor:
     if router.selection_bias is not None:
         return router.selection_bias
     return torch.zeros(router.experts, dtype=torch.float32, device="cuda")
+
+
+def needs_plain_norm(case: StageCase, types: Container[torch.dtype], vector_bytes: int) -> str | None:
+    """Engines' norms read all their tensors as one type, a vector at a time."""
+    given = [tensor for tensor in case.tensors.values() if tensor is not None]
+    dtype, strides = given[0].dtype, [tensor.stride(0) for tensor in given if tensor.ndim == 2]
+    return (
+        unless(case.scale == 1, "it takes no scale")
+        or unless(dtype in types, f"it has no kernel for {str(dtype).removeprefix('torch.')}")
+        or unless(all(tensor.dtype == dtype for tensor in given), "it needs the gain and the rows in one type")
+        or unless(
+            case.tokens == 1 or all(stride * dtype.itemsize % vector_bytes == 0 for stride in strides),
+            f"it needs rows that start at multiples of {vector_bytes} bytes",
+        )
+    )

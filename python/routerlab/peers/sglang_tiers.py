@@ -1,4 +1,4 @@
-"""SGLang's tiny_gemm and its fused gate. Both turn on PDL by themselves where the GPU has it."""
+"""SGLang's tiny_gemm, its fused gate and its norm. All turn on PDL by themselves where the GPU has it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..router import Case, Router
+from ..stage import StageCase
 from ..tier import tier
 from . import limits
 from .limits import unless
@@ -94,5 +95,31 @@ def gate() -> Callable[..., Any]:
             # Any epsilon rules out its radix kernel, so the usual one is left to its guard for a zero sum.
             renormalize_epsilon=router.epsilon if router.epsilon > limits.USUAL_EPSILON else 0.0,
         )
+
+    return launch
+
+
+def norm_declines(case: StageCase, takes_hidden: Callable[[int], bool], vector_bytes: int) -> str | None:
+    return (
+        unless(not case.gain_offset, "it takes no gain of 1 + g")
+        or unless(takes_hidden(case.hidden), f"it has no kernel for H {case.hidden}")
+        or limits.needs_plain_norm(case, (torch.bfloat16, torch.float16), vector_bytes)
+    )
+
+
+def norm() -> Callable[..., Any]:
+    kernels = import_kernels("sglang.kernels.ops.layernorm.norm", "sglang", (8, 0))
+    declines = functools.partial(
+        norm_declines,
+        takes_hidden=kernels.is_supported_rmsnorm_hidden_size,
+        vector_bytes=32 if torch.cuda.get_device_capability() >= (10, 0) else _VECTOR_BYTES,
+    )
+
+    @tier(stage="norm", device="cuda", declines=declines, versions={"sglang": version_of("sglang")})
+    def launch(x: Tensor, residual: Tensor | None, gain: Tensor, epsilon: float) -> None:
+        if residual is None:
+            kernels.rmsnorm(x, gain, x, epsilon)
+        else:
+            kernels.fused_add_rmsnorm(x, residual, gain, epsilon)
 
     return launch

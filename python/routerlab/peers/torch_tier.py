@@ -153,3 +153,18 @@ def _five_tables(ids: Tensor, weights: Tensor, case: StageCase) -> dict[str, Ten
         "scatter": scatter,
         "gate_scales": gate_scales,
     }
+
+
+def norm() -> Callable[..., Any]:
+    return tier(stage="norm")(_norm)
+
+
+def _norm(
+    x: Tensor, residual: Tensor | None, gain: Tensor, epsilon: float, gain_offset: float, scale: float
+) -> tuple[Tensor, Tensor]:
+    """As transformers rounds it: Llama's norm before a plain gain, and Gemma's after a gain of 1 + g."""
+    total = x if residual is None else residual + x
+    wide = total.float()
+    normed = wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + epsilon)
+    gained = normed * (gain_offset + gain.float()) if gain_offset else gain * normed.to(x.dtype)
+    return (gained if scale == 1 else gained * scale).to(x.dtype), total
