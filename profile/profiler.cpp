@@ -9,16 +9,15 @@
 #include "profile/interference.h"
 #include "profile/roofline.h"
 #include "profile/rounds.h"
-#include "runtime/client/timing_client.h"
 
 namespace routerlab {
 namespace {
 
-// One tier doing one stage at one batch size.
+// One tier doing one step at one batch size.
 struct Candidate {
   ProfiledTier* tier;
   Case which;
-  DType logits_dtype = DType::fp32;
+  Work work;
 };
 
 struct BuiltChain {
@@ -27,25 +26,18 @@ struct BuiltChain {
   int id;
 };
 
-// A crash took the worker's chains with it.
-struct ChainsLost {};
-
 class Profiler {
  public:
-  Profiler(const ProfileSettings& settings, const RouterSpec& spec, WorkerClient& worker)
-      : settings_(settings), spec_(spec), worker_(worker) {}
+  Profiler(const ProfileSettings& settings, Workload& workload, WorkerClient& worker)
+      : settings_(settings), stage_(*settings.stage), workload_(workload), worker_(worker) {}
 
   ProfileRun profile(const std::vector<ListedTier>& tiers) && {
+    run_.stage = stage_.name;
     run_.pdl = settings_.launch.pdl;
-    run_.logits_dtype = settings_.launch.logits_dtype;
     run_.tiers.reserve(tiers.size());  // candidates point into it
     for (const ListedTier& tier : tiers) add_tier(tier);
-
     for (const int64_t size : settings_.batch_sizes) {
-      for (const auto& [tier, stage] : opened_) try_tier(*tier, stage, size);
-      for (const Device device : {Device::gpu, Device::cpu}) {
-        while (!time_chains(size, device)) continue;
-      }
+      for (const Variant& variant : workload_.variants(size)) time_variant(variant, size);
     }
     add_interference(run_, observations_);
     if (uses_gpu() && !settings_.quick) measure_ceilings();
@@ -66,11 +58,11 @@ class Profiler {
   int64_t crashes() const { return std::ranges::count(run_.tiers, Verdict::crashed, &ProfiledTier::verdict); }
 
   // If `work` does not finish, the tier's result says why.
-  template <class Work>
-  void attempt(const Candidate& candidate, const char* what, Work work) {
+  void attempt(const Candidate& candidate, const char* what, const std::function<void()>& work) {
     ProfiledTier& tier = *candidate.tier;
     if (tier.verdict == Verdict::crashed) return;
     try {
+      worker_.on(workload_.problem(candidate.which));
       work();
     } catch (const NotMeasurable& cause) {
       add_once(tier.notes, fmt::format("No {}: {}.", what, cause.what()));
@@ -84,16 +76,17 @@ class Profiler {
     if (listed.is_recording()) {
       if (listed.named) {
         run_.tiers.push_back(
-            {{listed.name, Stage::route, Device::recording, true, Verdict::unsupported, "a recording cannot be timed"},
+            {{listed.name, stage_.name, Device::recording, true, Verdict::unsupported, "a recording cannot be timed"},
              {}});
       }
       return;
     }
     show_progress("loading " + listed.name);
     ProfiledTier& tier = run_.tiers.emplace_back();
-    const std::optional<TierInfo> info = open_tier(worker_, listed, settings_.stage, tier);
+    const std::optional<TierInfo> info = open_tier(worker_, listed, stage_, settings_.step, tier);
     if (!info && tier.verdict == Verdict::unsupported && !listed.named) run_.tiers.pop_back();
-    if (info) opened_.emplace_back(&tier, info->stage.value_or(Stage::logits));
+    if (info) opened_.emplace_back(&tier, *info);
+    if (info) tier.details = workload_.tier_details(*info);
   }
 
   // A slow CPU tier that came with `all` would otherwise take most of the run.
@@ -104,15 +97,27 @@ class Profiler {
     });
   }
 
-  void try_tier(ProfiledTier& tier, Stage stage, int64_t size) {
+  void time_variant(const Variant& variant, int64_t size) {
+    const size_t first = candidates_.size();
+    for (const auto& [tier, info] : opened_) {
+      if (!variant.step.empty() && !info.does(variant.step)) continue;
+      const std::string own = info.stage.value_or(stage_.pair ? stage_.pair->first : stage_.name);
+      try_tier(*tier, {tier->name, variant.step.empty() ? own : variant.step, size, settings_.launch, variant});
+    }
+    for (const Device device : {Device::gpu, Device::cpu}) {
+      while (!time_chains(std::span(candidates_).subspan(first), device)) continue;
+    }
+  }
+
+  void try_tier(ProfiledTier& tier, const Case& which) {
     if (has_grown_too_slow(tier)) {
       return add_once(tier.notes, "It is slow, so larger batches were left out. Name it in --tiers to time them.");
     }
-    const Candidate candidate{&tier, {tier.name, stage, size, settings_.launch}};
+    const Candidate candidate{&tier, which};
     attempt(candidate, "trial", [&] { add_candidates(candidate); });
   }
 
-  // A trial launch compiles what needs compiling, and shows which stage the tier covers at this size.
+  // A trial launch compiles what needs compiling, and shows which step the tier covers at this size.
   void add_candidates(Candidate candidate) {
     ProfiledTier& tier = *candidate.tier;
     const std::string declined = worker_.declines(candidate.which);
@@ -121,37 +126,40 @@ class Profiler {
       return;
     }
     show_progress(fmt::format("trying {} at M = {}", tier.name, candidate.which.batch_size));
-    const RunReply trial = worker_.run(candidate.which, 1);
-    const Stage covered = tier.stage = trial.stage;
-    candidate.logits_dtype = trial.outputs.logits ? trial.outputs.logits.dtype() : trial.logits_dtype;
-    for (const Stage stage : {Stage::logits, Stage::gate, Stage::route}) {
-      candidate.which.stage = stage;
-      const bool can = stage == covered || (stage == Stage::route && covered == Stage::logits);
-      if (can && settings_.stage.value_or(stage) == stage && worker_.declines(candidate.which).empty()) {
-        candidates_.push_back(candidate);
-      }
+    const RunReply trial = worker_.run(candidate.which, {});
+    if (candidate.which.variant.step.empty()) tier.stage = trial.stage;
+    for (const std::string& step : stage_.steps) {
+      candidate.which.stage = step;
+      const bool can = step == trial.stage || (step == stage_.name && stage_.is_first(trial.stage));
+      if (!can || settings_.step.value_or(step) != step || !worker_.declines(candidate.which).empty()) continue;
+      candidate.work = workload_.work(step, trial);
+      candidates_.push_back(candidate);
     }
-    if (tier.device == Device::gpu && covered != Stage::gate && run_.weight_copies == 0) note_rotation();
+    const auto weight = std::ranges::find(trial.signature, Role::weight, &TensorSpec::role);
+    if (tier.device == Device::gpu && weight != trial.signature.end() && run_.weight_copies == 0)
+      note_rotation(weight->shape);
   }
 
-  void note_rotation() {
-    const Rotation rotation = settings_.cold_weights
-                                  ? timer_.rotation()
-                                  : Rotation{1, int64_t{spec_.hidden} * spec_.experts * size_of(spec_.weight_dtype)};
+  void note_rotation(const View& weight) {
+    const Rotation rotation =
+        settings_.cold_weights ? worker_.rotation() : Rotation{1, weight.rows * weight.row_bytes()};
     run_.weight_copies = rotation.copies;
     run_.rotation_bytes = rotation.bytes;
     run_.cold_weights = rotation.copies > most_chain_calls || rotation.bytes > 2 * worker_.environment().l2_bytes;
   }
 
   Timing& record(const Candidate& candidate, Method method, const std::vector<double>& microseconds) {
-    run_.timings.push_back({candidate.which.tier, candidate.which.stage, method, candidate.which.batch_size});
-    Timing& timing = run_.timings.back();
+    const Case& which = candidate.which;
+    const std::string stage = which.variant.label.empty() ? which.stage : which.stage + ", " + which.variant.label;
+    Timing& timing = run_.timings.emplace_back(Timing{which.tier, stage, method, which.batch_size});
     summarize_samples(microseconds, timing);
-    count_work(timing, spec_, candidate.logits_dtype);
+    timing.bytes = candidate.work.bytes;
+    timing.flops = candidate.work.flops;
+    timing.details = which.variant.details;
     return timing;
   }
 
-  std::vector<BuiltChain> build_chains(int64_t size, Device device) {
+  std::vector<BuiltChain> build_chains(std::span<const Candidate> candidates, Device device) {
     std::vector<BuiltChain> chains;
     for (const Method method : methods_by_preference) {
       if (device == Device::cpu ? method != Method::host_clock
@@ -159,16 +167,16 @@ class Profiler {
         continue;
       }
       bool needs_floor = device == Device::gpu && std::ranges::count(run_.floors, method, &Floor::method) == 0;
-      for (const Candidate& candidate : candidates_) {
-        if (candidate.which.batch_size != size || candidate.tier->device != device) continue;
+      for (const Candidate& candidate : candidates) {
+        if (candidate.tier->device != device) continue;
         attempt(candidate,
                 method == Method::eager || device == Device::cpu ? "times" : "times in a graph (try --methods eager)",
                 [&] {
                   TimedCase timed{candidate.which, method, settings_.cold_weights};
-                  chains.push_back({&candidate, timed, timer_.build_chain(timed)});
+                  chains.push_back({&candidate, timed, worker_.build_chain(timed)});
                   timed.empty_kernel = true;
                   if (std::exchange(needs_floor, false))
-                    chains.push_back({&candidate, timed, timer_.build_chain(timed)});
+                    chains.push_back({&candidate, timed, worker_.build_chain(timed)});
                 });
       }
     }
@@ -186,35 +194,29 @@ class Profiler {
     return {chains.size() <= most_quick_verdicts ? fewest_rounds_for_interval : 3};
   }
 
-  // Interleaves every chain of one batch size and device. Returns false if a crash took the chains with it.
-  bool time_chains(int64_t size, Device device) {
-    show_progress(fmt::format("timing chains at M = {}", size));
+  // Interleaves their chains on one device. Returns false if a crash took the chains with it.
+  bool time_chains(std::span<const Candidate> candidates, Device device) {
     const int64_t crashes_before = crashes();
-    const std::vector<BuiltChain> chains = build_chains(size, device);
+    const std::vector<BuiltChain> chains = build_chains(candidates, device);
     if (chains.empty()) return true;
-    GpuObservation observation{size};
+    GpuObservation observation{candidates.front().which.batch_size};
+    show_progress(fmt::format("timing chains at M = {}", observation.batch_size));
     // Any request after a crash could reach a new worker, which has no chains.
-    const auto checked = [&](const BuiltChain& chain, const auto& work) {
-      if (crashes() == crashes_before) attempt(*chain.candidate, "chain times", work);
-      if (crashes() != crashes_before) throw ChainsLost{};
-    };
-    Samples samples;
-    try {
-      samples = run_rounds(chains.size(), round_policy(chains), shuffler_, [&](size_t index) {
-        Replay replay;
-        checked(chains[index], [&] { replay = timer_.replay_chain(chains[index].id); });
-        observation.clocks_mhz.push_back(replay.clock_mhz);
-        return replay.microseconds;
-      });
-      if (device == Device::gpu) {
-        checked(chains.back(),
-                [&] { observation.watch = timer_.watch_gpu(observations_.empty() && !settings_.quick); });
-        observations_.push_back(std::move(observation));
-      }
-    } catch (const ChainsLost&) {
-      samples.clear();
+    const auto is_intact = [&] { return crashes() == crashes_before; };
+    const Samples samples = run_rounds(chains.size(), round_policy(chains), shuffler_, [&](size_t index) {
+      Replay replay;
+      if (is_intact())
+        attempt(*chains[index].candidate, "chain times", [&] { replay = worker_.replay_chain(chains[index].id); });
+      observation.clocks_mhz.push_back(replay.clock_mhz);
+      return replay.microseconds;
+    });
+    if (device == Device::gpu && is_intact()) {
+      attempt(*chains.back().candidate, "chain times",
+              [&] { observation.watch = worker_.watch_gpu(observations_.empty() && !settings_.quick); });
+      if (is_intact()) observations_.push_back(std::move(observation));
     }
-    timer_.drop_chains();
+    worker_.drop_chains();
+    if (!is_intact()) return false;
     for (size_t index = 0; index < samples.size(); ++index) {
       const BuiltChain& chain = chains[index];
       if (chain.timed.empty_kernel) {
@@ -223,14 +225,14 @@ class Profiler {
         record(*chain.candidate, chain.timed.method, samples[index]).rounds_us = samples[index];
       }
     }
-    return !samples.empty();
+    return true;
   }
 
   // The times stand without them.
   void measure_ceilings() {
     show_progress("measuring the card's ceilings");
     try {
-      run_.ceilings = timer_.ceilings();
+      run_.ceilings = worker_.ceilings();
     } catch (const std::runtime_error& cause) {
       run_.warnings.push_back(fmt::format("The card's ceilings were not measured: {}.", cause.what()));
     }
@@ -243,7 +245,7 @@ class Profiler {
       show_progress(fmt::format("tracing {} at M = {}", candidate.which.tier, candidate.which.batch_size));
       attempt(candidate, "spans", [&] {
         TimedCase timed{candidate.which, Method::span, settings_.cold_weights};
-        const SpanReply spans = timer_.spans(timed);
+        const SpanReply spans = worker_.spans(timed);
         Timing& timing = record(candidate, Method::span, spans.microseconds);
         timing.kernels = spans.kernels;
         timing.kernel_times = spans.kernel_times;
@@ -251,13 +253,14 @@ class Profiler {
           add_once(candidate.tier->notes, "Its spans are of eager launches, and include the host's gaps between them.");
         timed.empty_kernel = true;
         if (std::exchange(needs_floor, false))
-          run_.floors.push_back({Method::span, quantile(timer_.spans(timed).microseconds, 0.5)});
+          run_.floors.push_back({Method::span, quantile(worker_.spans(timed).microseconds, 0.5)});
       });
     }
   }
 
   void conclude() {
-    std::vector<std::string> baselines = {settings_.baseline, "cublas", "cublas-fp32"};
+    std::vector<std::string> baselines = stage_.baselines;
+    baselines.insert(baselines.begin(), settings_.baseline);
     for (ProfiledTier& tier : run_.tiers) {
       baselines.push_back(tier.name);
       const auto own = [&](const Timing& timing) { return timing.tier == tier.name; };
@@ -269,11 +272,12 @@ class Profiler {
       }
       if (tier.cases_run > 0) {
         if (tier.cases_declined > 0)
-          tier.notes.push_back(
-              fmt::format("It declined {}: {}.", counted(tier.cases_declined, "batch size"), tier.reason));
+          tier.notes.push_back(fmt::format("It declined {}: {}.",
+                                           counted(tier.cases_declined, stage_.per_token ? "batch size" : "case"),
+                                           tier.reason));
         tier.verdict = Verdict::pass;
         tier.reason.clear();
-      } else if (tier.verdict == Verdict::skipped && tier.cases_declined == std::ssize(settings_.batch_sizes)) {
+      } else if (tier.verdict == Verdict::skipped && tier.cases_declined >= std::ssize(settings_.batch_sizes)) {
         tier.verdict = Verdict::unsupported;
       } else if (tier.reason.empty()) {
         tier.reason = tier.notes.empty() ? "it has nothing to time at that stage" : tier.notes.front();
@@ -284,11 +288,11 @@ class Profiler {
   }
 
   const ProfileSettings& settings_;
-  RouterSpec spec_;
+  const StageInfo& stage_;
+  Workload& workload_;
   WorkerClient& worker_;
-  TimingClient timer_{worker_};
   ProfileRun run_;
-  std::vector<std::pair<ProfiledTier*, Stage>> opened_;
+  std::vector<std::pair<ProfiledTier*, TierInfo>> opened_;
   std::vector<Candidate> candidates_;
   std::vector<GpuObservation> observations_;
   Random shuffler_{0};
@@ -296,10 +300,9 @@ class Profiler {
 
 }  // namespace
 
-ProfileRun profile_fixture(const Fixture& fixture, const Matrix& gate_logits, const std::vector<ListedTier>& tiers,
-                           const ProfileSettings& settings, WorkerClient& worker) {
-  worker.load(fixture.router, fixture.tokens, &gate_logits);
-  return Profiler(settings, spec_of(fixture.router, fixture.tokens), worker).profile(tiers);
+ProfileRun profile_workload(Workload& workload, const std::vector<ListedTier>& tiers, const ProfileSettings& settings,
+                            WorkerClient& worker) {
+  return Profiler(settings, workload, worker).profile(tiers);
 }
 
 }  // namespace routerlab

@@ -1,15 +1,16 @@
-// Times every tier on one fixture (docs/profiling.md).
+// Times every tier on one workload (docs/profiling.md).
 #pragma once
 
 #include "core/results/profile_results.h"
-#include "fixtures/fixture.h"
 #include "runtime/client/tier_list.h"
+#include "runtime/client/workload.h"
 
 namespace routerlab {
 
 struct ProfileSettings {
+  const StageInfo* stage = nullptr;
   std::vector<int64_t> batch_sizes;
-  std::optional<Stage> stage;
+  std::optional<std::string> step;
   LaunchSettings launch;
   std::vector<Method> methods;  // for GPU tiers
   std::string baseline;         // empty for the usual one
@@ -18,8 +19,8 @@ struct ProfileSettings {
   int rounds = 0;  // or 0 to let a pilot decide
 };
 
-// The fixture's summary is left to the caller.
-ProfileRun profile_fixture(const Fixture& fixture, const Matrix& gate_logits, const std::vector<ListedTier>& tiers,
-                           const ProfileSettings& settings, WorkerClient& worker);
+// The fixture's summary and the run's details are left to the caller.
+ProfileRun profile_workload(Workload& workload, const std::vector<ListedTier>& tiers, const ProfileSettings& settings,
+                            WorkerClient& worker);
 
 }  // namespace routerlab

@@ -4,16 +4,6 @@
 
 namespace routerlab {
 
-void count_work(Timing& timing, const RouterSpec& spec, DType logits_dtype) {
-  const int64_t tokens = timing.batch_size, hidden = spec.hidden, experts = spec.experts;
-  const int64_t operands = tokens * hidden * size_of(spec.input_dtype) + experts * hidden * size_of(spec.weight_dtype) +
-                           (spec.has_bias ? experts * size_of(spec.bias_dtype) : 0);
-  const int64_t logits = tokens * experts * size_of(logits_dtype);
-  const int64_t routes = tokens * spec.rule.top_k * (size_of(DType::int32) + size_of(DType::fp32));
-  timing.bytes = (timing.stage == Stage::gate ? logits : operands) + (timing.stage == Stage::logits ? logits : routes);
-  timing.flops = timing.stage == Stage::gate ? 0 : 2 * tokens * hidden * experts;
-}
-
 void add_limits(ProfileRun& run) {
   if (!run.ceilings) return;
   for (Timing& timing : run.timings) {

@@ -1,14 +1,11 @@
-# The commands get all of a stage but its tiers. The worker gets those.
-routerlab_library(stages EXCEPT "/stages/([a-z_]+/tiers|route/judge/simd)/"
+# The commands get all of a stage but its tiers. The worker gets those, and its info.cpp.
+routerlab_library(stages EXCEPT "/stages/([a-z_]+/tiers/|route/judge/simd/|worker_entry)"
   PUBLIC routerlab_verify routerlab_profile routerlab_reports routerlab_kernels PRIVATE OpenMP::OpenMP_CXX)
-foreach(engine verify profile reports runtime)
-  target_link_libraries(routerlab_${engine} PUBLIC routerlab_stages)
-endforeach()
-target_sources(routerlab_runtime PRIVATE ../runtime/worker/timing/trace_records.cpp)
 
 file(GLOB tier_folders CONFIGURE_DEPENDS */tiers)
-routerlab_sources(sources ../runtime/worker ../runtime/plugins ${tier_folders})
-add_library(routerlab_worker SHARED ${sources})
+file(GLOB infos CONFIGURE_DEPENDS */info.cpp)
+routerlab_sources(sources ${PROJECT_SOURCE_DIR}/runtime/worker ${PROJECT_SOURCE_DIR}/runtime/plugins ${tier_folders})
+add_library(routerlab_worker SHARED worker_entry.cpp ${infos} ${sources})
 target_link_libraries(routerlab_worker PRIVATE routerlab_runtime routerlab_kernels OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 # Its copy of the CUDA runtime must not mix with torch's, or with a plug-in's.
 target_link_options(routerlab_worker PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

@@ -10,6 +10,7 @@
 #include "core/support/progress.h"
 #include "core/support/text.h"
 #include "runtime/client/process.h"
+#include "stages/stage.h"
 
 namespace routerlab::cli {
 namespace {
@@ -56,6 +57,7 @@ int run_command(CLI::App& app, int argc, char** argv, const std::function<ExitCo
   }
   for (const int signal_number : {SIGPIPE, SIGXFSZ}) std::signal(signal_number, let_the_write_fail);
   fill_closed_streams();
+  all_stages();
   std::vector<std::string> words = {app.get_name()};
   for (int i = 1; i < argc; ++i) words.push_back(shell_quoted(argv[i]));
   try {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <CLI/CLI.hpp>
+#include <set>
 
 #include "core/support/files.h"
 #include "core/support/names.h"
@@ -32,9 +33,18 @@ void RunOptions::add_flags(CLI::App& app) {
   app.add_option("--tiers", tiers, "Names, all, peers, recorded:NAME, FILE.so or FILE.py:FUNC (default: all)")
       ->type_name("LIST");
   app.add_option("--batch-sizes", batch_sizes, "Such as 1,8,16-32")->type_name("LIST");
-  app.add_option("--logits-dtype", logits_dtype, "bf16, fp16 or fp32, for the tiers that leave it open (default: fp32)")
-      ->type_name("TYPE");
-  app.add_option("--stage", stage, "Only this stage: logits, gate or route")->type_name("STAGE");
+  std::vector<std::string> steps;
+  for (const Stage& one : all_stages()) {
+    std::ranges::copy(one.info().steps, std::back_inserter(steps));
+    for (const StageFlag& flag : one.info().flags) {
+      app.add_option_function<std::string>(
+             flag.name, [this, &flag](const std::string& value) { stage_flags[flag.name] = value; }, flag.help)
+          ->type_name(flag.type)
+          ->group(fmt::format("For the {} (each selects that stage)", one.info().noun));
+    }
+  }
+  app.add_option("--stage", step, fmt::format("Only this of {} (default: the router's)", join(steps, ", ")))
+      ->type_name("STAGE");
   app.add_option("--row-stride", row_stride, "Elements from one hidden state to the next (default: H)")
       ->check(CLI::Range(int64_t{1}, max_row_stride))
       ->type_name("N");
@@ -62,32 +72,56 @@ void RunOptions::require_outputs_writable(std::vector<std::string> inputs, const
   exports.require_folder_usable();
 }
 
-std::optional<Stage> RunOptions::chosen_stage() const {
-  return stage.empty() ? std::nullopt : std::optional(parse_name<Stage>(stage, "--stage"));
+std::optional<std::string> RunOptions::chosen_step() const {
+  return step.empty() ? std::nullopt : std::optional(parse_step(step, "--stage"));
 }
 
-LaunchSettings RunOptions::launch_settings(const RouterSpec& spec) const {
-  if (row_stride > 0 && row_stride < spec.hidden) {
-    throw bad_input("--row-stride is {}, less than the hidden size: give at least {}", row_stride, spec.hidden);
+const Stage& RunOptions::stage() const {
+  const std::vector<Stage>& all = all_stages();
+  const auto owns = [](const Stage& one, const std::string& flag) {
+    return std::ranges::count(one.info().flags, flag, &StageFlag::name) > 0;
+  };
+  const auto is_asked_for = [&](const Stage& one) {
+    if (const std::optional<std::string> named = chosen_step()) return &stage_of(*named) == &one.info();
+    return std::ranges::any_of(stage_flags, [&](const auto& flag) { return owns(one, flag.first); }) ||
+           std::ranges::any_of(split(tiers, ','), [&](const std::string& name) {
+             return find_registered(trimmed(name.substr(0, name.find_first_of("?@/"))), &one.info()) != nullptr;
+           });
+  };
+  const auto other = std::find_if(all.begin() + 1, all.end(), is_asked_for);
+  const Stage& chosen = other == all.end() ? all.front() : *other;
+  for (const Stage& one : all) {
+    for (const auto& [flag, value] : stage_flags) {
+      if (owns(one, flag) && !owns(chosen, flag))
+        throw bad_input("{} is for the {}, and does nothing for the {}: leave it out", flag, one.info().noun,
+                        chosen.info().noun);
+    }
   }
-  const DType usual = spec.hidden == 0 ? spec.input_dtype : DType::fp32;
-  return {logits_dtype.empty() ? usual : parse_float_dtype(logits_dtype, "--logits-dtype"), row_stride, !no_pdl};
+  return chosen;
 }
 
-std::vector<int64_t> RunOptions::chosen_batch_sizes(const RouterSpec& spec, int64_t lowest,
-                                                    std::vector<int64_t> usual) const {
-  const int64_t highest = std::min({int64_t{max_batch_size}, max_fixture_logits / spec.experts,
-                                    max_fixture_inputs / std::max<int64_t>({1, spec.hidden, row_stride})});
-  if (!batch_sizes.empty()) return parse_number_list(batch_sizes, lowest, highest, "--batch-sizes");
-  std::sort(usual.begin(), usual.end());
-  usual.erase(std::unique(usual.begin(), usual.end()), usual.end());
-  std::erase_if(usual, [&](int64_t size) { return size > highest; });
-  return usual;
+std::unique_ptr<Setup> RunOptions::set_up(const FixtureSource& fixture, bool verifying, bool strict,
+                                          std::vector<int64_t> usual_sizes) const {
+  if (const int hidden = fixture.outline.spec.hidden; row_stride > 0 && row_stride < hidden)
+    throw bad_input("--row-stride is {}, less than the hidden size: give at least {}", row_stride, hidden);
+  std::unique_ptr<Setup> setup =
+      stage().set_up(fixture, {verifying, chosen_step(), stage_flags, source.tokens(), !batch_sizes.empty(), row_stride,
+                               source.seed(), quick, strict, !no_pdl});
+  if (!batch_sizes.empty()) {
+    setup->batch_sizes = parse_number_list(batch_sizes, verifying ? 0 : 1, setup->largest_batch(), "--batch-sizes");
+    return setup;
+  }
+  if (!setup->usual_batch_sizes().empty()) usual_sizes = setup->usual_batch_sizes();
+  const std::set<int64_t> sizes(usual_sizes.begin(), usual_sizes.end());
+  setup->batch_sizes = {sizes.begin(), sizes.upper_bound(setup->largest_batch())};
+  return setup;
 }
 
 std::vector<ListedTier> RunOptions::listed_tiers(const FixtureSource& fixture) const {
+  const StageInfo& info = stage().info();
   try {
-    return routerlab::list_tiers(tiers, fixture.recordings);
+    return routerlab::list_tiers(tiers, info,
+                                 info.recorded_datasets.empty() ? std::vector<std::string>() : fixture.recordings);
   } catch (const Error& error) {
     if (source.fixture_paths().size() < 2) throw;
     throw Error(error.code(), fmt::format("{}: {}", fixture.outline.name, error.what()));
@@ -109,24 +143,31 @@ void RunOptions::publish(const Document& report, const std::string& json, Delive
 void print_tier_list(const RunOptions& options) {
   WorkerClient worker({.timeout_seconds = options.timeout_seconds});
   Table table{{{"tier"}, {"stage"}, {"device"}, {"what it is", Content::prose}, {"here", Content::prose}}, {}};
-  for (const RegisteredTier& tier : registered_tiers()) {
+  const StageInfo& stage = options.stage().info();
+  for (const RegisteredTier& tier : stage.tiers) {
     if (tier.kind == TierKind::peer) {
       table.rows.push_back({{tier.name}, {}, {}, {tier.description}, {"a peer: runs if its package is installed"}});
       continue;
     }
-    const TierInfo info = worker.open(tier.name);
+    const TierInfo info = worker.open(tier.name, stage);
     table.rows.push_back({{tier.name},
-                          {info.stage ? name_of(*info.stage) : ""},
+                          {info.stage.value_or("")},
                           {name_of(info.device)},
                           {tier.description},
                           {info.unavailable.empty() ? "runs" : info.unavailable}});
   }
   Document document;
   document.table(std::move(table));
-  document.list({"FILE.so, FILE.py:FUNC: your own kernel", "recorded:NAME: outputs stored in the fixture",
-                 "A+B: logits from A, then the gate B", "A@1-16/B: A for 1 to 16 tokens, else B",
-                 "A?key=value: a parameter", "all: every built-in tier and recording. peers: every peer",
-                 "--ep 8 --list-tiers: the tiers of the steps after routing"});
+  std::vector<std::string> forms = {"FILE.so, FILE.py:FUNC: your own kernel"};
+  if (!stage.recorded_datasets.empty()) forms.emplace_back("recorded:NAME: outputs stored in the fixture");
+  if (stage.pair) forms.push_back(fmt::format("A+B: {} from A, then the {} B", stage.pair->first, stage.pair->second));
+  forms.insert(forms.end(), {"A@1-16/B: A for 1 to 16 tokens, else B", "A?key=value: a parameter",
+                             "all: every built-in tier and recording. peers: every peer"});
+  for (const StageInfo* other : known_stages()) {
+    if (other != &stage)
+      forms.push_back(fmt::format("--stage {} --list-tiers: the tiers of the {}", other->name, other->noun));
+  }
+  document.list(forms);
   fmt::print("{}", to_terminal(document, stdout_takes_colour()));
 }
 

@@ -5,6 +5,7 @@
 #include "cli/common/source_options.h"
 #include "reports/print/document.h"
 #include "runtime/client/tier_list.h"
+#include "stages/stage.h"
 
 namespace routerlab::cli {
 
@@ -16,8 +17,8 @@ struct RunOptions {
   std::string tiers = "all";
   std::string baseline;
   std::string batch_sizes;
-  std::string logits_dtype;
-  std::string stage;
+  std::string step;
+  std::map<std::string, std::string> stage_flags;  // that were given
   int64_t row_stride = 0;
   bool no_pdl = false;
   bool quick = false;
@@ -33,9 +34,13 @@ struct RunOptions {
   // Before the run, so that none is lost to a bad path, and no fixture, tier or other input is overwritten.
   void require_outputs_writable(std::vector<std::string> inputs = {}, const std::string& another_output = {}) const;
 
-  std::optional<Stage> chosen_stage() const;
-  LaunchSettings launch_settings(const RouterSpec& spec) const;
-  std::vector<int64_t> chosen_batch_sizes(const RouterSpec& spec, int64_t lowest, std::vector<int64_t> usual) const;
+  // By --stage, else by a flag of its own, else by the name of a tier. Throws bad_input for another stage's flag.
+  const Stage& stage() const;
+  std::optional<std::string> chosen_step() const;
+  // With its batch sizes chosen. `usual_sizes` are the command's own.
+  std::unique_ptr<Setup> set_up(const FixtureSource& fixture, bool verifying, bool strict,
+                                std::vector<int64_t> usual_sizes) const;
+  LaunchSettings launch_settings(const Setup& setup) const { return {setup.dtypes, row_stride, !no_pdl}; }
   std::vector<ListedTier> listed_tiers(const FixtureSource& fixture) const;
   WorkerOptions worker_options(const std::vector<ListedTier>& listed) const;
 

@@ -4,22 +4,13 @@
 #include <functional>
 
 #include "core/model/presets.h"
-#include "fixtures/fixture_file.h"
+#include "fixtures/fixture_source.h"
 
 namespace CLI {
 class App;
 }
 
 namespace routerlab::cli {
-
-// A file or a synthetic shape, of any length. Nothing of it stays open or in memory until its turn comes.
-struct FixtureSource {
-  FixtureSummary outline;  // without its hash
-  std::vector<std::string> recordings;
-  std::string sample_hash;  // tells fixtures apart without reading them whole
-  std::function<ReadTokens()> open;
-  std::function<FixtureSummary()> summarize;  // reads every token
-};
 
 class SourceOptions {
  public:
@@ -31,6 +22,8 @@ class SourceOptions {
   // With folders expanded.
   std::vector<std::string> fixture_paths() const;
   std::optional<int64_t> tokens() const { return tokens_ > 0 ? std::optional(tokens_) : std::nullopt; }
+
+  uint64_t seed() const { return seed_; }
 
   // One for each file, by model and layer, or for each shape. Bad flags and bad files are found at once.
   std::vector<FixtureSource> sources(int64_t synthetic_tokens) const;

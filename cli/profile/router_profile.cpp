@@ -1,5 +1,4 @@
 #include <algorithm>
-#include "cli/common/layout_command.h"
 #include "cli/common/main.h"
 #include "cli/common/run_options.h"
 #include "cli/profile/tune_command.h"
@@ -8,7 +7,6 @@
 #include "profile/profiler.h"
 #include "reports/files/results_json.h"
 #include "reports/pages/profile/profile_report.h"
-#include "stages/route/judge/reference_logits.h"
 
 namespace routerlab::cli {
 namespace {
@@ -44,14 +42,16 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
     print_tier_list(options);
     return ExitCode::ok;
   }
-  ProfileSettings settings{.stage = options.chosen_stage(),
-                           .methods = chosen_methods(options.methods),
-                           .quick = options.quick,
-                           .rounds = options.rounds};
+  const StageInfo& stage = options.stage().info();
+  ProfileSettings settings{&stage};
+  settings.step = options.chosen_step();
+  settings.methods = chosen_methods(options.methods);
+  settings.quick = options.quick;
+  settings.rounds = options.rounds;
   const std::vector<bool> cold_states = chosen_states(options.weights, "--weights", "cold", "warm");
   const std::vector<bool> pdl_states = chosen_states(options.no_pdl ? "off" : options.pdl, "--pdl", "on", "off");
   if (!options.baseline.empty()) {
-    const std::vector<ListedTier> baseline = list_tiers(options.baseline, {});
+    const std::vector<ListedTier> baseline = list_tiers(options.baseline, stage);
     if (baseline.size() != 1) throw bad_input("--baseline is '{}': name one tier", options.baseline);
     settings.baseline = baseline.front().name;
     options.tiers = settings.baseline + "," + options.tiers;
@@ -61,33 +61,25 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
   ProfileResults results{command, {}, {}};
   std::optional<WorkerClient> worker;
   std::vector<TierOutcome> outcomes;
-  const std::vector<FixtureSource> sources = options.source.sources(options.quick ? 512 : 2048);
-  const auto sizes_for = [&](const FixtureSource& source) {
-    return options.chosen_batch_sizes(source.outline.spec, 1,
-                                      options.quick ? std::vector<int64_t>{1, 16, 128} : usual_timed_sizes);
-  };
-  const auto tokens_of = [&](const FixtureSource& source) {
-    const int64_t largest_batch = sizes_for(source).back();
-    return std::min(source.outline.tokens, options.source.tokens().value_or(largest_batch));
-  };
   // What is wrong with the flags must cost neither an earlier run nor the time to hash a file.
-  for (const FixtureSource& source : sources) {
+  std::vector<std::pair<std::unique_ptr<Setup>, int64_t>> setups;  // with their numbers of tokens
+  for (const FixtureSource& source : options.source.sources(options.quick ? 512 : 2048)) {
     options.listed_tiers(source);
-    options.launch_settings(source.outline.spec);
-    require_fixture_size(tokens_of(source), source.outline.spec.hidden, source.outline.spec.experts);
+    std::unique_ptr<Setup> setup =
+        options.set_up(source, false, false, options.quick ? std::vector<int64_t>{1, 16, 128} : usual_timed_sizes);
+    const int64_t tokens =
+        setup->tokens(std::min(source.outline.tokens, options.source.tokens().value_or(setup->batch_sizes.back())));
+    setups.emplace_back(std::move(setup), tokens);
   }
-  for (const FixtureSource& source : sources) {
-    const FixtureSummary summary = source.summarize();
-    settings.launch = options.launch_settings(summary.spec);
-    settings.batch_sizes = sizes_for(source);
-    const Fixture fixture = source.open()(0, tokens_of(source));
-    const std::vector<ListedTier> tiers = options.listed_tiers(source);
-
+  for (const auto& [setup, tokens] : setups) {
+    const FixtureSummary summary = setup->source.summarize();
+    settings.launch = options.launch_settings(*setup);
+    settings.batch_sizes = setup->batch_sizes;
+    const std::vector<ListedTier> tiers = options.listed_tiers(setup->source);
     if (!worker) worker.emplace(options.worker_options(tiers).in_one_process());
     worker->retire();  // chains need a process that has not been traced
     worker->start();
-    const Matrix gate_logits = fixture.tokens.hidden ? reference_logits(fixture.router, fixture.tokens.hidden).as_fp32()
-                                                     : fixture.tokens.logits;
+    const std::shared_ptr<Trial> trial = setup->trial(setup->source.open(), 0, tokens);
     bool traced = false;
     for (const bool cold : cold_states) {
       for (const bool pdl : pdl_states) {
@@ -95,8 +87,10 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
         traced = std::ranges::count(settings.methods, Method::span) > 0;
         settings.cold_weights = cold;
         settings.launch.pdl = pdl;
-        ProfileRun& run = results.runs.emplace_back(profile_fixture(fixture, gate_logits, tiers, settings, *worker));
+        ProfileRun& run = results.runs.emplace_back(profile_workload(*trial, tiers, settings, *worker));
         run.fixture = summary;
+        run.details = setup->run_details();
+        if (const std::optional<TierOutcome> objection = setup->objection()) run.tiers.push_back({*objection});
         results.environment = worker->environment();
         outcomes.insert(outcomes.end(), run.tiers.begin(), run.tiers.end());
         for (const std::string& warning : run.warnings) tell("warning: {}", warning);
@@ -134,9 +128,7 @@ int main(int argc, char** argv) {
                            "--markdown", "--csv", "--junit", "--svg"}) {
     tunes->excludes(flag);
   }
-  const LayoutCommand layout(LayoutCommand::Kind::profile, app, options);
   return run_command(app, argc, argv, [&](const std::string& command) {
-    if (layout.wanted()) return layout.run(command);
     return tunes->count() > 0 ? tune(tuning_table, options, options.rounds) : profile(options, command);
   });
 }

@@ -3,6 +3,7 @@
 #include "core/model/router.h"
 #include "core/support/files.h"
 #include "core/support/progress.h"
+#include "stages/route/info.h"
 #include "stages/route/tuner.h"
 
 namespace routerlab::cli {
@@ -29,6 +30,9 @@ Table table_of(const std::vector<Tuned>& tuned) {
 }  // namespace
 
 ExitCode tune(const std::string& path, const RunOptions& options, int rounds) {
+  const StageInfo& stage = options.stage().info();
+  if (&stage != &route_info())
+    throw bad_input("--tune is for the router, and does nothing for the {}: leave it out", stage.noun);
   options.require_outputs_writable({}, path);
   const bool exists = std::filesystem::is_regular_file(path) && !std::filesystem::is_empty(path);
   kernels::TuningTable table = exists ? kernels::TuningTable::from_file(path) : kernels::TuningTable();
@@ -39,12 +43,15 @@ ExitCode tune(const std::string& path, const RunOptions& options, int rounds) {
   for (const FixtureSource& source : options.source.sources(tokens)) {
     const FixtureSummary summary = source.outline;
     const std::vector<int64_t> usual = {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192};
-    const ProfileSettings settings{.batch_sizes = options.chosen_batch_sizes(summary.spec, 1, usual),
-                                   .stage = options.chosen_stage(),
-                                   .launch = options.launch_settings(summary.spec),
+    const std::unique_ptr<Setup> setup = options.set_up(source, false, false, usual);
+    const ProfileSettings settings{.stage = &stage,
+                                   .batch_sizes = setup->batch_sizes,
+                                   .step = options.chosen_step(),
+                                   .launch = options.launch_settings(*setup),
                                    .quick = options.quick,
                                    .rounds = rounds};
-    const std::vector<Tuned> tuned = tune_router(source.open()(0, std::min(summary.tokens, tokens)), settings, worker);
+    const std::vector<Tuned> tuned =
+        tune_router(*setup->trial(source.open(), 0, std::min(summary.tokens, tokens)), summary.spec, settings, worker);
     std::vector<kernels::TuningRow> rows;
     rows.reserve(tuned.size());
     for (const Tuned& one : tuned) rows.push_back(one.best);

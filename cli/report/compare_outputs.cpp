@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/support/names.h"
-#include "verify/engine/difference.h"
+#include "stages/route/judge/difference.h"
 
 namespace routerlab::cli {
 namespace {

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "cli/common/list_fixtures.h"
+#include "cli/common/run_options.h"
 #include "cli/report/report_commands.h"
 #include "core/support/files.h"
 #include "core/support/names.h"
@@ -107,10 +108,17 @@ Evidence read_evidence(const PullRequestOptions& options) {
   return evidence;
 }
 
+// As the commands will choose it.
+const StageInfo& stage_to_run(const PullRequestOptions& options) {
+  RunOptions run{.tiers = options.baseline + "," + options.candidates, .step = options.stage};
+  for (const std::string& word : options.run_flags) run.stage_flags.emplace(word, "");
+  return run.stage().info();
+}
+
 // As the commands spell them in their results.
-std::vector<std::string> spelt_names(const std::string& list) {
+std::vector<std::string> spelt_names(const std::string& list, const StageInfo& stage) {
   std::vector<std::string> names;
-  for (const ListedTier& tier : list_tiers(list, {})) names.push_back(tier.name);
+  for (const ListedTier& tier : list_tiers(list, stage)) names.push_back(tier.name);
   return names;
 }
 
@@ -129,16 +137,19 @@ Evidence gather_evidence(const PullRequestOptions& options, ContestChoice& choic
   if (options.baseline.empty() || options.candidates.empty())
     throw bad_input(
         "give the --json files of router-verify and router-profile, or else --baseline and --candidate to run them");
-  const std::vector<std::string> baselines = spelt_names(options.baseline);
+  const StageInfo& stage = stage_to_run(options);
+  const std::vector<std::string> baselines = spelt_names(options.baseline, stage);
   if (baselines.size() != 1) throw bad_input("--baseline is '{}': name one tier", options.baseline);
   choice.baseline = baselines.front();
-  choice.candidates = spelt_names(options.candidates);
+  choice.candidates = spelt_names(options.candidates, stage);
   if (choice.candidates == baselines) throw bad_input("the candidate and the baseline are both '{}'", choice.baseline);
   std::vector<std::string> flags = options.run_flags;
   flags.insert(flags.end(), {"--tiers", choice.baseline + "," + options.candidates});
   std::vector<std::string> timing_flags = flags;
   timing_flags.insert(timing_flags.end(), {"--baseline", choice.baseline});
-  if (choice.stage) timing_flags.insert(timing_flags.end(), {"--stage", name_of(*choice.stage)});
+  if (choice.stage) timing_flags.insert(timing_flags.end(), {"--stage", *choice.stage});
+  // A tier is verified whole, and the main step of a pair would turn away a tier of one half.
+  if (choice.stage && !stage.pair) flags.insert(flags.end(), {"--stage", stage.name});
   if (choice.method == Method::eager) timing_flags.insert(timing_flags.end(), {"--methods", "eager,span"});
   Evidence evidence;
   add_results(evidence, run_sibling("profile", timing_flags, options.keep_folder, delivery), "router-profile");
@@ -175,7 +186,7 @@ void require_outputs_writable(const PullRequestOptions& options) {
 ExitCode pull_request_command(const PullRequestOptions& options, const std::string& command) {
   ContestChoice choice{options.baseline};
   if (!options.candidates.empty()) choice.candidates = split(options.candidates, ',');
-  if (!options.stage.empty()) choice.stage = parse_name<Stage>(options.stage, "--stage");
+  if (!options.stage.empty()) choice.stage = parse_step(options.stage, "--stage");
   if (!options.method.empty()) choice.method = parse_name<Method>(join(split(options.method, '-'), "_"), "--method");
   if (options.purpose.size() > most_purpose_characters)
     throw bad_input("--purpose has {} characters: the limit is {}", options.purpose.size(), most_purpose_characters);

@@ -5,7 +5,6 @@
 #include "cli/common/delivery.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
-#include "reports/files/results_json.h"
 #include "stages/route/recordings/compare_recordings.h"
 #include "stages/route/recordings/recordings_report.h"
 

@@ -4,6 +4,7 @@
 #include "cli/report/recordings_command.h"
 #include "cli/report/report_commands.h"
 #include "core/support/text.h"
+#include "stages/stage.h"
 
 namespace routerlab::cli {
 namespace {
@@ -46,27 +47,25 @@ CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
 
 void add_run_flags(CLI::App& command, PullRequestOptions& options) {
   const char* group = "Without files, to run both commands first (see router-profile --help)";
-  for (const auto& [name, type] : {std::pair{"--fixture", "FILE"},
-                                   {"--model", "NAME"},
-                                   {"--hidden", "LIST"},
-                                   {"--experts", "LIST"},
-                                   {"--top-k", "LIST"},
-                                   {"--tokens", "N"},
-                                   {"--seed", "N"},
-                                   {"--batch-sizes", "LIST"},
-                                   {"--logits-dtype", "TYPE"},
-                                   {"--row-stride", "N"},
-                                   {"--timeout", "SECONDS"}}) {
-    const auto pass_on = [&options, flag = name](const std::vector<std::string>& values) {
-      for (const std::string& value : values) options.run_flags.insert(options.run_flags.end(), {flag, value});
+  std::vector<StageFlag> flags = {
+      {"--fixture", "FILE"}, {"--model", "NAME"},      {"--hidden", "LIST"}, {"--experts", "LIST"},
+      {"--top-k", "LIST"},   {"--tokens", "N"},        {"--seed", "N"},      {"--batch-sizes", "LIST"},
+      {"--row-stride", "N"}, {"--timeout", "SECONDS"}, {"--quick"},          {"--no-pdl"}};
+  for (const Stage& stage : all_stages()) std::ranges::copy(stage.info().flags, std::back_inserter(flags));
+  for (const StageFlag& flag : flags) {
+    if (command.get_option_no_throw(flag.name) != nullptr) continue;
+    if (flag.type.empty()) {
+      command.add_flag_callback(flag.name, [&options, flag] { options.run_flags.push_back(flag.name); })->group(group);
+      continue;
+    }
+    const auto pass_on = [&options, flag](const std::vector<std::string>& values) {
+      for (const std::string& value : values) options.run_flags.insert(options.run_flags.end(), {flag.name, value});
     };
-    command.add_option_function<std::vector<std::string>>(name, pass_on)
+    command.add_option_function<std::vector<std::string>>(flag.name, pass_on)
         ->allow_extra_args(false)
-        ->type_name(type)
+        ->type_name(flag.type)
         ->group(group);
   }
-  for (const char* flag : {"--quick", "--no-pdl"})
-    command.add_flag_callback(flag, [&options, flag] { options.run_flags.emplace_back(flag); })->group(group);
   command.add_option("--keep", options.keep_folder, "Keep verify.json and profile.json here")
       ->type_name("FOLDER")
       ->group(group);
@@ -77,9 +76,13 @@ CLI::App* add_pull_request(CLI::App& app, PullRequestOptions& options) {
   command->add_option("files", options.files, "The --json results of both commands, from any number of GPUs")
       ->type_name("FILE");
   command->add_option("--baseline", options.baseline, "The tier to beat (default: the profile's)")->type_name("TIER");
-  command->add_option("--candidate", options.candidates, "The tiers to present (default: the others that were named)")
+  command
+      ->add_option("--candidate,--tiers", options.candidates,
+                   "The tiers to present (default: the others that were named)")
       ->type_name("LIST");
-  command->add_option("--stage", options.stage, "Of the main table (default: the candidate's own)")->type_name("STAGE");
+  command
+      ->add_option("--stage", options.stage, "Such as norm, or one step such as logits (default: the candidate's own)")
+      ->type_name("STAGE");
   command->add_option("--method", options.method, "Of the main table (default: behind-producer)")->type_name("METHOD");
   command->add_option("--purpose", options.purpose, "What the change is for, in your words")->type_name("TEXT");
   command

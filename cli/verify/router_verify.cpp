@@ -1,4 +1,3 @@
-#include "cli/common/layout_command.h"
 #include "cli/common/main.h"
 #include "cli/verify/verify_fixtures.h"
 #include "cli/verify/verify_outcome.h"
@@ -15,37 +14,42 @@ namespace routerlab::cli {
 namespace {
 
 std::set<Check> chosen_checks(const VerifyOptions& options) {
-  std::set<Check> checks;
+  const StageInfo& stage = options.stage().info();
+  const std::vector<Check> known = stage.all_checks();
+  std::set<Check> chosen;
   for (const std::string& piece : split(options.checks, ',')) {
     const std::string name = lower_case(trimmed(piece));
-    if (name == "all" || name == "default") {
-      checks.insert({Check::logits, Check::routing, Check::weights, Check::guards, Check::determinism,
-                     Check::invariance, Check::probes, Check::races});
-      if (name == "all") checks.insert(Check::warmup);
-    } else {
-      checks.insert(parse_name<Check>(name, "--checks"));
+    const bool is_group = name == "all" || name == "default";
+    if (!is_group && std::ranges::count(known, name) == 0)
+      throw bad_input("--checks cannot be '{}': use one of {}", piece, join(known, ", "));
+    for (const Check& check : known) {
+      if (check == name || (is_group && check != checks::dispatch && (check != checks::warmup || name == "all")))
+        chosen.insert(check);
     }
   }
-  if (options.require_invariant) checks.insert(Check::invariance);
-  if (checks.contains(Check::dispatch) && options.expected_kernels.empty()) {
+  if (options.require_invariant && !stage.per_token)
+    throw bad_input("--require-invariant does nothing for the {}, whose results are of a whole batch: leave it out",
+                    stage.noun);
+  if (options.require_invariant) chosen.insert(checks::invariance);
+  if (chosen.contains(checks::dispatch) && options.expected_kernels.empty()) {
     throw bad_input("the dispatch check needs to know what should run: add --expect-kernel NAME:SIZES");
   }
-  return checks;
+  return chosen;
 }
 
 // A CPU takes too long over every batch size for a run that did not ask for them.
 std::set<Device> swept_devices(const VerifyOptions& options) {
   if (!options.batch_sizes.empty()) return {};
-  if (options.asks_for(Check::invariance)) return {Device::cpu, Device::gpu};
+  if (options.asks_for(checks::invariance)) return {Device::cpu, Device::gpu};
   if (options.quick || options.sweep) return {};
   return {Device::gpu};
 }
 
 std::vector<Check> required_audits(const VerifySettings& settings) {
   std::vector<Check> audits;
-  if (!settings.expected_kernels.empty()) audits.push_back(Check::dispatch);
-  if (settings.wants(Check::warmup)) audits.push_back(Check::warmup);
-  if (settings.require_invariant) audits.push_back(Check::invariance);
+  if (!settings.expected_kernels.empty()) audits.emplace_back(checks::dispatch);
+  if (settings.wants(checks::warmup)) audits.emplace_back(checks::warmup);
+  if (settings.require_invariant) audits.emplace_back(checks::invariance);
   return audits;
 }
 
@@ -54,22 +58,28 @@ ExitCode verify(const VerifyOptions& options, const std::string& command) {
     print_tier_list(options);
     return ExitCode::ok;
   }
-  VerifySettings settings{.checks = chosen_checks(options),
-                          .stage = options.chosen_stage(),
+  const StageJudge& judge = options.stage().judge;
+  if (!options.outputs_path.empty() && judge.info().recorded_datasets.empty())
+    throw bad_input("--save-outputs does nothing for the {}, whose outputs a fixture cannot hold: leave it out",
+                    judge.info().noun);
+  VerifySettings settings{.judge = &judge,
+                          .stage_flags = options.stage_flags,
+                          .checks = chosen_checks(options),
+                          .step = options.chosen_step(),
                           .quick = options.quick,
                           .require_invariant = options.require_invariant,
                           .strict = options.strict,
                           .keep_outputs = !options.outputs_path.empty()};
   // Or a kernel that writes zeros would pass for being steady, or for keeping within its buffers.
-  const std::set<Check> value_checks = {Check::logits, Check::routing, Check::weights};
-  if (std::ranges::none_of(value_checks, [&](Check check) { return settings.wants(check); })) {
+  const std::set<Check> value_checks(judge.info().value_checks.begin(), judge.info().value_checks.end());
+  if (std::ranges::none_of(value_checks, [&](const Check& check) { return settings.wants(check); })) {
     settings.implied_checks = value_checks;
     settings.checks.insert(value_checks.begin(), value_checks.end());
   }
-  settings.probes = probes::parse_probe_list(options.probes, "--probes");
+  settings.probes = probes::parse_probe_list(judge, options.probes, "--probes");
   if (!options.waived_probes.empty())
-    settings.waived_probes = probes::parse_probe_list(options.waived_probes, "--waive");
-  if (options.probes != "default" && !settings.wants(Check::probes) && !settings.wants(Check::races))
+    settings.waived_probes = probes::parse_probe_list(judge, options.waived_probes, "--waive");
+  if (options.probes != "default" && !settings.wants(checks::probes) && !settings.wants(checks::races))
     throw bad_input("--probes picks among probes that --checks leaves out: add probes or races to --checks");
   settings.swept_devices = swept_devices(options);
   if (lower_case(options.failure_folder) != "none") settings.failure_folder = options.failure_folder;
@@ -104,9 +114,9 @@ int main(int argc, char** argv) {
   CLI::App app("Checks router kernels against an FP64 reference, and against each other.", "router-verify");
   VerifyOptions options;
   options.add_flags(app);
-  app.add_option(
-         "--checks", options.checks,
-         "Of logits, routing, weights, guards, determinism, invariance, probes, races (the default) and warmup; or all")
+  app.add_option("--checks", options.checks,
+                 "Of the stage's own, such as logits, and guards, determinism, invariance, probes, races (the default) "
+                 "and warmup; or all")
       ->type_name("LIST");
   app.add_option("--probes", options.probes, "Only these probes; or default; or all, which adds large-offsets")
       ->type_name("LIST");
@@ -135,8 +145,5 @@ int main(int argc, char** argv) {
       ->type_name("FILE")
       ->excludes("--fixture", "--model", "--tiers", "--checks", "--save-outputs", "--require-invariant",
                  "--batch-sizes", "--shard", "--probes", "--waive", "--baseline", "--sweep");
-  const LayoutCommand layout(LayoutCommand::Kind::verify, app, options);
-  return run_command(app, argc, argv, [&](const std::string& command) {
-    return layout.wanted() ? layout.run(command) : verify(options, command);
-  });
+  return run_command(app, argc, argv, [&](const std::string& command) { return verify(options, command); });
 }

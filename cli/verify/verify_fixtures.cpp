@@ -25,13 +25,16 @@ std::vector<int64_t> usual_batch_sizes(const VerifySettings& settings, int64_t t
   return sizes;
 }
 
-void save_outputs(Fixture fixture, std::vector<Recording> outputs, const std::string& command,
+void save_outputs(const Trial& trial, const std::vector<TierOutputs>& returned, const std::string& command,
                   const std::string& path) {
-  const int64_t tokens = fixture.tokens.count();
-  for (Recording& recording : outputs) {
-    if (recording.name.starts_with(recording_prefix)) recording.name.erase(0, recording_prefix.size());
-    recording.outputs = recording.outputs.first(tokens);
-    for (auto& [size, other] : recording.differing) other = other.first(tokens);
+  Fixture fixture = trial.evidence();
+  std::vector<Recording> outputs;
+  for (const TierOutputs& tier : returned) {
+    const std::string name = tier.name.substr(tier.name.starts_with(recording_prefix) ? recording_prefix.size() : 0);
+    Recording& recording = outputs.emplace_back(trial.as_recording(name, tier.main.first(trial.tokens())));
+    recording.batch_sizes = tier.batch_sizes;
+    for (const auto& [size, other] : tier.differing)
+      recording.differing[size] = trial.as_recording(name, other.first(trial.tokens())).outputs;
   }
   // A tier that ran now replaces an earlier recording of its name.
   std::stable_partition(outputs.begin(), outputs.end(), [](const Recording& one) { return !one.batch_sizes.empty(); });
@@ -46,6 +49,7 @@ void save_outputs(Fixture fixture, std::vector<Recording> outputs, const std::st
 
 // How one fixture will be verified. Every fixture's is made before any runs, so that bad flags are found at once.
 struct FixturePlan {
+  std::unique_ptr<Setup> setup;
   int64_t tokens = 0;
   int64_t chunk_tokens = 0;  // 0 for all at once
   VerifySettings settings;
@@ -56,13 +60,16 @@ FixturePlan plan_fixture(const FixtureSource& source, const VerifyOptions& optio
                          bool seen) {
   const RouterSpec& spec = source.outline.spec;
   const int64_t all = source.outline.tokens;
-  const int64_t tokens = std::min(all, options.source.tokens().value_or(options.quick ? 512 : all));
-  settings.launch = options.launch_settings(spec);
-  settings.batch_sizes =
-      options.chosen_batch_sizes(spec, 0, usual_batch_sizes(settings, tokens, !seen && !options.sweep));
+  const int64_t usual_tokens = std::min(all, options.source.tokens().value_or(options.quick ? 512 : all));
+  std::unique_ptr<Setup> setup =
+      options.set_up(source, true, options.strict, usual_batch_sizes(settings, usual_tokens, !seen && !options.sweep));
+  const int64_t tokens = setup->tokens(usual_tokens);
+  const StageInfo& stage = settings.judge->info();
+  settings.launch = options.launch_settings(*setup);
+  settings.batch_sizes = setup->batch_sizes;
   std::vector<ListedTier> tiers = options.listed_tiers(source);
   if (!options.baseline.empty()) {
-    const std::vector<ListedTier> baseline = list_tiers(options.baseline, source.recordings);
+    const std::vector<ListedTier> baseline = list_tiers(options.baseline, stage, source.recordings);
     if (baseline.size() != 1 || baseline.front().is_recording())
       throw bad_input("--baseline is '{}': name one tier that can be run", options.baseline);
     settings.baseline = baseline.front().name;
@@ -82,41 +89,47 @@ FixturePlan plan_fixture(const FixtureSource& source, const VerifyOptions& optio
                       with_commas(tokens), most);
     }
   }
-  if (settings.keep_outputs || tokens <= chunk_tokens) chunk_tokens = 0;
-  return {tokens, chunk_tokens, std::move(settings), std::move(tiers)};
+  if (settings.keep_outputs || !stage.per_token || tokens <= chunk_tokens) chunk_tokens = 0;
+  return {std::move(setup), tokens, chunk_tokens, std::move(settings), std::move(tiers)};
 }
 
 // All that decides a result, by the names that a merge of unlike shards will give. Paths may differ between machines.
 std::map<std::string, std::string> shared_settings(const VerifyOptions& options, const VerifySettings& settings,
                                                    const std::vector<FixtureSource>& sources) {
+  const StageInfo& stage = settings.judge->info();
   ContentHash fixtures;
   for (const FixtureSource& source : sources)
     fixtures.add(fmt::format("{} {} {}", source.outline.layer, source.outline.tokens, source.sample_hash));
   std::vector<std::string> checks;
-  for (const Check check : settings.checks) checks.push_back(name_of(check));
+  for (const Check& check : stage.all_checks()) {
+    if (settings.wants(check)) checks.push_back(check);
+  }
   const auto given = [](bool flag) { return flag ? "given" : "not given"; };
-  return {{"the fixtures", fmt::format("{}, hash {}", sources.size(), fixtures.hex())},
-          {"routerlab's version", ROUTERLAB_VERSION},
-          {"--tiers", options.tiers},
-          {"--batch-sizes", options.batch_sizes},
-          {"--checks", join(checks, ",")},
-          {"--probes", options.probes},
-          {"--waive", options.waived_probes},
-          {"--baseline", options.baseline},
-          {"--logits-dtype", options.logits_dtype},
-          {"--stage", options.stage},
-          {"--row-stride", std::to_string(options.row_stride)},
-          {"--expect-kernel", join(options.expected_kernels, " ")},
-          {"--no-pdl", given(options.no_pdl)},
-          {"--quick", given(options.quick)},
-          {"--strict", given(options.strict)},
-          {"--require-invariant", given(options.require_invariant)}};
+  std::map<std::string, std::string> all = {
+      {"the fixtures", fmt::format("{}, hash {}", sources.size(), fixtures.hex())},
+      {"routerlab's version", ROUTERLAB_VERSION},
+      {"--tiers", options.tiers},
+      {"--batch-sizes", options.batch_sizes},
+      {"--checks", join(checks, ",")},
+      {"--probes", options.probes},
+      {"--waive", options.waived_probes},
+      {"--baseline", options.baseline},
+      {"--stage", options.step.empty() && &stage != known_stages().front() ? stage.name : options.step},
+      {"--row-stride", std::to_string(options.row_stride)},
+      {"--expect-kernel", join(options.expected_kernels, " ")},
+      {"--no-pdl", given(options.no_pdl)},
+      {"--quick", given(options.quick)},
+      {"--strict", given(options.strict)},
+      {"--require-invariant", given(options.require_invariant)}};
+  for (const StageFlag& flag : stage.flags)
+    all[flag.name] = options.stage_flags.contains(flag.name) ? options.stage_flags.at(flag.name) : "";
+  return all;
 }
 
 // What compares batch sizes, or looks at first calls, is done on a fixture's first chunk.
 VerifySettings for_later_chunks(VerifySettings settings) {
   settings.later_chunk = true;
-  for (const Check check : {Check::invariance, Check::probes, Check::races, Check::warmup, Check::dispatch})
+  for (const char* check : {checks::invariance, checks::probes, checks::races, checks::warmup, checks::dispatch})
     settings.checks.erase(check);
   settings.expected_kernels.clear();
   return settings;
@@ -124,10 +137,10 @@ VerifySettings for_later_chunks(VerifySettings settings) {
 
 // Probes depend on the shape and the rule, which a model's layers share, and so do the kernels that a sweep finds.
 VerifySettings for_later_layers(VerifySettings settings, const VerifyOptions& options) {
-  for (const Check check : {Check::probes, Check::races}) {
+  for (const char* check : {checks::probes, checks::races}) {
     if (!options.asks_for(check)) settings.checks.erase(check);
   }
-  if (!options.asks_for(Check::invariance)) settings.swept_devices.clear();
+  if (!options.asks_for(checks::invariance)) settings.swept_devices.clear();
   return settings;
 }
 
@@ -150,10 +163,10 @@ std::vector<FixtureSource> sources_for(const VerifyOptions& options) {
 
 }  // namespace
 
-bool VerifyOptions::asks_for(Check check) const {
+bool VerifyOptions::asks_for(const Check& check) const {
   return std::ranges::any_of(split(checks, ','), [&](const std::string& piece) {
     const std::string name = lower_case(trimmed(piece));
-    return name == name_of(check) || name == "all";
+    return name == check || name == "all";
   });
 }
 
@@ -174,7 +187,9 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
     const FixturePlan& plan =
         plans.emplace_back(plan_fixture(source, options, seen ? for_later_layers(settings, options) : settings, seen));
     shard.tokens.push_back(plan.tokens);
-    results.runs.push_back({.fixture = source.outline, .chunk_tokens = plan.chunk_tokens});
+    results.runs.push_back({.fixture = plan.setup->source.outline,
+                            .chunk_tokens = plan.chunk_tokens,
+                            .stage = settings.judge->info().name});
   }
 
   const std::vector<ChunkRange> chunks = chunks_of(shard, results.runs);
@@ -185,8 +200,8 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
     VerifyRun& total = results.runs[range.fixture];
     if (total.tokens == 0) {
       show_progress("reading " + total.fixture.name);
-      read = sources[range.fixture].open();
-      total.fixture = sources[range.fixture].summarize();
+      read = plan.setup->source.open();
+      total.fixture = plan.setup->source.summarize();
     }
     std::vector<ListedTier> tiers = plan.tiers;
     std::erase_if(tiers, [&](const ListedTier& tier) {
@@ -195,16 +210,22 @@ void verify_fixtures(const VerifyOptions& options, const VerifySettings& setting
     });
     if (!worker) worker.emplace(options.worker_options(tiers));
 
-    Fixture fixture = read(range.first_token, range.tokens);
-    Verification verification = verify_fixture(
-        fixture, tiers, range.first_token == 0 ? plan.settings : for_later_chunks(plan.settings), *worker);
+    for (const ListedTier& tier : tiers) {
+      if (!tier.is_recording()) worker->host_of(tier.name).start();
+    }
+    show_progress("computing the FP64 reference");
+    const std::shared_ptr<Trial> trial = plan.setup->trial(read, range.first_token, range.tokens);
+    Verification verification =
+        verify_trial(*trial, tiers, range.first_token == 0 ? plan.settings : for_later_chunks(plan.settings), *worker);
+    verification.run.stage = total.stage;
+    verification.run.details = plan.setup->run_details();
+    if (const std::optional<TierOutcome> objection = plan.setup->objection())
+      verification.run.tiers.push_back({*objection});
     ChunkResult chunk = place_chunk(std::move(verification.run), range.fixture, range.first_token);
-    fold_chunk(total, chunk.run);
+    fold_chunk(total, chunk.run, *settings.judge);
     if (results.shard) shard.chunks.push_back(std::move(chunk));
     if (!settings.keep_outputs) return;
-    delivery.attempt([&] {
-      save_outputs(std::move(fixture), std::move(verification.outputs), results.command, options.outputs_path);
-    });
+    delivery.attempt([&] { save_outputs(*trial, verification.outputs, results.command, options.outputs_path); });
   };
   for (size_t i = 0; i < chunks.size(); ++i) {
     if (chunks.size() > 1) set_progress_prefix(fmt::format("chunk {} of {}: ", i + 1, chunks.size()));

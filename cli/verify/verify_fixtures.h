@@ -20,7 +20,7 @@ struct VerifyOptions : RunOptions {
   bool sweep = false;
 
   // By name or by `all`, and not just as one of the default checks.
-  bool asks_for(Check check) const;
+  bool asks_for(const Check& check) const;
 };
 
 // Fills in the runs and the environment. If `results` has a shard, only that one's chunks are verified, and it keeps

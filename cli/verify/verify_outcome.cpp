@@ -9,7 +9,7 @@ namespace routerlab::cli {
 namespace {
 
 // An audit that was asked for and could not be made must not look like one that passed.
-void require_audit(const VerifyResults& results, Check audit) {
+void require_audit(const VerifyResults& results, const Check& audit) {
   bool made = false;
   std::string cause = "no tier ran";
   for (const VerifyRun& run : results.runs) {
@@ -20,11 +20,11 @@ void require_audit(const VerifyResults& results, Check audit) {
         if (check.verdict != Verdict::skipped) continue;
         cause = fmt::format("for {}, {}", tier.name, check.detail);
         if (tier.named && tier.device != Device::recording)
-          throw machine_unable("the {} check was not made: {}", name_of(audit), cause);
+          throw machine_unable("the {} check was not made: {}", audit, cause);
       }
     }
   }
-  if (!made) throw machine_unable("the {} check was not made: {}", name_of(audit), cause);
+  if (!made) throw machine_unable("the {} check was not made: {}", audit, cause);
 }
 
 // A tier may decline some shapes of a sweep, but a layer that it never saw leaves a hole in a model's audit.
@@ -50,7 +50,7 @@ ExitCode verify_exit_code(const VerifyResults& results, const std::vector<Check>
   if (results.by_layer) require_every_file(results);
   // Audits are made on a fixture's first chunk, which may be another shard's.
   if (results.shard) return code;
-  for (const Check audit : required_audits) require_audit(results, audit);
+  for (const Check& audit : required_audits) require_audit(results, audit);
   return code;
 }
 

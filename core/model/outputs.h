@@ -5,13 +5,9 @@
 #include <array>
 #include <optional>
 
-#include "core/tensor/matrix.h"
+#include "core/tensor/tensors.h"
 
 namespace routerlab {
-
-// logits: hidden states to logits. gate: logits to ids and weights. route: both.
-enum class Stage : int32_t { logits = 0, gate = 1, route = 2 };
-constexpr auto enum_names(Stage /*tag*/) { return std::array{"logits", "gate", "route"}; }
 
 // Tolerances come from here and from the data, never from a tier's own error.
 struct Declaration {
@@ -33,8 +29,7 @@ struct Declaration {
 constexpr int max_shared_slots = 32;
 constexpr double max_declared_epsilon = 1e-3;
 
-// Every byte of a buffer of ids before a launch. Zeros or ones would pass for expert 0 or for "no expert".
-constexpr int unwritten_id_byte = 0x7F;
+// What a buffer of ids holds before a launch.
 constexpr int32_t unwritten_id = 0x7F7F7F7F;
 constexpr int64_t unwritten_wide_id = 0x7F7F7F7F7F7F7F7F;
 // What k slots cannot say of a row of a dense map. python/routerlab/worker/gate_forms.py writes them.
@@ -67,6 +62,11 @@ struct Outputs {
             wide_ids.first_rows(count)};
   }
 };
+
+inline Outputs gather_rows(const Outputs& outputs, std::span<const int64_t> rows) {
+  return {gather_rows(outputs.logits, rows), gather_rows(outputs.ids, rows), gather_rows(outputs.weights, rows),
+          outputs.declaration, gather_rows(outputs.wide_ids, rows)};
+}
 
 // A declaration with its defaults filled in. No precision is finer than the type that a value is stored in.
 struct Precision {

@@ -30,6 +30,11 @@ Tokens Tokens::first(int64_t count) const {
           is_padding.first_rows(count)};
 }
 
+Tokens gather_rows(const Tokens& tokens, std::span<const int64_t> rows) {
+  return {gather_rows(tokens.hidden, rows), gather_rows(tokens.logits, rows), gather_rows(tokens.token_ids, rows),
+          gather_rows(tokens.is_padding, rows)};
+}
+
 RouterSpec spec_of(const Router& router, const Tokens& tokens) {
   RouterSpec spec;
   spec.hidden = static_cast<int>(router.weight.columns());

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/model/router_spec.h"
-#include "core/tensor/matrix.h"
+#include "core/tensor/tensors.h"
 
 namespace routerlab {
 
@@ -27,6 +27,8 @@ struct Tokens {
   bool padding(int64_t token) const { return is_padding && is_padding.row<uint8_t>(token)[0] != 0; }
   Tokens first(int64_t count) const;
 };
+
+Tokens gather_rows(const Tokens& tokens, std::span<const int64_t> rows);
 
 RouterSpec spec_of(const Router& router, const Tokens& tokens);
 

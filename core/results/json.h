@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/model/outputs.h"
 #include "core/results/results.h"
 #include "core/support/names.h"
 
@@ -30,7 +31,18 @@ struct adl_serializer<Enum> {
 
 namespace routerlab {
 
-using Json = nlohmann::json;
+inline void to_json(Json& out, const Details& details) { out = details.json(); }
+inline void from_json(const Json& in, Details& details) { details = Details::of(in); }
+
+template <class Value>
+Details pack(const Value& value) {
+  return Details::of(value);
+}
+
+template <class Value>
+Value unpack(const Details& details) {
+  return details.json().get<Value>();
+}
 
 // Names come from users and files, and need not be valid UTF-8.
 inline std::string json_text(const Json& json, int indent = -1) {
@@ -42,6 +54,7 @@ ROUTERLAB_JSON(RouterSpec, hidden, experts, rule, input_dtype, weight_dtype, bia
                has_expert_scale, vocabulary)
 ROUTERLAB_JSON(Declaration, logits_precision, scores_precision, weights_precision, rounds_before_bias, tanh_sigmoid,
                defers_scale, shared_slots, shared_weight, takes_padding, epsilon)
+ROUTERLAB_JSON(FixtureSummary, name, origin, model, revision, layer, license, hash, tokens, spec)
 ROUTERLAB_JSON(Finding, name, text)
 ROUTERLAB_JSON(Environment, gpu, no_gpu_reason, compute_capability, multiprocessors, l2_bytes, cpu, threads, versions,
                libraries)

@@ -36,7 +36,7 @@ struct KernelTime {
 // One tier, doing one stage at one batch size, by one method.
 struct Timing {
   std::string tier;
-  Stage stage = Stage::route;
+  std::string stage;  // a step, with its variant if the run has several
   Method method = Method::behind_producer;
   int64_t batch_size = 0;
   double median_us = 0;
@@ -54,6 +54,7 @@ struct Timing {
   int64_t flops = 0;
   std::optional<Limit> limit;  // the ceiling that allows the least; absent where none was measured
   double limit_us = 0;
+  Details details;  // of the variant
 };
 
 // A kernel that does nothing, timed as the tiers were.
@@ -77,12 +78,12 @@ struct ClockRates {
 
 struct ProfiledTier : TierOutcome {
   std::vector<std::string> notes;
+  Details details;
 };
 
 struct ProfileRun {
   FixtureSummary fixture;
   bool pdl = true;
-  DType logits_dtype = DType::fp32;
   int weight_copies = 0;       // that GPU timings rotate through
   int64_t rotation_bytes = 0;  // their total size
   bool cold_weights = false;   // whether each copy has left the L2 before its turn
@@ -92,11 +93,13 @@ struct ProfileRun {
   std::optional<Ceilings> ceilings;
   std::optional<ClockRates> clock;
   std::vector<std::string> warnings;  // what may have spoilt the times
+  std::string stage;
+  Details details;
 
   // Null if it was not timed.
-  const Timing* find(const std::string& tier, Stage stage, Method method, int64_t batch_size) const {
+  const Timing* find(const std::string& tier, const std::string& step, Method method, int64_t batch_size) const {
     for (const Timing& timing : timings) {
-      if (timing.batch_size == batch_size && timing.method == method && timing.stage == stage && timing.tier == tier)
+      if (timing.batch_size == batch_size && timing.method == method && timing.stage == step && timing.tier == tier)
         return &timing;
     }
     return nullptr;

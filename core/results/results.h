@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "core/model/outputs.h"
 #include "core/model/router_spec.h"
+#include "core/results/details.h"
+#include "core/results/stage_info.h"
 
 namespace routerlab {
 
@@ -70,6 +71,11 @@ inline std::vector<std::string> changed_files(const TierFiles& before, const Tie
   return changed;
 }
 
+template <class Value>
+void raise_to(Value& largest, Value other) {
+  if (largest < other) largest = other;
+}
+
 // A limit of a tier, outside the inputs that serving or training produces. It fails the tier only under --strict.
 struct Finding {
   std::string name;  // of the probe
@@ -79,7 +85,7 @@ struct Finding {
 // What every tier's result opens with.
 struct TierOutcome {
   std::string name;
-  Stage stage = Stage::route;
+  std::string stage;  // the step that it covers
   Device device = Device::cpu;
   bool named = false;  // by the user, and not through "all"
   Verdict verdict = Verdict::skipped;

@@ -64,7 +64,7 @@ std::optional<Speedup> speedup_over(const Timing& baseline, const Timing& timing
 
 void add_speedups(ProfileRun& run, const std::vector<std::string>& baselines) {
   // A table keeps one baseline, even at the batch sizes that it declines.
-  std::map<std::pair<Stage, Method>, std::string> chosen;
+  std::map<std::pair<std::string, Method>, std::string> chosen;
   for (const std::string& name : baselines) {
     for (const Timing& timing : run.timings) {
       if (timing.tier == name) chosen.try_emplace({timing.stage, timing.method}, name);

@@ -7,12 +7,6 @@
 
 namespace routerlab {
 
-enum class Check { logits, routing, weights, guards, determinism, invariance, probes, races, dispatch, warmup };
-constexpr auto enum_names(Check /*tag*/) {
-  return std::array{"logits",     "routing", "weights", "guards",   "determinism",
-                    "invariance", "probes",  "races",   "dispatch", "warmup"};
-}
-
 // docs/probes.md describes each.
 enum class FaultKind {
   unknown,
@@ -27,15 +21,16 @@ enum class FaultKind {
   variance,
   graphs,
   dispatch,
-  outputs
+  outputs,
+  tables
 };
 constexpr auto enum_names(FaultKind /*tag*/) {
   return std::array{"unknown", "invalid ids", "selection", "weights", "extremes", "precision", "shapes",
-                    "layout",  "races",       "variance",  "graphs",  "dispatch", "outputs"};
+                    "layout",  "races",       "variance",  "graphs",  "dispatch", "outputs",   "tables"};
 }
 
 struct Failure {
-  Check check = Check::logits;
+  Check check;
   int64_t batch_size = 0;  // 0 for a recording
   int64_t token = -1;      // -1 where none applies
   int expert = -1;
@@ -43,56 +38,26 @@ struct Failure {
 };
 
 struct CheckResult {
-  Check check = Check::logits;
+  Check check;
   Verdict verdict = Verdict::skipped;
   int64_t faults = 0;
   std::string detail;
 };
 
-// Against FP64. T is the sum of |x w| over a dot product, plus |bias|, and u is 2^-24.
-struct LogitErrors {
-  int64_t count = 0;
-  double rms = 0;
-  double max_absolute = 0;
-  double max_ut = 0;
-  int64_t max_ulp = 0;  // of the declared precision
-  double max_share_of_tolerance = 0;
-};
-
-// Expert sets against FP64's. Padding rows and rows that are not finite are left out.
-struct RoutingAgreement {
-  int64_t tokens = 0;
-  int64_t same = 0;
-  int64_t near_ties = 0;
-  int64_t faults = 0;
-  double max_near_tie_margin = 0;
-};
-
-// Against FP64's weights for the experts that the tier chose.
-struct WeightErrors {
-  int64_t count = 0;
-  double max_absolute = 0;
-  double max_relative = 0;
-};
-
-// What outputs that pass have lost against FP64: "18 of 4,096 tokens change experts, and weights are off by up to
-// 0.01".
-std::string cost_text(const std::optional<LogitErrors>& logits, const std::optional<RoutingAgreement>& routing,
-                      const std::optional<WeightErrors>& weights);
-
 // Between two outputs for the same tokens.
 struct Difference {
   int64_t tokens = 0;
-  int64_t logits = 0;  // compared
-  int64_t logits_differing = 0;
+  int64_t values = 0;  // compared, of the stage's measured tensor
+  int64_t values_differing = 0;
   int64_t max_ulp = 0;  // of the coarser type
   DType ulp_dtype = DType::fp32;
   double max_absolute = 0;
+  // Where the outputs hold a choice of experts:
   int64_t rerouted = 0;    // tokens with another set of experts
   int64_t reordered = 0;   // with the same set in another order
   int64_t reweighted = 0;  // with the same set and other weights
 
-  int64_t changes() const { return logits_differing + rerouted + reordered + reweighted; }
+  int64_t changes() const { return values_differing + rerouted + reordered + reweighted; }
   bool identical() const { return changes() == 0; }
 };
 
@@ -105,7 +70,7 @@ struct CaseResult {
   std::string outputs_hash;
   Difference from_main_case;
   std::optional<std::vector<KernelLaunch>> kernels;
-  std::optional<double> max_logit_error, max_weight_error;  // absolute, against FP64
+  Details details;  // its largest errors
 };
 
 // A first call, after the declared warm-up, that compiled or loaded something.
@@ -160,11 +125,11 @@ struct Rebatching {
 struct InvarianceAudit {
   std::vector<BitClass> classes;  // the first holds the largest batch size
   std::vector<Rebatching> rebatchings;
-  // Logits of the other classes by their distance from the first's. Bin 0 counts equal ones, and bin i those from
+  // Values of the other classes by their distance from the first's. Bin 0 counts equal ones, and bin i those from
   // 2^(i-1) to 2^i - 1 ULPs away.
   std::vector<int64_t> ulp_histogram;
   int64_t tokens = 0;          // of the fixture's that have one right answer
-  int64_t tokens_at_risk = 0;  // whose experts could change if logits moved by the largest difference seen
+  int64_t tokens_at_risk = 0;  // whose experts could change if values moved by the largest difference seen
 };
 
 // Of the note that names the declaration under which a tier that failed would pass.
@@ -172,15 +137,10 @@ constexpr std::string_view declaration_hint_opening = "It would pass with";
 inline bool is_declaration_hint(std::string_view note) { return note.starts_with(declaration_hint_opening); }
 
 struct TierResult : TierOutcome {
-  Precision precision;
-  Declaration declaration;
   bool declares_invariant = false;
   std::optional<bool> batch_invariant;  // as found; absent if fewer than two batch sizes ran
   int64_t main_batch_size = 0;          // the case that covers every token, and that the others are compared with
   std::vector<CheckResult> checks;
-  std::optional<LogitErrors> logit_errors;  // the worst of all cases
-  std::optional<RoutingAgreement> routing;  // the worst case
-  std::optional<WeightErrors> weight_errors;
   std::vector<CaseResult> cases;
   std::vector<LateLoad> late_loads;
   std::vector<Failure> failures;  // the first few of each check
@@ -192,6 +152,7 @@ struct TierResult : TierOutcome {
   std::vector<Finding> findings;
   std::vector<std::string> relies_on;  // the declarations without which it would fail on the fixture
   std::string probe_cost;              // of its declarations, in the probe where it is highest
+  Details details;                     // its errors, the worst of all cases
 };
 
 struct PairResult {
@@ -208,6 +169,8 @@ struct VerifyRun {
   int64_t chunk_tokens = 0;     // how many were verified at a time; 0 if all were
   std::string baseline;         // the tier whose failed probes are marked in the others
   int64_t tokens_unjudged = 0;  // padding, and rows that are not finite
+  std::string stage;
+  Details details;
 };
 
 // Some of one fixture's tokens. Its failures have the fixture's token numbers.

@@ -10,7 +10,7 @@
 namespace routerlab {
 namespace {
 
-constexpr double negligible_error = 1e-6;  // a few roundings of a logit or a weight in fp32
+constexpr double negligible_error = 1e-6;  // a few roundings of a value near 1 in fp32
 
 // Half the width of a 99.5% interval on the median, if the samples were normal. Two runs share no rounds to pair.
 double uncertainty_us(const Timing& timing) {
@@ -28,7 +28,7 @@ Speed speed_of(const Timing& before, const Timing& after, double threshold) {
 
 void compare_figures(TierComparison& tier, const ProfileRun& before, const ProfileRun& after,
                      const RegressionLimits& limits) {
-  for (const Stage stage : all_stages) {
+  for (const std::string& stage : stages_of(before)) {
     for (const Method method : methods_by_preference) {
       // Spans come in coarse steps, so they count only where nothing else does.
       if (method == Method::span && std::ranges::count(tier.speeds, stage, &SpeedChange::stage) > 0) continue;
@@ -43,7 +43,7 @@ void compare_figures(TierComparison& tier, const ProfileRun& before, const Profi
         if (by_host)
           tier.add_note("times by the host's clock follow the machine's load: to be sure, time both builds in one run");
         tier.add_change(ChangeKind::slower, was->batch_size,
-                        fmt::format("stage {}, {}: over {:g}% slower", name_of(stage), method_text(method), percent));
+                        fmt::format("stage {}, {}: over {:g}% slower", stage, method_text(method), percent));
       }
     }
   }
@@ -53,24 +53,17 @@ void compare_figures(TierComparison& tier, const VerifyRun& before, const Verify
                      const RegressionLimits& limits) {
   const TierResult& was = *std::ranges::find(before.tiers, tier.before, &TierResult::name);
   const TierResult& is = *std::ranges::find(after.tiers, tier.after, &TierResult::name);
-  const auto add = [&](const char* measure, double old_value, double new_value, bool regressed) {
-    tier.errors.push_back({measure, old_value, new_value, regressed});
-    if (!regressed) return;
-    tier.add_change(ChangeKind::less_accurate, no_batch_size,
-                    fmt::format("{} grew from {} to {}", measure, short_number(old_value), short_number(new_value)));
-  };
-  const auto add_error = [&](const char* measure, double old_value, double new_value) {
-    add(measure, old_value, new_value, new_value > std::max(limits.error_factor * old_value, negligible_error));
-  };
-  if (was.logit_errors && is.logit_errors && was.logit_errors->count > 0 && is.logit_errors->count > 0) {
-    add_error("largest logit error", was.logit_errors->max_absolute, is.logit_errors->max_absolute);
-    add_error("RMS logit error", was.logit_errors->rms, is.logit_errors->rms);
-  }
-  if (was.weight_errors && is.weight_errors && was.weight_errors->count > 0 && is.weight_errors->count > 0)
-    add_error("largest weight error", was.weight_errors->max_absolute, is.weight_errors->max_absolute);
-  if (was.routing && is.routing) {
-    add("near-ties", was.routing->near_ties, is.routing->near_ties, false);
-    add("routing faults", was.routing->faults, is.routing->faults, is.routing->faults > was.routing->faults);
+  for (const Figure& figure : report_of(after.stage).figures(Place::compare)) {
+    const std::optional<double> old_value = figure.value(was.details), new_value = figure.value(is.details);
+    if (!old_value || !new_value) continue;
+    const double allowed =
+        figure.is_count() ? *old_value : std::max(limits.error_factor * *old_value, negligible_error);
+    const bool regressed = figure.kind != Figure::Kind::count && *new_value > allowed;
+    tier.errors.push_back({figure.name(), *old_value, *new_value, regressed});
+    if (!regressed) continue;
+    tier.add_change(
+        ChangeKind::less_accurate, no_batch_size,
+        fmt::format("{} grew from {} to {}", figure.name(), short_number(*old_value), short_number(*new_value)));
   }
   if (was.batch_invariant.value_or(false) && !is.batch_invariant.value_or(true)) {
     tier.add_change(ChangeKind::verdict, no_batch_size, "no longer batch-invariant");

@@ -19,8 +19,13 @@ struct Evidence {
   int64_t chunk_tokens = 0;  // that the hash was taken over at a time, if there were several
 };
 
-// The stage is given only by a profile, which times one tier at several.
-using CaseKey = std::pair<std::optional<Stage>, int64_t>;
+struct CaseKey {
+  ptrdiff_t step = 0;  // its place among the stage's, which orders the changes
+  std::string stage;   // given only by a profile, which times one tier at several
+  int64_t batch_size = 0;
+
+  auto operator<=>(const CaseKey&) const = default;
+};
 
 struct TierEvidence : TierOutcome {
   std::map<CaseKey, Evidence> cases;
@@ -34,9 +39,9 @@ TierEvidence evidence_of(const VerifyRun& run, const std::string& name) {
   const TierOutcome& outcome = tier;
   TierEvidence evidence{outcome};
   for (const CaseResult& result : tier.cases) {
-    if (result.verdict != Verdict::pass && result.verdict != Verdict::fail) continue;
-    evidence.cases[{std::nullopt, result.batch_size}] = {result.rows, result.outputs_hash, result.kernels,
-                                                         result.rows > run.chunk_tokens ? run.chunk_tokens : 0};
+    if (!gave_outputs(result)) continue;
+    evidence.cases[{0, "", result.batch_size}] = {result.rows, result.outputs_hash, result.kernels,
+                                                  result.rows > run.chunk_tokens ? run.chunk_tokens : 0};
   }
   return evidence;
 }
@@ -44,15 +49,17 @@ TierEvidence evidence_of(const VerifyRun& run, const std::string& name) {
 TierEvidence evidence_of(const ProfileRun& run, const std::string& name) {
   const TierOutcome& outcome = *std::ranges::find(run.tiers, name, &ProfiledTier::name);
   TierEvidence evidence{outcome};
+  const std::vector<std::string>& steps = stage_of(run.stage).steps;
   for (const Timing& timing : run.timings) {
     if (timing.tier != name) continue;
-    Evidence& timed = evidence.cases[{timing.stage, timing.batch_size}];
+    const ptrdiff_t step = std::ranges::find(steps, step_in(timing.stage)) - steps.begin();
+    Evidence& timed = evidence.cases[{step, timing.stage, timing.batch_size}];
     if (timing.method == Method::span) timed.kernels = timing.kernels;
   }
   return evidence;
 }
 
-std::string stage_prefix(const CaseKey& key) { return key.first ? fmt::format("stage {}: ", name_of(*key.first)) : ""; }
+std::string stage_prefix(const CaseKey& key) { return key.stage.empty() ? "" : fmt::format("stage {}: ", key.stage); }
 
 std::string dimensions_text(const std::array<int, 3>& size) {
   return fmt::format("{}x{}x{}", size[0], size[1], size[2]);
@@ -93,10 +100,10 @@ void compare_kernels(TierComparison& tier, const CaseKey& key, const Evidence& b
     tier.add_note(fmt::format("kernels were not recorded{}, so they were not compared", when));
     return;
   }
-  tier.kernels_compared.insert(key.second);
+  tier.kernels_compared.insert(key.batch_size);
   const std::string change = kernel_change(*before.kernels, *after.kernels);
   if (!change.empty()) {
-    tier.add_change(ChangeKind::kernels, key.second, stage_prefix(key) + change);
+    tier.add_change(ChangeKind::kernels, key.batch_size, stage_prefix(key) + change);
   } else if (before.kernels != after.kernels) {
     tier.add_note("a kernel uses other amounts of registers or shared memory, which does not count as a change");
   }
@@ -121,8 +128,7 @@ void compare_hashes(TierComparison& tier, int64_t batch_size, const Evidence& be
 }
 
 std::string outcome_text(const TierOutcome& tier) {
-  // A traceback ends in its exception.
-  const std::string reason = split(trimmed(tier.reason), '\n').back();
+  const std::string reason = last_line(tier.reason);
   return name_of(tier.verdict) + (reason.empty() ? "" : fmt::format(" ({})", reason));
 }
 
@@ -150,10 +156,10 @@ void compare_tier(TierComparison& tier, const TierEvidence& before, const TierEv
   for (const auto& [key, was] : before.cases) {
     const auto is = after.cases.find(key);
     if (is == after.cases.end()) {
-      tier.add_change(ChangeKind::missing, key.second, stage_prefix(key) + "ran before and not after");
+      tier.add_change(ChangeKind::missing, key.batch_size, stage_prefix(key) + "ran before and not after");
       continue;
     }
-    compare_hashes(tier, key.second, was, is->second);
+    compare_hashes(tier, key.batch_size, was, is->second);
     compare_kernels(tier, key, was, is->second);
   }
   if (std::ranges::any_of(after.cases, [&](const auto& entry) { return !before.cases.contains(entry.first); })) {
@@ -181,6 +187,7 @@ RunComparison compare_runs(const Run& before, const Run& after, const Regression
     }
   }
   RunComparison run{after.fixture, pair_tiers(tier_names(before), tier_names(after))};
+  run.stage = after.stage;
   if constexpr (std::is_same_v<Run, VerifyRun>) {
     run.tokens = after.tokens;
   } else if (after.weight_copies > 0) {
@@ -231,9 +238,20 @@ void add_run_warnings(Comparison& comparison, const ProfileRun& before, const Pr
   for (const std::string& warning : after.warnings) add_once(comparison.warnings, "After: " + warning);
 }
 
+template <class Run>
+void add_setup_warnings(Comparison& comparison, const Run& before, const Run& after) {
+  const auto facts = [](const Run& run) { return report_of(run.stage).facts(run.fixture, run.details); };
+  for (const std::string& fact : lacking_from(facts(after), facts(before)))
+    add_once(comparison.warnings, "Only before: " + fact);
+  for (const std::string& fact : lacking_from(facts(before), facts(after)))
+    add_once(comparison.warnings, "Only after: " + fact);
+}
+
 template <class Kind>
 Comparison compare_kind(const Kind& before, const Kind& after, const RegressionLimits& limits) {
   if (before.runs.empty() || after.runs.empty()) throw bad_input("one of the result files holds no runs");
+  if (const auto& was = stage_of(before.runs.front().stage), &is = stage_of(after.runs.front().stage); &was != &is)
+    throw bad_input("one file is of the {} and the other of the {}: give two of one stage", was.noun, is.noun);
   Comparison comparison{.before = {{}, before.command, before.environment},
                         .after = {{}, after.command, after.environment},
                         .warnings = environment_warnings(before.environment, after.environment),
@@ -255,12 +273,13 @@ Comparison compare_kind(const Kind& before, const Kind& after, const RegressionL
       continue;
     }
     comparison.runs.push_back(compare_runs(run, *partner, limits));
+    add_setup_warnings(comparison, run, *partner);
     add_run_warnings(comparison, run, *partner);
     unpaired.erase(partner);
   }
   if (comparison.runs.empty()) throw different_fixtures(before.runs.front().fixture, after.runs.front().fixture);
   for (const auto& run : unpaired) {
-    comparison.warnings.push_back(fixture_label(run.fixture) + " ran only after, and was not compared");
+    comparison.warnings.push_back(fixture_label(run.fixture, run.stage) + " ran only after, and was not compared");
   }
   return comparison;
 }

@@ -31,7 +31,7 @@ struct RegressionLimits {
 };
 
 struct SpeedChange {
-  Stage stage = Stage::route;
+  std::string stage;
   Method method = Method::behind_producer;
   int64_t batch_size = 0;
   double before_us = 0;
@@ -70,6 +70,7 @@ struct RunComparison {
   std::vector<TierComparison> tiers;
   int64_t tokens = 0;      // of the fixture's that were checked; 0 for a profile
   std::string conditions;  // of a GPU's timing
+  std::string stage;
 };
 
 struct ComparedSide {
@@ -86,6 +87,8 @@ struct Comparison {
   std::vector<FixtureSummary> missing_runs;  // shapes that ran before and not after
   std::vector<std::string> warnings;
   RegressionLimits limits;
+
+  std::string stage() const { return runs.empty() ? "" : runs.front().stage; }
 };
 
 bool changed(const Comparison& comparison);

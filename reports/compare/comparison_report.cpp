@@ -57,15 +57,14 @@ void add_change_lines(std::vector<std::string>& lines, const TierComparison& tie
 void add_speeds(Document& document, const RunComparison& run) {
   constexpr size_t most_unchanged_rows = 40;
   Table table{{{"tier", Content::prose}, {"stage"}, {"method"}}};
-  for (const char* title : {"M", "before (µs)", "after (µs)", "change"})
-    table.columns.push_back({title, Content::numbers});
+  table.add_numbers({"M", "before (µs)", "after (µs)", "change"});
   table.columns.push_back({"verdict"});
   for (const TierComparison& tier : run.tiers) {
     for (const SpeedChange& speed : tier.speeds) {
       const Cell verdict = speed_cell(speed.verdict);
       const double percent = 100 * (speed.after_us / speed.before_us - 1);
       table.rows.push_back({{tier_label(tier)},
-                            {name_of(speed.stage)},
+                            {speed.stage},
                             {name_of(speed.method)},
                             {std::to_string(speed.batch_size)},
                             {microseconds_text(speed.before_us)},
@@ -103,7 +102,7 @@ void add_errors(Document& document, const RunComparison& run) {
 void add_run(Document& document, const RunComparison& run) {
   document.heading(2, run.fixture.hash.empty() ? "Traces" : run.fixture.name);
   if (!run.fixture.hash.empty()) {
-    std::vector<std::string> facts = fixture_facts(run.fixture);
+    std::vector<std::string> facts = fixture_facts(run.fixture, run.stage);
     if (run.tokens > 0 && run.tokens < run.fixture.tokens)
       facts.push_back("Checked: the first " + counted(run.tokens, "token"));
     if (!run.conditions.empty()) facts.push_back("GPU timing: " + run.conditions);
@@ -122,7 +121,7 @@ void add_run(Document& document, const RunComparison& run) {
   document.table(std::move(table));
   if (!changes.empty()) document.heading(3, "Changes");
   document.list(std::move(changes));
-  if (lacks_values) {
+  if (lacks_values && !stage_of(run.stage).recorded_datasets.empty()) {
     document.paragraph(
         "To see which values differ, run both sides with --save-outputs, and give those files to --outputs.");
   }
@@ -169,7 +168,7 @@ Document comparison_report(const Comparison& comparison) {
   document.list({"Before: " + join(comparison.before.files, ", "), "After: " + join(comparison.after.files, ", ")});
   for (const std::string& warning : comparison.warnings) document.paragraph("Warning: " + warning, Tone::caution);
   for (const FixtureSummary& fixture : comparison.missing_runs) {
-    document.paragraph(fixture_label(fixture) + " ran before and not after.", Tone::bad);
+    document.paragraph(fixture_label(fixture, comparison.stage()) + " ran before and not after.", Tone::bad);
   }
   for (const RunComparison& run : comparison.runs) add_run(document, run);
   add_side(document, "Before", comparison.before);

@@ -4,7 +4,7 @@
 
 #include "core/support/names.h"
 #include "reports/print/printable.h"
-#include "stages/layout/results.h"
+#include "reports/stage_report.h"
 
 namespace routerlab {
 namespace {
@@ -61,12 +61,33 @@ std::string timing_fields(const Timing& timing) {
                 timing.limit ? std::optional(timing.limit_us) : std::nullopt, join(kernels, " + "));
 }
 
+std::vector<std::string> detail_titles(const ProfileResults& results) {
+  std::vector<std::string> titles;
+  for (const ProfileRun& run : results.runs) {
+    for (const Timing& timing : run.timings) {
+      for (const Details::Entry& entry : timing.details.entries()) add_once(titles, entry.first);
+    }
+  }
+  return titles;
+}
+
+std::string detail_fields(const Timing& timing, const std::vector<std::string>& titles) {
+  std::string text;
+  for (const std::string& title : titles) {
+    const std::optional<double> number = timing.details.number(title);
+    text += "," + (number ? field(number) : field(timing.details.text(title)));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_csv(const ProfileResults& results) {
-  const std::string timing_titles =
+  const std::vector<std::string> own_titles = detail_titles(results);
+  std::string timing_titles =
       "stage,method,batch_size,median_us,lower_quartile_us,upper_quartile_us,samples,baseline,speedup,speedup_low,"
       "speedup_high,verdict,bytes,flops,limit,limit_us,kernels";
+  for (const std::string& title : own_titles) timing_titles += "," + field(title);
   std::string text = fmt::format("{}cold_weights,pdl,tier,status,reason,{}\n", fixture_titles, timing_titles);
   for (const ProfileRun& run : results.runs) {
     for (const ProfiledTier& tier : run.tiers) {
@@ -74,7 +95,7 @@ std::string to_csv(const ProfileResults& results) {
                                 fields(run.cold_weights, run.pdl, tier.name, tier.verdict, tier.reason) + ",";
       const size_t before = text.size();
       for (const Timing& timing : run.timings) {
-        if (timing.tier == tier.name) text += start + timing_fields(timing) + "\n";
+        if (timing.tier == tier.name) text += start + timing_fields(timing) + detail_fields(timing, own_titles) + "\n";
       }
       if (text.size() == before) text += start + std::string(std::ranges::count(timing_titles, ','), ',') + "\n";
     }
@@ -83,41 +104,22 @@ std::string to_csv(const ProfileResults& results) {
 }
 
 std::string to_csv(const VerifyResults& results) {
-  std::string text = fmt::format(
-      "{}layer,tokens,tier,stage,verdict,reason,cases_run,cases_declined,max_logit_error,rms_logit_error,"
-      "max_weight_error,routed_same,near_ties,routing_faults,batch_invariant\n",
-      fixture_titles);
+  const std::vector<Figure> figures =
+      report_of(results.runs.empty() ? "" : results.runs.front().stage).figures(Place::csv);
+  std::string text = fmt::format("{}layer,tokens,tier,stage,verdict,reason,cases_run,cases_declined,", fixture_titles);
+  for (const Figure& figure : figures) text += field(join(split(figure.name(), ' '), "_")) + ",";
+  text += "batch_invariant\n";
   for (const VerifyRun& run : results.runs) {
     for (const TierResult& tier : run.tiers) {
-      const std::optional<LogitErrors> none;
-      const auto& logits = tier.logit_errors && tier.logit_errors->count > 0 ? tier.logit_errors : none;
       text += fixture_fields(results.environment, run.fixture) +
               fields(run.fixture.layer, run.tokens, tier.name, tier.stage, tier.verdict, tier.reason, tier.cases_run,
-                     tier.cases_declined, part(logits, &LogitErrors::max_absolute), part(logits, &LogitErrors::rms),
-                     part(tier.weight_errors, &WeightErrors::max_absolute), part(tier.routing, &RoutingAgreement::same),
-                     part(tier.routing, &RoutingAgreement::near_ties), part(tier.routing, &RoutingAgreement::faults),
-                     tier.batch_invariant) +
-              "\n";
-    }
-  }
-  return text;
-}
-
-std::string to_csv(const LayoutResults& results) {
-  std::string text = fmt::format(
-      "{}tier,status,reason,stage,method,ranks,placement,batch_size,median_us,baseline,speedup\n", fixture_titles);
-  for (const LayoutRun& run : results.runs) {
-    for (const LayoutTier& tier : run.tiers) {
-      const std::string start =
-          fixture_fields(results.environment, run.fixture) + fields(tier.name, tier.verdict, tier.reason) + ",";
-      if (std::ranges::count(run.timings, tier.name, &LayoutTiming::tier) == 0) text += start + ",,,,,,,\n";
-      for (const LayoutTiming& timing : run.timings) {
-        if (timing.tier != tier.name) continue;
-        text += start +
-                fields(timing.step, timing.method, timing.ranks, timing.placement, timing.batch_size, timing.median_us,
-                       timing.baseline, timing.speedup) +
-                "\n";
+                     tier.cases_declined) +
+              ",";
+      for (const Figure& figure : figures) {
+        const std::optional<double> value = figure.value(tier.details);
+        text += (value && figure.is_count() ? fmt::format("{:.0f}", *value) : field(value)) + ",";
       }
+      text += field(tier.batch_invariant) + "\n";
     }
   }
   return text;
@@ -133,7 +135,7 @@ std::string to_csv(const Comparison& comparison) {
       };
       const std::string none;
       for (const SpeedChange& speed : tier.speeds) {
-        add_row(fmt::format("{} {} us", name_of(speed.stage), name_of(speed.method)), speed.batch_size, speed.before_us,
+        add_row(fmt::format("{} {} us", speed.stage, name_of(speed.method)), speed.batch_size, speed.before_us,
                 speed.after_us, speed.verdict);
       }
       for (const ErrorChange& error : tier.errors)

@@ -7,14 +7,10 @@
 
 namespace routerlab {
 
-struct LayoutResults;
-
 // A row for each timing, and one for each tier that has none.
 std::string to_csv(const ProfileResults& results);
 // A row for each tier.
 std::string to_csv(const VerifyResults& results);
-// A row for each timing, and one for each tier that has none.
-std::string to_csv(const LayoutResults& results);
 // A row for each time and each error that was compared, and for each other change.
 std::string to_csv(const Comparison& comparison);
 

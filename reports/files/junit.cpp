@@ -6,7 +6,6 @@
 #include "reports/pages/fixture_report.h"
 #include "reports/pages/profile/timing_text.h"
 #include "reports/print/printable.h"
-#include "stages/layout/results.h"
 
 namespace routerlab {
 namespace {
@@ -61,11 +60,11 @@ std::string suites_text(const char* command, const std::vector<Suite>& suites) {
 std::string to_junit(const VerifyResults& results) {
   std::vector<Suite> suites;
   for (const VerifyRun& run : results.runs) {
-    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture)});
+    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture, run.stage)});
     for (const TierResult& tier : run.tiers) {
       suite.tests.push_back({tier.name, "verdict", tier.verdict, tier.reason, tier.notes});
       for (const CheckResult& check : tier.checks) {
-        Test test{tier.name, name_of(check.check), check.verdict, check.detail};
+        Test test{tier.name, check.check, check.verdict, check.detail};
         for (const Failure& failure : tier.failures) {
           if (failure.check == check.check)
             test.output.push_back(fmt::format("M = {}: {}", failure.batch_size, failure.message));
@@ -86,12 +85,12 @@ std::string to_junit(const VerifyResults& results) {
 std::string to_junit(const ProfileResults& results) {
   std::vector<Suite> suites;
   for (const ProfileRun& run : results.runs) {
-    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture) + ", " + conditions_text(run)});
+    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture, run.stage) + ", " + conditions_text(run)});
     for (const ProfiledTier& tier : run.tiers) {
       Test test{tier.name, "timed", tier.verdict, tier.reason, run.warnings};
       for (const Timing& timing : run.timings) {
         if (timing.tier != tier.name) continue;
-        test.output.push_back(fmt::format("{}, {}, M = {}: {} µs", name_of(timing.stage), method_text(timing.method),
+        test.output.push_back(fmt::format("{}, {}, M = {}: {} µs", timing.stage, method_text(timing.method),
                                           timing.batch_size, microseconds_text(timing.median_us)));
       }
       suite.tests.push_back(std::move(test));
@@ -100,28 +99,10 @@ std::string to_junit(const ProfileResults& results) {
   return suites_text("router-profile", suites);
 }
 
-std::string to_junit(const LayoutResults& results) {
-  std::vector<Suite> suites;
-  for (const LayoutRun& run : results.runs) {
-    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture)});
-    for (const std::string& fault : run.routing_faults)
-      suite.tests.push_back({run.routing, "ids", Verdict::fail, fault});
-    for (const LayoutTier& tier : run.tiers) {
-      suite.tests.push_back({tier.name, "verdict", tier.verdict, tier.reason, tier.notes});
-      for (const LayoutCheckResult& check : tier.checks) {
-        const auto first = std::ranges::find(tier.failures, check.check, &LayoutFailure::check);
-        const std::string message = first == tier.failures.end() ? "" : first->where + ": " + first->message;
-        suite.tests.push_back({tier.name, name_of(check.check), check.verdict, message});
-      }
-    }
-  }
-  return suites_text("routerlab layout", suites);
-}
-
 std::string to_junit(const Comparison& comparison) {
   std::vector<Suite> suites;
   for (const RunComparison& run : comparison.runs) {
-    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture)});
+    Suite& suite = suites.emplace_back(Suite{fixture_label(run.fixture, run.stage)});
     for (const TierComparison& tier : run.tiers) {
       Test test{tier.after.empty() ? tier.before : tier.after,
                 comparison.limits.regressions_only ? "no regression" : "unchanged"};
@@ -137,7 +118,8 @@ std::string to_junit(const Comparison& comparison) {
     }
   }
   for (const FixtureSummary& fixture : comparison.missing_runs)
-    suites.push_back({fixture_label(fixture), {{"fixture", "ran", Verdict::fail, "it ran before and not after"}}});
+    suites.push_back({fixture_label(fixture, comparison.stage()),
+                      {{"fixture", "ran", Verdict::fail, "it ran before and not after"}}});
   return suites_text("router-report compare", suites);
 }
 

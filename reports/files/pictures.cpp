@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
-#include "core/model/router.h"
 #include "core/support/names.h"
+#include "reports/pages/fixture_report.h"
 #include "reports/pages/profile/timing_text.h"
 #include "reports/pages/sections.h"
 #include "reports/print/svg.h"
@@ -34,12 +35,13 @@ std::string fixture_title(const FixtureSummary& fixture) {
 
 std::string subtitle_of(const ProfileRun& run, const Environment& environment, Method method) {
   const bool on_host = method == Method::host_clock;
-  return fmt::format("{}; {}; {}{}", on_host ? environment.cpu : environment.gpu, describe_shape(run.fixture.spec),
-                     method_text(method), on_host ? "" : ", " + conditions_text(run));
+  return fmt::format("{}; {}; {}{}", on_host ? environment.cpu : environment.gpu,
+                     shape_text(run.fixture.spec, run.stage), method_text(method),
+                     on_host ? "" : ", " + conditions_text(run));
 }
 
 template <class ToPoint>
-std::vector<Series> series_of(const ProfileRun& run, Stage stage, Method method, ToPoint to_point) {
+std::vector<Series> series_of(const ProfileRun& run, const std::string& stage, Method method, ToPoint to_point) {
   std::vector<Series> all;
   for (const std::string& tier : tiers_of(run, stage, method)) {
     all.push_back({tier});
@@ -50,8 +52,8 @@ std::vector<Series> series_of(const ProfileRun& run, Stage stage, Method method,
   return all;
 }
 
-LogPlot latency_plot(const ProfileRun& run, const Environment& environment, Stage stage, Method method) {
-  LogPlot plot{fmt::format("{}: time of the {} stage", fixture_title(run.fixture), name_of(stage)),
+LogPlot latency_plot(const ProfileRun& run, const Environment& environment, const std::string& stage, Method method) {
+  LogPlot plot{fmt::format("{}: time of the {} stage", fixture_title(run.fixture), stage),
                subtitle_of(run, environment, method), "tokens in the batch, M", "microseconds a call"};
   plot.x_in_powers_of_two = true;
   plot.series = series_of(run, stage, method, [](const Timing& timing) {
@@ -66,9 +68,9 @@ LogPlot latency_plot(const ProfileRun& run, const Environment& environment, Stag
   return plot;
 }
 
-LogPlot roofline_plot(const ProfileRun& run, const Environment& environment, Stage stage, Method method,
+LogPlot roofline_plot(const ProfileRun& run, const Environment& environment, const std::string& stage, Method method,
                       const Ceilings& ceilings) {
-  LogPlot plot{fmt::format("{}: roofline of the {} stage", fixture_title(run.fixture), name_of(stage)),
+  LogPlot plot{fmt::format("{}: roofline of the {} stage", fixture_title(run.fixture), stage),
                subtitle_of(run, environment, method), "FLOPs a byte (a point for each M, rising to the right)",
                "TFLOP/s"};
   const double terabytes = ceilings.bytes_per_second / 1e12, teraflops = ceilings.flops_per_second / 1e12;
@@ -116,8 +118,7 @@ std::vector<Patch> patches_of(const TierResult& tier) {
     }
   } else if (tier.batch_invariant) {
     for (const CaseResult& result : tier.cases) {
-      if (result.verdict == Verdict::pass || result.verdict == Verdict::fail)
-        patches.push_back({result.batch_size, shade_of(result.from_main_case), 0});
+      if (gave_outputs(result)) patches.push_back({result.batch_size, shade_of(result.from_main_case), 0});
     }
   }
   std::erase_if(patches, [](const Patch& patch) { return patch.size < 1; });
@@ -148,7 +149,8 @@ std::string invariance_map(const VerifyRun& run, const Environment& environment)
   Svg svg(880, static_cast<int>(bottom) + 84,
           fixture_title(run.fixture) + ": does a token's result depend on the batch?",
           fmt::format("{}; {}. Batch sizes with one number give the same bits",
-                      environment.gpu.empty() ? environment.cpu : environment.gpu, describe_shape(run.fixture.spec)));
+                      environment.gpu.empty() ? environment.cpu : environment.gpu,
+                      shape_text(run.fixture.spec, run.stage)));
   const auto x_of = [&](double size) {
     return std::lerp(left, right, (std::log2(size) + 0.5) / (std::log2(static_cast<double>(largest)) + 1));
   };
@@ -179,7 +181,7 @@ std::string invariance_map(const VerifyRun& run, const Environment& environment)
   }
   svg.text({(left + right) / 2, bottom + 36}, "tokens in the batch, M", {"middle"});
   double x = left - 40;
-  for (const Shade& shade : shades) {
+  for (const Shade& shade : std::span(shades).first(stage_of(run.stage).chooses_experts ? shades.size() : 2)) {
     svg.rectangle({x, bottom + 53}, {14, 14}, shade.colour);
     svg.text({x + 20, bottom + 64}, shade.meaning);
     x += 46 + 6.2 * static_cast<double>(std::string_view(shade.meaning).size());
@@ -190,7 +192,8 @@ std::string invariance_map(const VerifyRun& run, const Environment& environment)
 }  // namespace
 
 std::vector<Picture> pictures_of(const ProfileResults& results) {
-  std::vector<Picture> pictures;
+  if (results.runs.empty()) return {};
+  std::vector<Picture> pictures = report_of(results.runs.front().stage).pictures(results);
   for (const ProfileRun& run : results.runs) {
     const bool one_of_several = std::ranges::count_if(results.runs, [&](const ProfileRun& other) {
                                   return other.fixture.hash == run.fixture.hash;
@@ -199,11 +202,13 @@ std::vector<Picture> pictures_of(const ProfileResults& results) {
     for (const Method method : leading_methods(run)) {
       const bool on_host = method == Method::host_clock;
       bool needs_roofline = !on_host;
-      for (const Stage stage : all_stages) {
-        if (timings_of(run, stage, method).empty()) continue;
-        add_picture(pictures, fmt::format("latency {}{} {}", on_host ? "cpu " : "", name_of(stage), name),
+      for (const std::string& stage : stages_of(run)) {
+        const std::vector<const Timing*> timings = timings_of(run, stage, method);
+        if (timings.empty()) continue;
+        add_picture(pictures, fmt::format("latency {}{} {}", on_host ? "cpu " : "", stage, name),
                     to_svg(latency_plot(run, results.environment, stage, method)));
-        if (run.ceilings && stage != Stage::gate && std::exchange(needs_roofline, false)) {
+        const bool computes = !stage_of(stage).is_second(stage) && timings.front()->flops > 0;
+        if (run.ceilings && computes && std::exchange(needs_roofline, false)) {
           add_picture(pictures, "roofline " + name,
                       to_svg(roofline_plot(run, results.environment, stage, method, *run.ceilings)));
         }

@@ -1,17 +1,11 @@
 // What --svg draws.
 #pragma once
 
-#include "core/results/profile_results.h"
-#include "core/results/verify_results.h"
+#include "reports/stage_report.h"
 
 namespace routerlab {
 
-struct Picture {
-  std::string file_name;  // safe on any system, and unlike the others'
-  std::string svg;
-};
-
-// Latency against M for each stage, and a roofline where ceilings were measured.
+// Latency against M for each step, a roofline where ceilings were measured, and the stage's own.
 std::vector<Picture> pictures_of(const ProfileResults& results);
 
 // For each fixture, which batch sizes give a tier the same bits.

@@ -7,7 +7,6 @@
 #include "core/results/profile_results.h"
 #include "core/results/verify_results.h"
 #include "reports/compare/comparison.h"
-#include "stages/route/recordings/recording_comparison.h"
 
 namespace routerlab {
 
@@ -16,7 +15,6 @@ using Results = std::variant<VerifyResults, ProfileResults>;
 std::string to_json_text(const VerifyResults& results);
 std::string to_json_text(const ProfileResults& results);
 std::string to_json_text(const Comparison& comparison);
-std::string to_json_text(const RecordingComparison& comparison);
 
 // Both throw bad_input for anything but results of a version that this build knows. `source` names the text in errors.
 Results parse_results(std::string_view text, std::string_view source);

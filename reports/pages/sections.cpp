@@ -29,6 +29,23 @@ std::string batch_sizes_text(const std::vector<int64_t>& rising) {
 
 bool has_failed(const TierOutcome& tier) { return tier.verdict == Verdict::fail || tier.verdict == Verdict::crashed; }
 
+bool gave_outputs(const CaseResult& result) {
+  return result.verdict == Verdict::pass || result.verdict == Verdict::fail;
+}
+
+std::string command_title(const std::string& command, const std::string& stage) {
+  return &stage_of(stage) == known_stages().front() ? command : command + ", " + stage_of(stage).name;
+}
+
+void add_figure_columns(Table& table, const std::string& stage, Place place) {
+  for (const Figure& figure : report_of(stage).figures(place)) table.columns.push_back({figure.title, figure.content});
+}
+
+void add_figure_cells(std::vector<Cell>& row, const std::string& stage, Place place,
+                      const std::vector<Details>& tiers) {
+  for (const Figure& figure : report_of(stage).figures(place)) row.push_back(figure.cell(tiers));
+}
+
 Cell verdict_cell(Verdict verdict) {
   const bool failed = verdict == Verdict::fail || verdict == Verdict::crashed;
   return {name_of(verdict), verdict == Verdict::pass ? Tone::good : failed ? Tone::bad : Tone::caution};
@@ -47,6 +64,12 @@ std::string hardware_text(const Environment& environment) {
     parts.push_back(fmt::format("{}, {}", environment.cpu, counted(environment.threads, "thread")));
   }
   return parts.empty() ? "not recorded" : join(parts, "; ");
+}
+
+std::string versions_text(const Environment& environment) {
+  std::vector<std::string> versions;
+  for (const auto& [name, version] : environment.versions) versions.push_back(fmt::format("{} {}", name, version));
+  return join(versions, ", ");
 }
 
 void add_reasons(Document& document, const std::vector<TierOutcome>& tiers) {
@@ -88,6 +111,11 @@ std::string first_and_last_line(const std::string& text) {
   return lines.size() < 2 ? std::string(trimmed(text)) : fmt::format("{} ... {}", lines.front(), lines.back());
 }
 
+std::string last_line(const std::string& text) {
+  const std::string_view whole = trimmed(text);
+  return std::string(whole.substr(whole.rfind('\n') + 1));
+}
+
 std::string finding_text(const Finding& finding) { return fmt::format("finding ({}): {}", finding.name, finding.text); }
 
 Paragraph verdict_line(const std::string& title, const std::vector<TierOutcome>& tiers, int64_t findings) {
@@ -103,10 +131,8 @@ Paragraph verdict_line(const std::string& title, const std::vector<TierOutcome>&
 
 void add_provenance(Document& document, const Environment& environment, const std::string& command, Heading heading) {
   document.blocks.emplace_back(std::move(heading));
-  std::vector<std::string> versions;
-  for (const auto& [name, version] : environment.versions) versions.push_back(fmt::format("{} {}", name, version));
   std::vector<std::string> lines;
-  if (!versions.empty()) lines.push_back(join(versions, ", "));
+  if (!environment.versions.empty()) lines.push_back(versions_text(environment));
   for (const auto& [name, path] : environment.libraries) lines.push_back(fmt::format("Loaded {}: {}", name, path));
   document.list(std::move(lines));
   if (!command.empty()) document.code(continued_command(command));

@@ -3,8 +3,7 @@
 
 #include <algorithm>
 
-#include "core/results/results.h"
-#include "reports/print/document.h"
+#include "reports/stage_report.h"
 
 namespace routerlab {
 
@@ -18,10 +17,21 @@ std::string short_number(double value);
 std::string batch_sizes_text(const std::vector<int64_t>& rising);
 
 bool has_failed(const TierOutcome& tier);
+// Of a profile: a fault in the inputs themselves, which stands among the tiers.
+inline bool is_objection(const ProfiledTier& tier) { return tier.device == Device::recording && has_failed(tier); }
+bool gave_outputs(const CaseResult& result);
+
+// "router-verify" for the stage that it runs unless told, else "router-verify, norm".
+std::string command_title(const std::string& command, const std::string& stage);
+
+// A column for each of a stage's figures in that place, and its cells of a row.
+void add_figure_columns(Table& table, const std::string& stage, Place place);
+void add_figure_cells(std::vector<Cell>& row, const std::string& stage, Place place, const std::vector<Details>& tiers);
 
 Cell verdict_cell(Verdict verdict);
 
 std::string hardware_text(const Environment& environment);
+std::string versions_text(const Environment& environment);
 
 // Why each tier that did not pass did not. A traceback is shown whole.
 void add_reasons(Document& document, const std::vector<TierOutcome>& tiers);
@@ -31,6 +41,8 @@ std::string not_run_line(const std::vector<TierOutcome>& tiers);
 
 // Of a traceback, its first line and the error at its end.
 std::string first_and_last_line(const std::string& text);
+// Only that error.
+std::string last_line(const std::string& text);
 
 // "finding (alignment): it is wrong...".
 std::string finding_text(const Finding& finding);
@@ -55,6 +67,12 @@ class Remarks {
  private:
   std::vector<std::pair<std::string, std::vector<std::string>>> tiers_by_remark_;
 };
+
+// Those of `lines` that `known` lacks.
+inline std::vector<std::string> lacking_from(const std::vector<std::string>& known, std::vector<std::string> lines) {
+  std::erase_if(lines, [&](const std::string& line) { return std::ranges::count(known, line) > 0; });
+  return lines;
+}
 
 // Neighbours with equal keys, as runs of pointers into `items`.
 template <class Item, class Key>

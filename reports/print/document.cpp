@@ -13,15 +13,21 @@ void Document::details(const Document& contents) {
   }
 }
 
+bool Fold::step(const Block& block) {
+  const auto* heading = std::get_if<Heading>(&block);
+  const bool ends =
+      is_open() && (heading != nullptr ? heading->level <= level_ : std::holds_alternative<Closing>(block));
+  if (ends) level_ = 0;
+  if (!is_open() && heading != nullptr && heading->folded) level_ = heading->level;
+  return ends;
+}
+
 Document Document::without_folds() const {
   Document shown;
-  int fold_level = 0;
-  for (const auto& block : blocks) {
-    const auto* opening = std::get_if<Heading>(&block);
-    if (opening != nullptr && (fold_level == 0 || opening->level <= fold_level))
-      fold_level = opening->folded ? opening->level : 0;
-    if (std::holds_alternative<Closing>(block)) fold_level = 0;
-    if (fold_level == 0) shown.blocks.push_back(block);
+  Fold fold;
+  for (const Block& block : blocks) {
+    fold.step(block);
+    if (!fold.is_open()) shown.blocks.push_back(block);
   }
   return shown;
 }

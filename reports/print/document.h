@@ -51,10 +51,27 @@ struct Table {
   std::vector<Column> columns;
   std::vector<std::vector<Cell>> rows;  // a short row ends in empty cells
   bool detail = false;                  // by tier and column M. The terminal shows only the ends of a long one
+
+  void add_numbers(const std::vector<std::string>& titles) {
+    for (const std::string& title : titles) columns.push_back({title, Content::numbers});
+  }
+};
+
+using Block = std::variant<Heading, Paragraph, List, Code, Table, Closing>;
+
+// Follows a document's blocks, in order, into and out of its folds.
+class Fold {
+ public:
+  // True if a fold ends before this block.
+  bool step(const Block& block);
+  bool is_open() const { return level_ > 0; }
+
+ private:
+  int level_ = 0;
 };
 
 struct Document {
-  std::vector<std::variant<Heading, Paragraph, List, Code, Table, Closing>> blocks;
+  std::vector<Block> blocks;
 
   void heading(int level, std::string text) { blocks.emplace_back(Heading{level, std::move(text)}); }
   void folded_heading(int level, std::string text) { blocks.emplace_back(Heading{level, std::move(text), true}); }
@@ -69,6 +86,7 @@ struct Document {
     if (!contents.rows.empty()) blocks.emplace_back(std::move(contents));
   }
   void closing(std::vector<Paragraph> lines) { blocks.emplace_back(Closing{std::move(lines)}); }
+  void append(const Document& more) { blocks.insert(blocks.end(), more.blocks.begin(), more.blocks.end()); }
 
   // Folds `contents` under a heading of level 2, if there are any. Its own headings go below that level.
   void details(const Document& contents);

@@ -119,18 +119,12 @@ struct MarkdownPrinter {
 
 std::string to_markdown(const Document& document) {
   std::vector<std::string> blocks;
-  int fold_level = 0;
-  for (const auto& block : document.blocks) {
-    const auto* heading = std::get_if<Heading>(&block);
-    if (fold_level > 0 &&
-        (heading != nullptr ? heading->level <= fold_level : std::holds_alternative<Closing>(block))) {
-      blocks.emplace_back("</details>\n");
-      fold_level = 0;
-    }
-    if (heading != nullptr && heading->folded) fold_level = heading->level;
+  Fold fold;
+  for (const Block& block : document.blocks) {
+    if (fold.step(block)) blocks.emplace_back("</details>\n");
     blocks.push_back(std::visit(MarkdownPrinter{}, block));
   }
-  if (fold_level > 0) blocks.emplace_back("</details>\n");
+  if (fold.is_open()) blocks.emplace_back("</details>\n");
   return join(blocks, "\n");
 }
 

@@ -25,9 +25,9 @@ std::string speeds_text(const std::vector<const Contest*>& contests) {
   std::array<Tally, outcomes.size()> tallies;
   int64_t cases = 0;
   for (const Contest* contest : contests) {
-    for (const Bout& bout : bouts_of(*contest, contest->stage, contest->method)) {
+    for (const Bout& bout : bouts_of(*contest, contest->method)) {
       ++cases;
-      if (bout.candidate != nullptr && !contest->candidate.is_verified_at(bout.batch_size)) continue;
+      if (bout.unverified) continue;
       size_t outcome = bout.candidate == nullptr ? not_run : no_verdict;
       if (bout.speedup && bout.speedup->verdict) outcome = static_cast<size_t>(*bout.speedup->verdict);
       Tally& tally = tallies.at(outcome);
@@ -40,7 +40,7 @@ std::string speeds_text(const std::vector<const Contest*>& contests) {
   for (size_t i = 0; i < tallies.size(); ++i) {
     const Tally& tally = tallies.at(i);
     if (tally.sizes.empty()) continue;
-    const std::string where = contests.size() == 1
+    const std::string where = contests.size() == 1 && contests.front()->stages.size() == 1
                                   ? "at M = " + format_number_list(tally.sizes)
                                   : fmt::format("in {} of {}", tally.sizes.size(), counted(cases, "case"));
     parts.push_back(fmt::format("{} {}{}", outcomes.at(i), where,
@@ -71,11 +71,9 @@ Paragraph conclusion_of(const std::vector<const Contest*>& contests) {
   for (const Contest* contest : contests) {
     add_once(machines, hardware_name(*contest));
     add_once(fixtures, contest->run->fixture.name);
-    for (const Bout& bout : bouts_of(*contest, contest->stage, contest->method)) {
-      if (bout.candidate == nullptr) continue;
-      const bool is_verified = contest->candidate.is_verified_at(bout.batch_size);
-      any_verified |= is_verified;
-      if (!is_verified) unverified.insert(bout.batch_size);
+    for (const Bout& bout : bouts_of(*contest, contest->method)) {
+      any_verified |= bout.candidate != nullptr && !bout.unverified;
+      if (bout.unverified) unverified.insert(bout.batch_size);
     }
     in_doubt += contest->candidate.standing == Standing::unverified ? 1 : 0;
     disturbed |= !contest->run->warnings.empty();

@@ -9,12 +9,11 @@
 namespace routerlab {
 namespace {
 
-// A traceback ends in its exception.
-std::string last_line(const std::string& reason) { return split(trimmed(reason), '\n').back(); }
-
 bool values_were_checked(const TierResult& tier) {
-  return std::ranges::any_of(tier.checks, [](const CheckResult& check) {
-    return check.verdict == Verdict::pass && (check.check == Check::logits || check.check == Check::routing);
+  const std::vector<Check> essential = report_of(tier.stage).essential_checks();
+  const std::vector<Check>& wanted = essential.empty() ? stage_of(tier.stage).value_checks : essential;
+  return std::ranges::any_of(tier.checks, [&](const CheckResult& check) {
+    return check.verdict == Verdict::pass && std::ranges::count(wanted, check.check) > 0;
   });
 }
 
@@ -47,7 +46,7 @@ Side side_of(const std::string& name, const Evidence& evidence, const Environmen
   for (const VerifyResults& results : evidence.verified) {
     for (const VerifyRun& run : results.runs) {
       const auto tier = std::ranges::find(run.tiers, name, &TierResult::name);
-      if (tier == run.tiers.end()) continue;
+      if (tier == run.tiers.end() || &stage_of(run.stage) != &stage_of(timed.stage)) continue;
       const bool here = run.fixture.spec == timed.fixture.spec &&
                         (results.environment.gpu == environment.gpu || tier->device == Device::cpu);
       if (has_failed(*tier) && !failure) {
@@ -79,7 +78,9 @@ Side side_of(const std::string& name, const Evidence& evidence, const Environmen
   } else if (side.result != nullptr && side.result->verdict != Verdict::pass) {
     side.why = fmt::format("{}: {}", name_of(side.result->verdict), last_line(side.result->reason));
   } else if (side.result != nullptr && !values_were_checked(*side.result)) {
-    side.why = "neither its logits nor its routing were checked";
+    const std::vector<Check> essential = report_of(timed.stage).essential_checks();
+    side.why = essential.size() < 2 ? "its values were not checked"
+                                    : fmt::format("neither its {} were checked", join(essential, " nor its "));
   } else if (side.result != nullptr) {
     side.standing = Standing::verified;
   }
@@ -87,11 +88,12 @@ Side side_of(const std::string& name, const Evidence& evidence, const Environmen
 }
 
 // The tier's own stage and the method nearest to serving come first.
-std::vector<std::pair<Stage, Method>> tables_for(const ProfiledTier& tier, const ContestChoice& choice) {
-  std::vector<std::pair<Stage, Method>> tables;
-  for (const Stage stage : {tier.stage, Stage::route, Stage::logits, Stage::gate}) {
+std::vector<std::pair<std::string, Method>> tables_for(const ProfileRun& run, const ProfiledTier& tier,
+                                                       const ContestChoice& choice) {
+  std::vector<std::pair<std::string, Method>> tables;
+  for (const std::string& stage : stages_from(run, tier.stage)) {
     for (const Method method : methods_by_preference) {
-      if (choice.stage.value_or(stage) == stage && choice.method.value_or(method) == method)
+      if ((!choice.stage || choice.stage == step_in(stage)) && choice.method.value_or(method) == method)
         tables.emplace_back(stage, method);
     }
   }
@@ -99,7 +101,7 @@ std::vector<std::pair<Stage, Method>> tables_for(const ProfiledTier& tier, const
 }
 
 std::string usual_baseline(const ProfileRun& run, const ProfiledTier& tier, const ContestChoice& choice) {
-  for (const auto& [stage, method] : tables_for(tier, choice)) {
+  for (const auto& [stage, method] : tables_for(run, tier, choice)) {
     for (const Timing* timing : timings_of(run, stage, method)) {
       if (timing->tier == tier.name && !timing->baseline.empty()) return timing->baseline;
     }
@@ -113,22 +115,24 @@ void add_contests(std::vector<Contest>& contests, const Evidence& evidence, cons
                   const Environment& environment, const ProfileRun& run) {
   std::vector<Contest> chosen, others;
   for (const ProfiledTier& tier : run.tiers) {
+    if (is_objection(tier)) continue;
     const std::string baseline = choice.baseline.empty() ? usual_baseline(run, tier, choice) : choice.baseline;
     if (baseline == tier.name || std::ranges::count(run.tiers, baseline, &ProfiledTier::name) == 0) continue;
     Contest contest{&environment,
                     &run,
                     side_of(baseline, evidence, environment, run),
                     side_of(tier.name, evidence, environment, run),
-                    choice.stage.value_or(tier.stage),
+                    {},
                     choice.method.value_or(tier.device == Device::cpu ? Method::host_clock : Method::behind_producer)};
-    bool met = false;
-    for (const auto& [stage, method] : tables_for(tier, choice)) {
-      if (met || bouts_of(contest, stage, method).empty()) continue;
-      std::tie(contest.stage, contest.method, met) = std::tuple(stage, method, true);
+    for (const auto& [stage, method] : tables_for(run, tier, choice)) {
+      const bool has_room = contest.stages.empty() || (has_separate_steps(stage) && method == contest.method);
+      if (!has_room || bouts_of(contest, stage, method).empty()) continue;
+      contest.stages.push_back(stage);
+      contest.method = method;
     }
     if (choice.candidates.empty() ? tier.named : std::ranges::count(choice.candidates, tier.name) > 0) {
       chosen.push_back(std::move(contest));
-    } else if (choice.candidates.empty() && (met || has_failed(tier))) {
+    } else if (choice.candidates.empty() && (!contest.stages.empty() || has_failed(tier))) {
       others.push_back(std::move(contest));
     }
   }
@@ -154,7 +158,7 @@ std::vector<Contest> find_contests(const Evidence& evidence, const ContestChoice
   }
   const auto says_something = [](const Contest& contest) {
     return contest.baseline.standing == Standing::failed || contest.candidate.standing == Standing::failed ||
-           !bouts_of(contest, contest.stage, contest.method).empty();
+           !contest.stages.empty();
   };
   if (std::ranges::none_of(contests, says_something)) {
     throw bad_input(
@@ -166,7 +170,7 @@ std::vector<Contest> find_contests(const Evidence& evidence, const ContestChoice
   return contests;
 }
 
-std::vector<Bout> bouts_of(const Contest& contest, Stage stage, Method method) {
+std::vector<Bout> bouts_of(const Contest& contest, const std::string& stage, Method method) {
   std::vector<Bout> bouts;
   bool met = false;
   for (const Timing* timing : timings_of(*contest.run, stage, method)) {
@@ -174,11 +178,19 @@ std::vector<Bout> bouts_of(const Contest& contest, Stage stage, Method method) {
     if (bouts.empty() || bouts.back().batch_size != timing->batch_size) bouts.push_back({timing->batch_size});
     Bout& bout = bouts.back();
     (timing->tier == contest.baseline.name ? bout.baseline : bout.candidate) = timing;
+    bout.unverified = bout.candidate != nullptr && !contest.candidate.is_verified_at(bout.batch_size);
     if (bout.baseline == nullptr || bout.candidate == nullptr) continue;
     met = true;
     if (contest.candidate.standing != Standing::failed) bout.speedup = speedup_over(*bout.baseline, *bout.candidate);
   }
   return met ? bouts : std::vector<Bout>{};
+}
+
+std::vector<Bout> bouts_of(const Contest& contest, Method method) {
+  std::vector<Bout> bouts;
+  for (const std::string& stage : contest.stages)
+    std::ranges::copy(bouts_of(contest, stage, method), std::back_inserter(bouts));
+  return bouts;
 }
 
 }  // namespace routerlab

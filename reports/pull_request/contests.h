@@ -17,7 +17,7 @@ struct Evidence {
 struct ContestChoice {
   std::string baseline;
   std::vector<std::string> candidates;
-  std::optional<Stage> stage;
+  std::optional<std::string> stage;
   std::optional<Method> method;
 };
 
@@ -41,7 +41,7 @@ struct Contest {
   const Environment* environment;
   const ProfileRun* run;
   Side baseline, candidate;
-  Stage stage = Stage::route;
+  std::vector<std::string> stages;  // of the main tables: one, unless steps are separate; none if the two never met
   Method method = Method::behind_producer;
 };
 
@@ -51,12 +51,15 @@ struct Bout {
   const Timing* baseline = nullptr;
   const Timing* candidate = nullptr;
   std::optional<Speedup> speedup;  // never for a candidate that failed
+  bool unverified = false;         // the candidate has a time, and nothing may be claimed for it
 };
 
 // A tier that failed anywhere has failed in every contest. Throws bad_input if there is nothing to set side by side.
 std::vector<Contest> find_contests(const Evidence& evidence, const ContestChoice& choice);
 
 // Empty unless both tiers were timed this way.
-std::vector<Bout> bouts_of(const Contest& contest, Stage stage, Method method);
+std::vector<Bout> bouts_of(const Contest& contest, const std::string& stage, Method method);
+// Of all its main tables.
+std::vector<Bout> bouts_of(const Contest& contest, Method method);
 
 }  // namespace routerlab

@@ -1,7 +1,7 @@
 #include "reports/pull_request/pull_request.h"
 
 #include <algorithm>
-#include "core/model/router.h"
+
 #include "core/support/names.h"
 #include "reports/pages/fixture_report.h"
 #include "reports/pages/profile/crossovers.h"
@@ -23,43 +23,37 @@ struct Extent {
   bool details;
 };
 
-bool has_logits(const TierResult& tier) { return tier.logit_errors && tier.logit_errors->count > 0; }
-
-// Of the logits; or of the weights, for a tier that shows no logits.
-bool judged_by_logits(const Contest& contest) {
-  const auto fits = [](const Side& side) { return side.result == nullptr || has_logits(*side.result); };
-  return contest.stage != Stage::gate && fits(contest.baseline) && fits(contest.candidate);
+std::optional<Figure> case_error(const Contest& contest, const std::string& stage) {
+  std::vector<Details> tiers;
+  for (const Side* side : {&contest.baseline, &contest.candidate}) {
+    if (side->result != nullptr) tiers.push_back(side->result->details);
+  }
+  return report_of(stage).case_error(step_in(stage), tiers);
 }
 
-Cell error_cell(const Side& side, int64_t batch_size, bool of_logits) {
+Cell error_cell(const Side& side, int64_t batch_size, const Figure& error) {
   if (side.result == nullptr) return {absent};
   const auto found = std::ranges::find(side.result->cases, batch_size, &CaseResult::batch_size);
   if (found == side.result->cases.end()) return {absent};
-  const std::optional<double> error = of_logits ? found->max_logit_error : found->max_weight_error;
-  return {error ? short_number(*error) : absent, found->verdict == Verdict::fail ? Tone::bad : Tone::plain};
+  return {error.cell({found->details}).text, found->verdict == Verdict::fail ? Tone::bad : Tone::plain};
 }
 
 Cell verdict_of(const Contest& contest, const Bout& bout) {
   if (contest.candidate.standing == Standing::failed) return {"void: it failed", Tone::bad};
   if (bout.candidate == nullptr) return {"not run", Tone::caution};
-  if (!contest.candidate.is_verified_at(bout.batch_size)) return {"NOT VERIFIED", Tone::caution};
+  if (bout.unverified) return {"NOT VERIFIED", Tone::caution};
   return speed_cell(bout.speedup ? bout.speedup->verdict : std::nullopt);
 }
 
-void add_times(Document& document, const Contest& contest, Stage stage, Method method, bool with_errors) {
+void add_times(Document& document, const Contest& contest, const std::string& stage, Method method, bool with_errors) {
   const std::vector<Bout> bouts = bouts_of(contest, stage, method);
   if (bouts.empty()) return;
   const std::string &baseline = contest.baseline.name, &candidate = contest.candidate.name;
   Table table;
-  for (const std::string& title : {std::string("M"), baseline + " (µs)", candidate + " (µs)", std::string("speed-up"),
-                                   std::string("99.5% interval")}) {
-    table.columns.push_back({title, Content::numbers});
-  }
+  table.add_numbers({"M", baseline + " (µs)", candidate + " (µs)", "speed-up", "99.5% interval"});
   table.columns.push_back({"verdict"});
-  if (with_errors) {
-    for (const std::string& name : {baseline, candidate}) table.columns.push_back({name + " error", Content::numbers});
-  }
-  const bool of_logits = judged_by_logits(contest);
+  const std::optional<Figure> error = with_errors ? case_error(contest, stage) : std::nullopt;
+  if (error) table.add_numbers({baseline + " error", candidate + " error"});
   const size_t step = (bouts.size() - 1) / most_rows + 1;
   for (size_t i = 0; i < bouts.size(); i += step) {
     const Bout& bout = bouts[i];
@@ -73,16 +67,15 @@ void add_times(Document& document, const Contest& contest, Stage stage, Method m
                           bout.speedup ? Cell{ratio_text(bout.speedup->ratio) + "x", verdict.tone} : Cell{absent},
                           {interval_text(bout.speedup ? bout.speedup->interval : std::nullopt)},
                           verdict});
-    if (!with_errors) continue;
+    if (!error) continue;
     for (const Side* side : {&contest.baseline, &contest.candidate})
-      table.rows.back().push_back(error_cell(*side, bout.batch_size, of_logits));
+      table.rows.back().push_back(error_cell(*side, bout.batch_size, *error));
   }
-  document.paragraph(fmt::format(
-      "Stage {}, {}{}.{}{}", name_of(stage), method_text(method),
-      method == Method::host_clock ? "" : ", " + conditions_text(*contest.run),
-      with_errors ? fmt::format(" An error is the largest of any {} against FP64.", of_logits ? "logit" : "weight")
-                  : "",
-      step > 1 ? fmt::format(" One batch size in {} is shown.", step) : ""));
+  document.paragraph(
+      fmt::format("Stage {}, {}{}.{}{}", stage, method_text(method),
+                  method == Method::host_clock ? "" : ", " + conditions_text(*contest.run),
+                  error ? fmt::format(" An error is the largest of any {} against FP64.", error->title) : "",
+                  step > 1 ? fmt::format(" One batch size in {} is shown.", step) : ""));
   document.table(std::move(table));
 }
 
@@ -102,19 +95,8 @@ std::vector<Cell> correctness_row(const Side& side) {
   if (side.result == nullptr) return row;
   const TierResult& tier = *side.result;
   if (errors_mislead(tier)) return row;
-  row.push_back({has_logits(tier) ? fmt::format("{} ({})", short_number(tier.logit_errors->max_absolute),
-                                                name_of(tier.precision.logits))
-                                  : absent});
-  row.push_back(
-      {tier.weight_errors && tier.weight_errors->count > 0 ? short_number(tier.weight_errors->max_absolute) : absent});
-  if (const auto& routing = tier.routing) {
-    row.push_back({fmt::format("{} of {}; {}, {}", with_commas(routing->same), with_commas(routing->tokens),
-                               counted(routing->near_ties, "near-tie"), counted(routing->faults, "fault")),
-                   routing->faults > 0 ? Tone::bad : Tone::plain});
-  } else {
-    row.push_back({absent});
-  }
-  row.push_back(invariance_cell(tier));
+  add_figure_cells(row, tier.stage, Place::pull_request, {tier.details});
+  if (stage_of(tier.stage).per_token) row.push_back(invariance_cell(tier));
   return row;
 }
 
@@ -126,8 +108,7 @@ void add_caveats(std::vector<std::string>& lines, const Side& side) {
   if (side.result == nullptr) return;
   const TierResult& tier = *side.result;
   for (size_t i = 0; i < std::min(most_failures, tier.failures.size()); ++i)
-    add(fmt::format("{}, M = {}: {}", name_of(tier.failures[i].check), tier.failures[i].batch_size,
-                    tier.failures[i].message));
+    add(fmt::format("{}, M = {}: {}", tier.failures[i].check, tier.failures[i].batch_size, tier.failures[i].message));
   if (!tier.faults.empty() && !tier.faults.front().diagnosis.empty()) add(tier.faults.front().diagnosis);
   if (!tier.faults.empty() && !tier.faults.front().where.empty()) add(tier.faults.front().where);
   for (const std::string& cost : declaration_costs(tier)) add(cost);
@@ -142,13 +123,21 @@ void add_caveats(std::vector<std::string>& lines, const Side& side) {
   for (const auto& [what, names] : probes) add(fmt::format("{}: {}", what, join(names, ", ")));
 }
 
+std::string difference_text(const Difference& difference, const StageInfo& stage) {
+  if (difference.identical()) return "The two tiers give the same bits.";
+  if (stage.chooses_experts) {
+    return fmt::format("The two tiers choose other experts for {} of {}.", with_commas(difference.rerouted),
+                       counted(difference.tokens, "token"));
+  }
+  return fmt::format("The two tiers differ in {} of {}, by up to {}.", with_commas(difference.values_differing),
+                     counted(difference.values, stage.value_noun), short_number(difference.max_absolute));
+}
+
 void add_correctness(Document& document, const Contest& contest) {
-  Table table{{{"tier"},
-               {"verification"},
-               {"largest logit error", Content::numbers},
-               {"largest weight error", Content::numbers},
-               {"tokens routed as in FP64"},
-               {"batch-invariant"}}};
+  const StageInfo& stage = stage_of(contest.run->stage);
+  Table table{{{"tier"}, {"verification"}}};
+  add_figure_columns(table, stage.name, Place::pull_request);
+  if (stage.per_token) table.columns.push_back({"batch-invariant"});
   std::vector<std::string> lines;
   for (const Side* side : {&contest.baseline, &contest.candidate}) {
     table.rows.push_back(correctness_row(*side));
@@ -157,36 +146,30 @@ void add_correctness(Document& document, const Contest& contest) {
   if (const VerifyRun* run = contest.candidate.run) {
     for (const PairResult& pair : run->pairs) {
       if (std::minmax(pair.first, pair.second) != std::minmax(contest.baseline.name, contest.candidate.name)) continue;
-      const Difference& difference = pair.difference;
-      lines.push_back(difference.identical()
-                          ? "The two tiers give the same bits."
-                          : fmt::format("The two tiers choose other experts for {} of {}.",
-                                        with_commas(difference.rerouted), counted(difference.tokens, "token")));
+      lines.push_back(difference_text(pair.difference, stage));
     }
   }
   document.table(std::move(table));
   document.list(std::move(lines));
 }
 
-void add_choice(Document& document, const Contest& contest) {
+void add_choice(Document& document, const Contest& contest, const std::string& stage) {
   if (contest.candidate.standing != Standing::verified || contest.baseline.standing == Standing::failed) return;
-  for (const Bout& bout : bouts_of(contest, contest.stage, contest.method)) {
-    if (bout.candidate != nullptr && !contest.candidate.is_verified_at(bout.batch_size)) return;
-  }
+  if (std::ranges::any_of(bouts_of(contest, stage, contest.method), &Bout::unverified)) return;
   const std::vector<std::string> both = {contest.baseline.name, contest.candidate.name};
-  const std::optional<Dispatch> dispatch = best_dispatch(*contest.run, contest.stage, contest.method, both);
+  const std::optional<Dispatch> dispatch = best_dispatch(*contest.run, stage, contest.method, both);
   if (dispatch && !dispatch->crossovers.empty()) {
     document.paragraph(fmt::format("Crossover: {}. As a dispatch:", crossovers_text(*dispatch)));
     document.code(dispatch->tiers);
   }
-  for (const std::string& reversal : rank_reversals(*contest.run, contest.stage, both))
+  for (const std::string& reversal : rank_reversals(*contest.run, stage, both))
     document.paragraph(reversal, Tone::caution);
 }
 
 std::vector<const Timing*> timings_of_both(const Contest& contest, Method method) {
   std::vector<const Timing*> timings;
   for (const auto side : {&Bout::baseline, &Bout::candidate}) {
-    for (const Bout& bout : bouts_of(contest, contest.stage, method)) {
+    for (const Bout& bout : bouts_of(contest, method)) {
       if (bout.*side != nullptr) timings.push_back(bout.*side);
     }
   }
@@ -196,14 +179,15 @@ std::vector<const Timing*> timings_of_both(const Contest& contest, Method method
 void add_folded(Document& document, const char* title, const Document& contents) {
   if (contents.blocks.empty()) return;
   document.folded_heading(3, title);
-  document.blocks.insert(document.blocks.end(), contents.blocks.begin(), contents.blocks.end());
+  document.append(contents);
 }
 
 void add_details(Document& document, const Contest& contest) {
   Document others, kernels, limits;
-  for (const Stage stage : all_stages) {
+  for (const std::string& stage : stages_of(*contest.run)) {
     for (const Method method : methods_by_preference) {
-      if (stage != contest.stage || method != contest.method) add_times(others, contest, stage, method, false);
+      if (std::ranges::count(contest.stages, stage) == 0 || method != contest.method)
+        add_times(others, contest, stage, method, false);
     }
   }
   add_folded(document, "Other stages and methods", others);
@@ -218,17 +202,23 @@ void add_contest(Document& document, const Contest& contest, bool details) {
   const FixtureSummary& fixture = contest.run->fixture;
   document.heading(2, fmt::format("{} against {}: {} on {}", contest.candidate.name, contest.baseline.name,
                                   fixture.name, hardware_name(contest)));
-  std::vector<std::string> facts = fixture_facts(fixture);
+  std::vector<std::string> facts = run_facts(*contest.run);
   if (const VerifyRun* run = contest.candidate.run) {
     const FixtureSummary& checked = run->fixture;
     facts.push_back(fmt::format("Verified on {} of {}", counted(run->tokens, "token"),
                                 checked.hash == fixture.hash ? "that fixture"
                                                              : fmt::format("{}, {}, hash {}", checked.name,
                                                                            origin_text(checked.origin), checked.hash)));
+    for (const std::string& fact : lacking_from(facts, report_of(run->stage).facts(checked, run->details)))
+      facts.push_back("When verified: " + fact);
   }
   document.list(std::move(facts));
   for (const std::string& warning : contest.run->warnings) document.paragraph("Warning: " + warning, Tone::bad);
-  if (bouts_of(contest, contest.stage, contest.method).empty()) {
+  for (const ProfiledTier& tier : contest.run->tiers) {
+    if (is_objection(tier))
+      document.paragraph(fmt::format("Warning: {} FAILED: {}", tier.name, tier.reason), Tone::bad);
+  }
+  if (contest.stages.empty()) {
     document.paragraph("The two were not timed side by side.", Tone::caution);
     std::vector<TierOutcome> outcomes(contest.run->tiers.begin(), contest.run->tiers.end());
     std::erase_if(outcomes, [&](const TierOutcome& tier) {
@@ -236,8 +226,10 @@ void add_contest(Document& document, const Contest& contest, bool details) {
     });
     add_reasons(document, outcomes);
   }
-  add_times(document, contest, contest.stage, contest.method, true);
-  add_choice(document, contest);
+  for (const std::string& stage : contest.stages) {
+    add_times(document, contest, stage, contest.method, true);
+    add_choice(document, contest, stage);
+  }
   add_correctness(document, contest);
   if (details) add_details(document, contest);
 }
@@ -248,7 +240,7 @@ void add_purpose(Document& document, const PullRequest& request) {
   for (const Contest& contest : request.contests) {
     auto group = std::ranges::find_if(groups, [&](const auto& known) {
       return known.front()->candidate.name == contest.candidate.name &&
-             known.front()->baseline.name == contest.baseline.name;
+             known.front()->baseline.name == contest.baseline.name && known.front()->run->stage == contest.run->stage;
     });
     (group == groups.end() ? groups.emplace_back() : *group).push_back(&contest);
   }
@@ -264,22 +256,22 @@ void add_purpose(Document& document, const PullRequest& request) {
 
 void add_plan(Document& document, const PullRequest& request) {
   document.heading(1, "Test Plan");
-  std::vector<std::string> checks, steps, commands;
+  std::vector<std::string> references, checks, steps, commands;
   for (const Contest& contest : request.contests) {
+    add_once(references, report_of(contest.run->stage).wording().reference);
     add_once(steps, fmt::format("Timed {} with router-profile. {}", method_text(contest.method),
                                 method_meaning(contest.method)));
     if (contest.candidate.result == nullptr) continue;
     for (const CheckResult& check : contest.candidate.result->checks) {
-      if (check.verdict == Verdict::pass || check.verdict == Verdict::fail) add_once(checks, name_of(check.check));
+      if (check.verdict == Verdict::pass || check.verdict == Verdict::fail) add_once(checks, check.check);
     }
   }
-  steps.insert(steps.begin(), checks.empty()
-                                  ? "Outputs were not checked."
-                                  : fmt::format("Checked against FP64 with router-verify: {}.", join(checks, ", ")));
+  steps.insert(steps.begin(), checks.empty() ? "Outputs were not checked."
+                                             : fmt::format("Checked against {} with router-verify: {}.",
+                                                           join(references, " and "), join(checks, ", ")));
   steps.emplace_back(
       "Tiers take turns in shuffled rounds. A time is a median, ± half the distance between its quartiles. A verdict "
-      "of "
-      "faster or slower needs a 99.5% interval that excludes 1, and an effect of at least 1%.");
+      "of faster or slower needs a 99.5% interval that excludes 1, and an effect of at least 1%.");
   document.list(std::move(steps));
   for (const VerifyResults& results : request.evidence.verified) add_once(commands, continued_command(results.command));
   for (const ProfileResults& results : request.evidence.profiled)
@@ -291,9 +283,7 @@ void add_plan(Document& document, const PullRequest& request) {
 void add_machines(Document& document, const Evidence& evidence) {
   std::vector<std::string> lines;
   const auto add = [&](const Environment& environment) {
-    std::vector<std::string> versions;
-    for (const auto& [name, version] : environment.versions) versions.push_back(fmt::format("{} {}", name, version));
-    add_once(lines, fmt::format("{}. {}", hardware_text(environment), join(versions, ", ")));
+    add_once(lines, fmt::format("{}. {}", hardware_text(environment), versions_text(environment)));
   };
   for (const ProfileResults& results : evidence.profiled) add(results.environment);
   for (const VerifyResults& results : evidence.verified) add(results.environment);
@@ -306,7 +296,13 @@ Document body_of(const PullRequest& request, Extent extent) {
   add_purpose(document, request);
   add_plan(document, request);
   document.heading(1, "Test Result");
-  document.paragraph(not_a_serving_gain);
+  std::vector<std::string> limits;
+  for (const Contest& contest : request.contests) {
+    add_once(limits, not_a_serving_gain(contest.run->stage));
+    add_once(limits, report_of(contest.run->stage).wording().limit_of_times);
+  }
+  std::erase(limits, "");
+  document.paragraph(join(limits, " "));
   if (!extent.details) {
     const size_t left_out = request.contests.size() - extent.contests;
     document.paragraph(fmt::format("To fit GitHub's limit, the folded details are left out{}.",

@@ -7,7 +7,8 @@
 
 namespace routerlab {
 
-std::vector<ListedTier> list_tiers(std::string_view list, const std::vector<std::string>& recordings) {
+std::vector<ListedTier> list_tiers(std::string_view list, const StageInfo& stage,
+                                   const std::vector<std::string>& recordings) {
   std::vector<ListedTier> tiers;
   const auto add = [&](const std::string& name, bool named) {
     const auto known =
@@ -19,7 +20,7 @@ std::vector<ListedTier> list_tiers(std::string_view list, const std::vector<std:
     const std::string name(trimmed(piece));
     const std::string lower = lower_case(name);
     if (lower == "all" || lower == "peers") {
-      for (const RegisteredTier& tier : registered_tiers()) {
+      for (const RegisteredTier& tier : stage.tiers) {
         if ((tier.kind == TierKind::peer) == (lower == "peers")) add(tier.name, false);
       }
       if (lower == "peers") continue;
@@ -31,11 +32,8 @@ std::vector<ListedTier> list_tiers(std::string_view list, const std::vector<std:
       }
       add(name, true);
     } else {
-      parse_tier_name(name);
-      const auto& registered = registered_tiers();
-      const bool plain =
-          std::any_of(registered.begin(), registered.end(), [&](const auto& tier) { return tier.name == lower; });
-      add(plain ? lower : name, true);
+      parse_tier_name(name, &stage);
+      add(find_registered(name) != nullptr ? lower : name, true);
     }
   }
   return tiers;
@@ -59,10 +57,11 @@ bool needs_python(const std::vector<ListedTier>& tiers) {
   });
 }
 
-std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, std::optional<Stage> stage,
-                                  TierOutcome& outcome) {
+std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, const StageInfo& stage,
+                                  const std::optional<std::string>& step, TierOutcome& outcome) {
   outcome.name = tier.name;
   outcome.named = tier.named;
+  outcome.stage = stage.name;
   const auto stop = [&](Verdict verdict, std::string reason) {
     outcome.verdict = verdict;
     outcome.reason = std::move(reason);
@@ -70,21 +69,18 @@ std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, 
   };
   TierInfo info;
   try {
-    info = worker.open(tier.name);
+    info = worker.open(tier.name, stage);
   } catch (const TierCrash& crash) {
     return stop(Verdict::crashed, fmt::format("while loading: {}", crash.what()));
   }
   outcome.device = info.device;
   outcome.files = info.files;
-  outcome.stage = info.stage.value_or(Stage::route);
+  outcome.stage = info.stage.value_or(stage.name);
   if (!info.unavailable.empty()) return stop(Verdict::skipped, info.unavailable);
-  // A logits tier makes a route with the built-in gate.
-  const bool covers = !stage || (*stage == Stage::logits ? info.stage.value_or(Stage::logits) == Stage::logits
-                                                         : (*stage == Stage::gate) == (info.stage == Stage::gate));
-  if (!covers) {
-    return stop(Verdict::unsupported,
-                fmt::format("it is a {} tier, and --stage is {}", name_of(outcome.stage), name_of(*stage)));
-  }
+  const bool covers = !step || step == outcome.stage || info.does(*step) ||
+                      (info.stage ? step == stage.name && stage.is_first(*info.stage) : stage.is_first(*step));
+  if (!covers)
+    return stop(Verdict::unsupported, fmt::format("it is a {} tier, and --stage is {}", outcome.stage, *step));
   return info;
 }
 

@@ -16,7 +16,8 @@ struct ListedTier {
 };
 
 // Expands `all` and `peers`, drops repeats, and throws bad_input for a name that means nothing.
-std::vector<ListedTier> list_tiers(std::string_view list, const std::vector<std::string>& recordings);
+std::vector<ListedTier> list_tiers(std::string_view list, const StageInfo& stage,
+                                   const std::vector<std::string>& recordings = {});
 
 // The plug-ins and Python files that a list names. What is no tier's name is passed over.
 std::vector<std::string> files_of_tiers(std::string_view list);
@@ -24,9 +25,9 @@ std::vector<std::string> files_of_tiers(std::string_view list);
 bool needs_python(const std::vector<ListedTier>& tiers);
 
 // Opens a tier, and fills in the start of its outcome. Returns nothing, with the verdict and its reason, if it cannot
-// run here or does not cover `stage`.
-std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, std::optional<Stage> stage,
-                                  TierOutcome& outcome);
+// run here or does not cover `step`.
+std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, const StageInfo& stage,
+                                  const std::optional<std::string>& step, TierOutcome& outcome);
 
 // 1 for a failure or a crash; else 3 if a named tier, or every tier, did not run.
 ExitCode exit_code_of(const std::vector<TierOutcome>& outcomes);

@@ -122,42 +122,32 @@ void WorkerClient::greet() {
 template <class Fields>
 Message WorkerClient::request(const char* verb, const Fields& fields) {
   greet();
-  if (!loaded_ && router_ != nullptr) {
-    exchange({{{"verb", in_place_ ? "rewrite" : "load"}, {"with", router_->rule}}, {}},
-             {&router_->weight, &router_->bias, &router_->selection_bias, &router_->expert_scale, &router_->hash_table,
-              &tokens_->hidden, gate_logits_, &tokens_->token_ids, &tokens_->is_padding});
+  if (!loaded_ && problem_) {
+    std::vector<const Matrix*> values = problem_->values;
+    std::erase(values, nullptr);
+    exchange({{{"verb", "load"}, {"with", *problem_}}, {}}, values);
     loaded_ = true;
   }
   return exchange({{{"verb", verb}, {"with", fields}}, {}});
 }
 
-void WorkerClient::load(const Router& router, const Tokens& tokens, const Matrix* gate_logits, bool in_place) {
-  in_place_ = in_place;
-  router_ = &router;
-  tokens_ = &tokens;
-  gate_logits_ = gate_logits;
-  loaded_ = false;
-  if (caller_) caller_->load(router, tokens, gate_logits, in_place);
+WorkerClient& WorkerClient::on(std::shared_ptr<const Problem> problem) {
+  loaded_ &= problem == problem_;
+  problem_ = std::move(problem);
+  return *this;
 }
 
 std::unique_ptr<WorkerClient> WorkerClient::sibling(const Variables& variables) const {
-  auto other = std::make_unique<WorkerClient>(
+  return std::make_unique<WorkerClient>(
       WorkerOptions{options_.python && python_failure_.empty(), options_.timeout_seconds, variables});
-  other->load(*router_, *tokens_, gate_logits_);
-  return other;
 }
 
-TierInfo WorkerClient::open(const std::string& tier) {
+TierInfo WorkerClient::open(const std::string& tier, const StageInfo& stage) {
   greet();
   if (!python_failure_.empty() && parse_tier_name(tier).needs_python()) return {.unavailable = python_failure_};
-  const Json reply = exchange({{{"verb", "open"}, {"with", tier}}, {}}).fields;
+  const Json reply = exchange({{{"verb", "open"}, {"with", Case{tier, stage.name}}}, {}}).fields;
   versions_.merge(reply.at("versions").get<Variables>());
   return reply.at("info").get<TierInfo>();
-}
-
-Message WorkerClient::layout(const Message& layout_request, const std::vector<const Matrix*>& matrices) {
-  greet();
-  return exchange({{{"verb", "layout"}, {"with", layout_request.fields}}, {}}, matrices);
 }
 
 Environment WorkerClient::environment() {
@@ -172,23 +162,27 @@ Environment WorkerClient::environment() {
 std::string WorkerClient::declines(const Case& which) { return request("declines", which).fields; }
 
 RunReply WorkerClient::run(const Case& which, const Launches& launches) {
-  Message message = request("run", Json{{"case", which}, {"launches", launches}});
+  Message message = request("run", Json{{"which", which}, {"launches", launches}});
   auto reply = message.fields.get<RunReply>();
-  reply.outputs = {std::move(message.matrices.at(0)),
-                   {},
-                   std::move(message.matrices.at(2)),
-                   message.fields.at("declaration").get<Declaration>()};
-  reply.outputs.set_ids(std::move(message.matrices.at(1)));
+  reply.which = which;
+  for (size_t i = 0; i < message.matrices.size(); ++i)
+    reply.outputs.tensors[message.fields.at("names").at(i)] = std::move(message.matrices[i]);
   return reply;
 }
 
 std::vector<std::vector<KernelLaunch>> WorkerClient::kernels(const Case& which,
                                                              const std::vector<int64_t>& batch_sizes) {
-  return request("kernels", Json{{"case", which}, {"batch_sizes", batch_sizes}}).fields;
+  return request("kernels", Json{{"which", which}, {"batch_sizes", batch_sizes}}).fields;
 }
 
-void WorkerClient::warm_up(const Case& which) { request("warm_up", which); }
+std::vector<int64_t> WorkerClient::warm_up(const Case& which) { return request("warm_up", which).fields; }
 FirstCallReply WorkerClient::first_call(const Case& which) { return request("first_call", which).fields; }
-Message WorkerClient::time(const Message& timing_request) { return request("time", timing_request.fields); }
+Rotation WorkerClient::rotation() { return request("rotation", nullptr).fields; }
+int WorkerClient::build_chain(const TimedCase& timed) { return request("build_chain", timed).fields; }
+Replay WorkerClient::replay_chain(int chain) { return request("replay_chain", chain).fields; }
+void WorkerClient::drop_chains() { request("drop_chains", nullptr); }
+SpanReply WorkerClient::spans(const TimedCase& timed) { return request("spans", timed).fields; }
+GpuWatch WorkerClient::watch_gpu(bool count_processes) { return request("watch", count_processes).fields; }
+Ceilings WorkerClient::ceilings() { return request("ceilings", nullptr).fields; }
 
 }  // namespace routerlab

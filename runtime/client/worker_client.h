@@ -4,10 +4,9 @@
 
 #include <memory>
 
-#include "core/model/router.h"
 #include "runtime/client/process.h"
 #include "runtime/protocol/launches.h"
-#include "runtime/protocol/requests.h"
+#include "runtime/protocol/timing_requests.h"
 
 namespace routerlab {
 
@@ -45,33 +44,37 @@ class WorkerClient {
   // The next request gets a new process, unless the caller is the worker.
   void retire();
 
-  // This worker, or the caller if the tier lives there. Both get every fixture that this one loads.
+  // This worker, or the caller if the tier lives there.
   WorkerClient& host_of(const std::string& tier);
   bool is_caller() const { return is_caller_; }
 
-  // All must outlive the requests that follow. `in_place` writes the router over the last one, if it has that shape.
-  void load(const Router& router, const Tokens& tokens, const Matrix* gate_logits, bool in_place = false);
+  // For the requests that follow. It is sent with the first of them, unless the worker has it.
+  WorkerClient& on(std::shared_ptr<const Problem> problem);
 
-  // Another worker with the same fixture and options, and these variables besides.
+  // Another worker with the same options, and these variables besides.
   std::unique_ptr<WorkerClient> sibling(const Variables& variables) const;
 
-  TierInfo open(const std::string& tier);
+  TierInfo open(const std::string& tier, const StageInfo& stage);
   Environment environment();
 
   // Why the tier does not take this case, or nothing.
   std::string declines(const Case& which);
   RunReply run(const Case& which, const Launches& launches);
-  RunReply run(const Case& which, int64_t launches) { return run(which, Launches{launches}); }
   // The kernels of one call at each size, by CUPTI. Each size must have run, so that no compiling is listed.
   std::vector<std::vector<KernelLaunch>> kernels(const Case& which, const std::vector<int64_t>& batch_sizes);
 
-  void warm_up(const Case& which);
+  // Returns the sizes of the warm-up that are left to launch, since each needs a problem of its own.
+  std::vector<int64_t> warm_up(const Case& which);
   FirstCallReply first_call(const Case& which);
 
-  // Carries one of TimingClient's requests.
-  Message time(const Message& timing_request);
-  // Likewise for LayoutClient, whose requests need no fixture.
-  Message layout(const Message& layout_request, const std::vector<const Matrix*>& matrices);
+  Rotation rotation();
+  // Chains last until they are dropped, or the problem changes.
+  int build_chain(const TimedCase& timed);
+  Replay replay_chain(int chain);
+  void drop_chains();
+  SpanReply spans(const TimedCase& timed);
+  GpuWatch watch_gpu(bool count_processes);
+  Ceilings ceilings();
 
  private:
   template <class Fields>
@@ -88,11 +91,8 @@ class WorkerClient {
   bool ever_started_ = false;
   bool greeted_ = false;
   bool loaded_ = false;
-  bool in_place_ = false;
   std::string python_failure_;
-  const Router* router_ = nullptr;
-  const Tokens* tokens_ = nullptr;
-  const Matrix* gate_logits_ = nullptr;
+  std::shared_ptr<const Problem> problem_;
   Variables versions_;  // gathered over every process
 };
 

@@ -1,5 +1,7 @@
 #include "runtime/plugins/built_in.h"
 
+#include <algorithm>
+
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "runtime/worker/gpu.h"
@@ -11,32 +13,10 @@ class UnavailableTier : public Tier {
  public:
   explicit UnavailableTier(TierInfo info) : info_(std::move(info)) {}
   TierInfo info() const override { return info_; }
-  Contract contract(const RouterSpec& /*spec*/) const override { return {}; }
-  void launch(TierState* /*state*/, const RouterView& /*router*/, Batch& /*batch*/) override {
-    throw TierCrash(info_.unavailable);
-  }
+  void launch(TierState* /*state*/, Batch& /*batch*/) override { throw TierCrash(info_.unavailable); }
 
  private:
   TierInfo info_;
-};
-
-using Factory = std::unique_ptr<Tier> (*)(TierParameters&);
-
-struct Entry {
-  const char* name;
-  Stage stage;
-  Device device;
-  Factory factory;
-};
-
-constexpr Entry entries[] = {
-#define CPU_TIER(name, stage, factory, description) {name, Stage::stage, Device::cpu, factory},
-#ifdef ROUTERLAB_HAS_CUDA
-#define GPU_TIER(name, stage, factory, description) {name, Stage::stage, Device::gpu, factory},
-#else
-#define GPU_TIER(name, stage, factory, description) {name, Stage::stage, Device::gpu, nullptr},
-#endif
-#include "stages/route/tiers/registry.def"
 };
 
 }  // namespace
@@ -72,23 +52,20 @@ void TierParameters::require_all_taken() const {
                   known_.empty() ? "none" : join(known_, ", "));
 }
 
-std::unique_ptr<Tier> make_unavailable(Device device, std::string reason, std::optional<Stage> stage) {
+std::unique_ptr<Tier> make_unavailable(Device device, std::string reason, std::optional<std::string> step) {
   return std::make_unique<UnavailableTier>(
-      TierInfo{.stage = stage, .device = device, .unavailable = std::move(reason)});
+      TierInfo{.stage = std::move(step), .device = device, .unavailable = std::move(reason)});
 }
 
-std::unique_ptr<Tier> make_built_in(const std::string& name, const std::string& parameters) {
-  for (const Entry& entry : entries) {
-    if (entry.name != name) continue;
-    if (entry.device == Device::gpu && !gpu::unavailable_reason().empty()) {
-      return make_unavailable(Device::gpu, gpu::unavailable_reason(), entry.stage);
-    }
-    TierParameters parsed(name, parameters);
-    std::unique_ptr<Tier> tier = entry.factory(parsed);
-    parsed.require_all_taken();
-    return tier;
-  }
-  throw bad_input("there is no built-in tier '{}'", name);
+std::unique_ptr<Tier> make_built_in(std::span<const BuiltIn> tiers, const TierChoice& choice) {
+  const auto known = std::ranges::find(tiers, choice.target, [](const BuiltIn& one) { return std::string(one.name); });
+  if (known == tiers.end()) throw bad_input("there is no built-in tier '{}'", choice.target);
+  if (known->device == Device::gpu && !gpu::unavailable_reason().empty())
+    return make_unavailable(Device::gpu, gpu::unavailable_reason(), known->step);
+  TierParameters parameters(choice.target, choice.parameters);
+  std::unique_ptr<Tier> tier = known->make(parameters);
+  parameters.require_all_taken();
+  return tier;
 }
 
 }  // namespace routerlab

@@ -1,7 +1,7 @@
-// The factories of the tiers in registry.def, and what those tiers share.
+// What the built-in tiers of every stage share.
 #pragma once
 
-#include "runtime/plugins/tier.h"
+#include "runtime/worker/tier.h"
 
 namespace routerlab {
 
@@ -19,21 +19,24 @@ class TierParameters {
   std::vector<std::string> known_;
 };
 
-#define CPU_TIER(name, stage, factory, description) std::unique_ptr<Tier> factory(TierParameters& parameters);
-#define GPU_TIER CPU_TIER
-#define ALIAS(name, dispatch, description)
-#define PEER(name, description)
-#include "stages/route/tiers/registry.def"
-#undef CPU_TIER
-#undef GPU_TIER
-
-std::unique_ptr<Tier> make_built_in(const std::string& name, const std::string& parameters);
-
 // Stands in for a tier that this machine cannot run.
-std::unique_ptr<Tier> make_unavailable(Device device, std::string reason, std::optional<Stage> stage = std::nullopt);
+std::unique_ptr<Tier> make_unavailable(Device device, std::string reason,
+                                       std::optional<std::string> step = std::nullopt);
 
-// Of our two gates.
-constexpr Contract gate_contract{
-    .declaration = {.scores_precision = DType::fp32, .weights_precision = DType::fp32, .takes_padding = true}};
+struct BuiltIn {
+  const char* name;
+  const char* step;
+  Device device;
+  std::unique_ptr<Tier> (*make)(TierParameters&);
+};
+
+// Wraps the factory of a GPU tier, which a build without CUDA lacks.
+#ifdef ROUTERLAB_HAS_CUDA
+#define WITH_CUDA(factory) factory
+#else
+#define WITH_CUDA(factory) nullptr
+#endif
+
+std::unique_ptr<Tier> make_built_in(std::span<const BuiltIn> tiers, const TierChoice& choice);
 
 }  // namespace routerlab

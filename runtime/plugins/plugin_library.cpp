@@ -17,23 +17,26 @@ void* plugin_entry(const std::string& path, const char* function, const char* he
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw bad_input("cannot load {}: {}", path, dlerror());
   void* entry = dlsym(library, function);
-  if (entry == nullptr) throw bad_input("{} exports no {}: include {} and define it", path, function, header);
-  return entry;
-}
-
-void require_known_version(const std::string& target, int version, int ours) {
-  if (version <= ours) return;
-  throw bad_input("{} was built for version {} of the C interface, and this routerlab has {}: upgrade routerlab",
-                  target, version, ours);
-}
-
-std::map<std::string, std::string> parse_versions(const char* text) {
-  std::map<std::string, std::string> versions;
-  for (const std::string& entry : split(text != nullptr ? text : "", ',')) {
-    const size_t equals = entry.find('=');
-    if (equals != std::string::npos) versions[std::string(trimmed(entry.substr(0, equals)))] = entry.substr(equals + 1);
+  if (entry != nullptr) return entry;
+  if (dlsym(library, "rl_describe_layout") != nullptr) {
+    throw bad_input(
+        "{} was built for layout_plugin.h, which routerlab/stage.h has replaced: rename rl_describe_layout to "
+        "rl_describe_stage, and find each table with rl_tensor_named. CHANGELOG.md has the steps",
+        path);
   }
-  return versions;
+  if (dlsym(library, "rl_describe_stage") != nullptr)
+    throw bad_input("{} is not a router: name its stage with --stage", path);
+  throw bad_input("{} exports no {}: include {} and define it", path, function, header);
+}
+
+std::map<std::string, std::string> parse_pairs(const char* text, char separator) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& entry : split(text != nullptr ? text : "", separator)) {
+    const size_t equals = entry.find('=');
+    const std::string key(trimmed(entry.substr(0, equals)));
+    if (!key.empty()) pairs[key] = equals == std::string::npos ? "" : trimmed(entry.substr(equals + 1));
+  }
+  return pairs;
 }
 
 }  // namespace routerlab

@@ -11,9 +11,9 @@ namespace routerlab {
 enum class Condition {
   none,
   idle,           // the whole GPU has finished before each launch, and again before its outputs are read
-  slow_input,     // the hidden states, or a gate's logits, lie in mapped host memory
-  slow_weight,    // the router's weight does
-  slow_vectors,   // its biases, scales and hash table do
+  slow_input,     // the first input lies in mapped host memory
+  slow_weight,    // the weight does
+  slow_vectors,   // the parameters do
   host_writer,    // a kernel beside it writes to host memory
   late_producer,  // the kernel ahead lets it start at once, and writes its input long after
   consumer,       // the kernel behind starts early, and reads the outputs the moment that its wait ends

@@ -11,21 +11,14 @@ namespace {
 
 constexpr std::string_view caller_prefix = "python:";
 
-const RegisteredTier* find_registered(std::string_view name) {
-  for (const RegisteredTier& tier : registered_tiers()) {
-    if (tier.name == lower_case(name)) return &tier;
-  }
-  return nullptr;
-}
-
 bool is_word(std::string_view text, std::string_view others) {
   return !text.empty() && std::all_of(text.begin(), text.end(), [&](char c) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 || others.find(c) != std::string_view::npos;
   });
 }
 
-std::optional<TierKind> kind_of(std::string_view target) {
-  if (const RegisteredTier* tier = find_registered(target)) return tier->kind;
+std::optional<TierKind> kind_of(std::string_view target, const StageInfo* stage) {
+  if (const RegisteredTier* tier = find_registered(target, stage)) return tier->kind;
   if (target.starts_with(caller_prefix) && is_word(target.substr(caller_prefix.size()), "_.")) return TierKind::python;
   const size_t python = target.rfind(".py:");
   if (python != std::string_view::npos && is_word(target.substr(python + 4), "_.")) return TierKind::python;
@@ -36,25 +29,26 @@ std::optional<TierKind> kind_of(std::string_view target) {
   return std::nullopt;
 }
 
-Error unknown_tier(std::string_view text) {
-  if (text.ends_with(".py")) return bad_input("name the function in {0} too, as in {0}:route", text);
+Error unknown_tier(std::string_view text, const StageInfo& stage) {
+  if (text.ends_with(".py")) return bad_input("name the function in {0} too, as in {0}:{1}", text, stage.name);
   if (text.find('/') != std::string_view::npos && find_registered(text.substr(0, text.find('/'))) != nullptr) {
     return bad_input("in '{}', give each piece but the last its batch sizes, as in mma@1-16/cublas", text);
   }
   std::vector<std::string> names;
-  for (const RegisteredTier& tier : registered_tiers()) names.push_back(tier.name);
-  return bad_input("there is no tier '{}'. Use FILE.so, FILE.py:FUNC, recorded:NAME, all, peers or one of: {}", text,
-                   join(names, ", "));
+  for (const RegisteredTier& tier : stage.tiers) names.push_back(tier.name);
+  const bool is_usual = &stage == known_stages().front();
+  return bad_input("there is no {}tier '{}'. Use FILE.so, FILE.py:FUNC, {}all, peers or one of: {}",
+                   is_usual ? "" : stage.name + " ", text, is_usual ? "recorded:NAME, " : "", join(names, ", "));
 }
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : whole_(text), rest_(text) {}
+  Parser(std::string_view text, const StageInfo* stage) : whole_(text), rest_(text), stage_(stage) {}
 
   TierName name() {
     TierName name;
     name.first = dispatch();
-    if (skip('+')) name.gate = dispatch();
+    if (skip('+')) name.second = dispatch();
     if (!rest_.empty()) throw bad_input("cannot read '{}' in the tier '{}': see docs/tiers.md", rest_, whole_);
     return name;
   }
@@ -76,13 +70,13 @@ class Parser {
   TierChoice target() {
     for (size_t end = 0; end <= rest_.size(); ++end) {
       end = std::min(rest_.find_first_of("?@+", end), rest_.size());
-      if (const auto kind = kind_of(rest_.substr(0, end))) {
+      if (const auto kind = kind_of(rest_.substr(0, end), stage_)) {
         const std::string text(rest_.substr(0, end));
         rest_.remove_prefix(end);
         return {*kind, find_registered(text) != nullptr ? lower_case(text) : text};
       }
     }
-    throw unknown_tier(rest_.substr(0, rest_.find_first_of("?@+")));
+    throw unknown_tier(rest_.substr(0, rest_.find_first_of("?@+")), stage_ != nullptr ? *stage_ : stage_of(""));
   }
 
   void read_range(TierChoice& choice) {
@@ -126,19 +120,17 @@ class Parser {
 
   std::string_view whole_;
   std::string_view rest_;
+  const StageInfo* stage_;
 };
 
 }  // namespace
 
-const std::vector<RegisteredTier>& registered_tiers() {
-  static const std::vector<RegisteredTier> tiers = {
-#define CPU_TIER(name, stage, factory, description) {name, TierKind::built_in, description, ""},
-#define GPU_TIER CPU_TIER
-#define ALIAS(name, dispatch, description) {name, TierKind::built_in, description, dispatch},
-#define PEER(name, description) {name, TierKind::peer, description, ""},
-#include "stages/route/tiers/registry.def"
-  };
-  return tiers;
+const RegisteredTier* find_registered(std::string_view name, const StageInfo* stage) {
+  for (const StageInfo* known : known_stages()) {
+    const auto tier = std::ranges::find(known->tiers, lower_case(name), &RegisteredTier::name);
+    if (tier != known->tiers.end() && (stage == nullptr || stage == known)) return &*tier;
+  }
+  return nullptr;
 }
 
 std::string TierChoice::file() const {
@@ -148,7 +140,7 @@ std::string TierChoice::file() const {
 
 std::vector<TierChoice> TierName::choices() const {
   std::vector<TierChoice> all = first;
-  all.insert(all.end(), gate.begin(), gate.end());
+  all.insert(all.end(), second.begin(), second.end());
   return all;
 }
 
@@ -161,6 +153,6 @@ bool TierName::has_callers_function() const {
   return std::ranges::any_of(choices(), [](const auto& choice) { return choice.target.starts_with(caller_prefix); });
 }
 
-TierName parse_tier_name(std::string_view text) { return Parser(text).name(); }
+TierName parse_tier_name(std::string_view text, const StageInfo* stage) { return Parser(text, stage).name(); }
 
 }  // namespace routerlab

@@ -1,4 +1,4 @@
-// The names of tiers: `A+B` pairs logits with a gate, `A@1-16/B` dispatches on batch size, `A?key=value` passes
+// The names of tiers: `A+B` pairs two steps, `A@1-16/B` dispatches on batch size, `A?key=value` passes
 // parameters (docs/tiers.md).
 #pragma once
 
@@ -7,19 +7,9 @@
 #include <vector>
 
 #include "core/model/router_spec.h"
+#include "core/results/stage_info.h"
 
 namespace routerlab {
-
-enum class TierKind { built_in, peer, library, python };
-
-struct RegisteredTier {
-  std::string name;
-  TierKind kind;
-  std::string description;
-  std::string alias_of;
-};
-
-const std::vector<RegisteredTier>& registered_tiers();
 
 // One piece of a dispatch.
 struct TierChoice {
@@ -36,14 +26,17 @@ struct TierChoice {
 
 struct TierName {
   std::vector<TierChoice> first;
-  std::vector<TierChoice> gate;  // after '+'
+  std::vector<TierChoice> second;  // after '+'
 
   std::vector<TierChoice> choices() const;
   bool needs_python() const;
   bool has_callers_function() const;  // one that was handed to routerlab.verify
 };
 
-// Throws bad_input for bad syntax and unknown names.
-TierName parse_tier_name(std::string_view text);
+// Throws bad_input for bad syntax and unknown names. With a stage, the other stages' names are unknown.
+TierName parse_tier_name(std::string_view text, const StageInfo* stage = nullptr);
+
+// In any letter case. Null if that stage, or without one every stage, has no such tier.
+const RegisteredTier* find_registered(std::string_view name, const StageInfo* stage = nullptr);
 
 }  // namespace routerlab

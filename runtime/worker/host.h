@@ -2,14 +2,13 @@
 #ifndef ROUTERLAB_WORKER_HOST_H
 #define ROUTERLAB_WORKER_HOST_H
 
-#include "routerlab/plugin.h"
-
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Like rl_describe_tier, for a tier of the host's: "FILE.py:FUNC", "python:NAME" or a peer's name. */
-typedef const char* (*rl_tier_opener)(const char* target, rl_tier* tier);
+/* Describes a tier of the host's: "FILE.py:FUNC", "python:NAME" or a peer's name. For the stage "route" it is like
+ * rl_describe_tier, and `tier` is an rl_tier. For any other it is like rl_describe_stage. */
+typedef const char* (*rl_tier_opener)(const char* stage, const char* target, void* tier);
 
 /* Answers a command's requests on `socket` until it closes, then frees all that it made. It may be called again.
  * `opener` may be NULL. Returns 0, or 1 if the conversation broke off. */

@@ -16,8 +16,6 @@ constexpr int guard_byte = 0xA5;
 // Wide enough that a kernel which rounds M up to its tile lands in the band, and not in other memory.
 constexpr int64_t guard_rows = 128;
 
-int64_t guard_bytes(const View& view) { return (guard_rows * view.stride_bytes() / alignment + 1) * alignment; }
-
 size_t bytes_for(const View& view) { return (view.rows * view.stride_bytes() / alignment + 1) * alignment; }
 
 // All work is on one stream, so what is queued for a block's last owner ends before the next one's begins.
@@ -122,32 +120,28 @@ Buffer Buffer::mapped(DType dtype, int64_t rows, int64_t columns) {
   return buffer;
 }
 
-PoisonedBuffer::PoisonedBuffer(Device device, const View& shape, int64_t offset, bool mapped) : view_(shape) {
-  // As aligned as the allocation itself, for any tile's liking.
-  constexpr int64_t band = 64 * alignment;
-  const int64_t start = band + offset * size_of(shape.dtype);
-  const int64_t bytes = start + shape.rows * shape.stride_bytes() + band;
+GuardedBuffer::GuardedBuffer(Device device, const View& shape, Role role, int64_t offset, bool mapped)
+    : device_(device), byte_(is_fed(role) ? nan_byte : guard_byte), view_(shape) {
+  if (shape.columns == 0) return;
+  // An input is as aligned as the allocation itself, for any tile's liking.
+  const int64_t unit = is_fed(role) ? 64 * alignment : alignment;
+  band_ = (is_result(role) ? guard_rows * shape.row_bytes() / unit + 1 : 1) * unit;
+  const int64_t start = band_ + offset * size_of(shape.dtype);
+  const int64_t bytes = start + shape.rows * shape.stride_bytes() + band_;
   bytes_ = mapped ? Buffer::mapped(DType::uint8, bytes, 1) : Buffer(device, DType::uint8, bytes, 1);
   view_.data = bytes_.view().row(start);
   // The host never has to find pages for a vast gap that nothing touches.
   const bool vast_gaps = device == Device::cpu && shape.stride - shape.columns > (1 << 20);
-  if (!vast_gaps) fill(device, bytes_.view(), nan_byte);
-}
-
-GuardedBuffer::GuardedBuffer(Device device, const View& shape) : device_(device), view_(shape) {
-  if (shape.columns == 0) return;
-  bytes_ = Buffer(device, DType::uint8, 2 * guard_bytes(shape) + shape.rows * shape.stride_bytes(), 1);
-  fill(device, bytes_.view(), guard_byte);
-  view_.data = bytes_.view().row(guard_bytes(shape));
+  fill(device, bytes_.view().slice(0, vast_gaps ? start : bytes), byte_);
+  if (vast_gaps) fill(device, bytes_.view().slice(bytes - band_, band_), byte_);
 }
 
 void GuardedBuffer::find_overruns(std::string_view name, std::vector<std::string>& overruns) const {
   if (!view_) return;
-  const int64_t band = guard_bytes(view_);
   for (const bool after : {false, true}) {
-    const Matrix held = download(device_, bytes_.view().slice(after ? bytes_.view().rows - band : 0, band));
+    const Matrix held = download(device_, bytes_.view().slice(after ? bytes_.view().rows - band_ : 0, band_));
     const auto changed = std::count_if(held.bytes().begin(), held.bytes().end(),
-                                       [](std::byte value) { return value != std::byte{guard_byte}; });
+                                       [&](std::byte value) { return value != static_cast<std::byte>(byte_); });
     if (changed > 0) {
       overruns.push_back(fmt::format("it wrote {} bytes {} of its {} buffer", changed,
                                      after ? "past the end" : "before the start", name));

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "core/results/results.h"
-#include "core/tensor/matrix.h"
+#include "core/tensor/tensors.h"
 
 namespace routerlab {
 
@@ -51,28 +51,15 @@ class Buffer {
 };
 
 // Frees it only after many more have been retired, or with the SpareMemory. A tier may cache what it derives from a
-// weight by its address, so the next router must not lie where the last one did.
+// weight by its address, so the next weight must not lie where the last one did.
 void retire(Buffer buffer);
 
-// An input with NaN before its first row, between its rows and after its last.
-class PoisonedBuffer {
- public:
-  PoisonedBuffer() = default;
-  // `offset` elements lie between an aligned address and the first row.
-  PoisonedBuffer(Device device, const View& shape, int64_t offset, bool mapped);
-
-  const View& view() const { return view_; }
-
- private:
-  Buffer bytes_;
-  View view_;
-};
-
-// An output between two bands of bytes that nothing may write.
+// A tensor between two bands of bytes that nothing may write. Round an input, and between its rows, they are NaN.
 class GuardedBuffer {
  public:
   GuardedBuffer() = default;
-  GuardedBuffer(Device device, const View& shape);
+  // `offset` elements lie between an aligned address and the first row.
+  GuardedBuffer(Device device, const View& shape, Role role, int64_t offset = 0, bool mapped = false);
 
   const View& view() const { return view_; }
 
@@ -81,6 +68,8 @@ class GuardedBuffer {
 
  private:
   Device device_ = Device::cpu;
+  int byte_ = 0;
+  int64_t band_ = 0;
   Buffer bytes_;
   View view_;
 };

@@ -1,14 +1,14 @@
 #include "runtime/worker/open_tiers.h"
 
-#include "core/support/names.h"
-#include "runtime/plugins/built_in.h"
+#include <algorithm>
+
+#include "core/support/error.h"
 #include "runtime/worker/opening.h"
-#include "stages/route/tiers/plugin.h"
 
 namespace routerlab {
 namespace {
 
-TierInfo dispatch_info(const std::vector<DispatchPiece>& pieces, const std::string& name) {
+TierInfo dispatch_info(const std::vector<DispatchPiece>& pieces, const StageInfo& stage, const std::string& name) {
   for (const DispatchPiece& piece : pieces) {
     if (!(*piece.tier)->info().unavailable.empty()) return (*piece.tier)->info();
   }
@@ -16,74 +16,75 @@ TierInfo dispatch_info(const std::vector<DispatchPiece>& pieces, const std::stri
   for (const DispatchPiece& piece : pieces) {
     const TierInfo info = (*piece.tier)->info();
     if (info.device != whole.device) throw bad_input("'{}' mixes CPU and GPU tiers: keep to one device", name);
-    if ((info.stage == Stage::gate) != (whole.stage == Stage::gate)) {
-      throw bad_input("'{}' dispatches between a gate and a tier that takes hidden states: pair them with +", name);
+    if (stage.is_second(info.stage.value_or("")) != stage.is_second(whole.stage.value_or(""))) {
+      throw bad_input("'{}' dispatches between a {} and a tier that comes before one: pair them with +", name,
+                      stage.pair->second);
     }
     whole.preconditions.insert(info.preconditions.begin(), info.preconditions.end());
     if (info.stage != whole.stage) whole.stage.reset();
+    std::erase_if(whole.other_steps, [&](const auto& step) { return std::ranges::count(info.other_steps, step) == 0; });
     // Two invariant tiers need not agree with each other.
     whole.batch_invariant &= piece.tier == pieces.front().tier;
   }
   return whole;
 }
 
-}  // namespace
-
-OpenTier::OpenTier(const TierChoice& choice, rl_tier_opener opener) {
-  const Opening opening;
-  if (choice.kind == TierKind::built_in) {
-    tier_ = make_built_in(choice.target, choice.parameters);
-    files_ = built_in_files();
-  } else if (choice.kind == TierKind::library) {
-    tier_ = open_library_tier(choice.target, choice.parameters);
-    files_ = opening.files(choice.target);
-  } else {
-    tier_ = open_hosted_tier(opener, choice.target, choice.parameters);
-    files_ = opening.files();
+TierInfo pair_info(TierInfo first, const TierInfo& second, const StageInfo& stage, const std::string& name) {
+  const StepPair& pair = *stage.pair;
+  if (second.unavailable.empty()) {
+    if (first.stage.value_or(pair.first) != pair.first || second.stage != pair.second)
+      throw bad_input("in '{}', put a {} tier before the + and a {} tier after it", name, pair.first, pair.second);
+    if (second.device != first.device) throw bad_input("'{}' mixes CPU and GPU tiers: keep to one device", name);
   }
+  first.preconditions.insert(second.preconditions.begin(), second.preconditions.end());
+  return {stage.name, first.device, first.batch_invariant && second.batch_invariant, second.unavailable,
+          first.preconditions};
 }
 
-TierState* OpenTier::state(const ResidentFixture& fixture, int copy) {
-  while (std::ssize(states_) <= copy) {
-    states_.push_back(tier_->prepare(fixture.router(static_cast<int>(states_.size())), stream_of(fixture.device())));
-  }
+}  // namespace
+
+OpenTier::OpenTier(const StageTiers& stage, const TierChoice& choice, rl_tier_opener opener) {
+  const Opening opening;
+  tier_ = stage.open(choice, opener);
+  files_ = choice.kind == TierKind::built_in  ? built_in_files()
+           : choice.kind == TierKind::library ? opening.files(choice.target)
+                                              : opening.files();
+}
+
+TierState* OpenTier::state(const Resident& problem, int copy) {
+  while (std::ssize(states_) <= copy) states_.push_back(tier_->prepare(problem, static_cast<int>(states_.size())));
   return states_[copy].get();
 }
 
-std::vector<DispatchPiece> OpenTiers::open(const std::vector<TierChoice>& choices) {
+std::vector<DispatchPiece> OpenTiers::open(const StageInfo& stage, const std::vector<TierChoice>& choices) {
+  const StageTiers& own = *std::ranges::find(stages_, &stage, [](const StageTiers& one) { return &one.info; });
   std::vector<DispatchPiece> pieces;
   for (const TierChoice& choice : choices) {
-    OpenTier& tier = tiers_.try_emplace({choice.target, choice.parameters}, choice, opener_).first->second;
+    OpenTier& tier = tiers_.try_emplace({choice.target, choice.parameters}, own, choice, opener_).first->second;
     pieces.push_back({choice, &tier});
   }
   return pieces;
 }
 
-Pipeline& OpenTiers::pipeline(const std::string& name) {
+Pipeline& OpenTiers::pipeline(const Case& which) {
+  const std::string& name = which.tier;
   if (const auto known = pipelines_.find(name); known != pipelines_.end()) return known->second;
-  TierName parsed = parse_tier_name(name);
-  Pipeline pipeline{.first = open(parsed.first), .gate_named = !parsed.gate.empty()};
-  TierInfo& info = pipeline.info = dispatch_info(pipeline.first, name);
+  const StageInfo& stage = stage_of(which.stage);
+  TierName parsed = parse_tier_name(name, &stage);
+  Pipeline pipeline{.first = open(stage, parsed.first), .second_named = !parsed.second.empty()};
+  TierInfo& info = pipeline.info = dispatch_info(pipeline.first, stage, name);
+  if (pipeline.second_named && !stage.pair)
+    throw bad_input("in '{}', the {} has no steps to pair with +", name, stage.noun);
 
-  if (!pipeline.gate_named) parsed.gate = {{TierKind::built_in, "gate"}};
-  for (TierChoice& choice : parsed.gate) {
-    if (choice.target == "gate" && info.device == Device::cpu) choice.target = "cpu-gate";
+  if (stage.pair && !pipeline.second_named) parsed.second = {{TierKind::built_in, stage.pair->gpu_tier}};
+  for (TierChoice& choice : parsed.second) {
+    if (choice.target == stage.pair->gpu_tier && info.device == Device::cpu) choice.target = stage.pair->cpu_tier;
   }
-  pipeline.gate = open(parsed.gate);
-  if (pipeline.gate_named && info.unavailable.empty()) {
-    const TierInfo gate = dispatch_info(pipeline.gate, name);
-    if (gate.unavailable.empty()) {
-      if (info.stage.value_or(Stage::logits) != Stage::logits || gate.stage != Stage::gate) {
-        throw bad_input("in '{}', put a logits tier before the + and a gate tier after it", name);
-      }
-      if (gate.device != info.device) throw bad_input("'{}' mixes CPU and GPU tiers: keep to one device", name);
-    }
-    info = {Stage::route, info.device, info.batch_invariant && gate.batch_invariant, gate.unavailable,
-            info.preconditions};
-    info.preconditions.insert(gate.preconditions.begin(), gate.preconditions.end());
-  }
-  for (const auto* pieces : {&pipeline.first, &pipeline.gate}) {
-    if (pieces == &pipeline.gate && !pipeline.gate_named) break;
+  pipeline.second = open(stage, parsed.second);
+  if (pipeline.second_named && info.unavailable.empty())
+    info = pair_info(info, dispatch_info(pipeline.second, stage, name), stage, name);
+  for (const auto* pieces : {&pipeline.first, &pipeline.second}) {
+    if (pieces == &pipeline.second && !pipeline.second_named) break;
     for (const DispatchPiece& piece : *pieces)
       info.files.insert(piece.tier->files().begin(), piece.tier->files().end());
   }

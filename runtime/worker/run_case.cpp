@@ -7,20 +7,18 @@
 namespace routerlab {
 namespace {
 
-using Views = std::array<View, 3>;  // logits, ids and weights
-
 class Run {
  public:
-  Run(const CallPlan& plan, ResidentFixture& fixture, const Launches& launches)
-      : fixture_(fixture),
-        device_(fixture.device()),
+  Run(const CallPlan& plan, Resident& problem, const Launches& launches)
+      : problem_(problem),
+        device_(problem.device()),
         launches_(launches),
-        call_(plan, fixture, under(Condition::slow_input)) {
-    const View& input = call_.input();
+        call_(plan, problem, under(Condition::slow_input)) {
+    const View input = call_.input();
     if (under(Condition::late_producer)) staging_ = Buffer(device_, input.dtype, input.rows, input.columns);
-    if (under(Condition::overlap)) rival_.emplace(plan, fixture);
+    if (under(Condition::overlap)) rival_.emplace(plan, problem);
     call_.poisoned = launches.poisoned;
-    if (under(Condition::idle)) call_.place = [](Batch& /*batch*/) { gpu::synchronize(); };
+    if (under(Condition::idle)) call_.place = [](Batch& /*batch*/, bool /*is_first*/) { gpu::synchronize(); };
   }
 
   RunReply go() {
@@ -44,7 +42,7 @@ class Run {
   bool under(Condition condition) const { return launches_.condition == condition; }
 
   void load(Call& call, int64_t launch) {
-    call.load_tokens(launch * call.input().rows, launches_.tokens, staging_.view());
+    call.load_tokens(launch * call.plan().which.batch_size, launches_.tokens, staging_.view());
     if (staging_.view()) fill(device_, call.input(), nan_byte);
     call.prefill_outputs();
   }
@@ -90,41 +88,43 @@ class Run {
 
   // On the device, so that the host waits only once.
   void gather(int64_t launch) {
-    Views from = {launched_.logits, launched_.ids, launched_.weights};
-    Views to;
-    for (size_t i = 0; i < from.size(); ++i) {
-      View& output = from[i];
-      Buffer& all = gathered_[i];
-      if (output) output = output.slice(launches_.first_row, output.rows - launches_.first_row);
-      if (launch == 0 && output) all = Buffer(device_, output.dtype, launches_.count * output.rows, output.columns);
-      if (static_cast<bool>(output) != static_cast<bool>(all.view()) || (output && output.dtype != all.view().dtype))
-        throw TierCrash("what it returns, or the types, changed between two launches of one batch size");
-      if (output) to[i] = all.view().slice(launch * output.rows, output.rows);
+    constexpr const char* unsteady = "what it returns, or the types, changed between two launches of one batch size";
+    if (launch > 0 && launched_.results.size() != gathered_.size()) throw TierCrash(unsteady);
+    std::vector<std::pair<View, View>> copies;
+    for (auto [spec, result] : launched_.results) {
+      if (spec->per_token) result = result.slice(launches_.first_row, result.rows - launches_.first_row);
+      Buffer& all = gathered_[spec->name];
+      if (launch == 0) all = Buffer(device_, result.dtype, launches_.count * result.rows, result.columns);
+      if (!all.view() || result.dtype != all.view().dtype) throw TierCrash(unsteady);
+      copies.emplace_back(all.view().slice(launch * result.rows, result.rows), result);
     }
-    if (under(Condition::consumer)) return gpu::consume(to, from);
-    for (size_t i = 0; i < from.size(); ++i) copy(device_, to[i], from[i]);
+    if (under(Condition::consumer)) return gpu::consume(copies);
+    for (const auto& [to, from] : copies) copy(device_, to, from);
   }
 
   void compare_inputs() {
-    const std::array names = {call_.is_gate() ? "logits" : "hidden states", "token ids", "padding mask"};
-    const std::array<Matrix, 3> now = call_.download_inputs();
+    const auto now = call_.download_inputs();
     for (size_t i = 0; i < now.size(); ++i) {
-      if (now[i] != inputs_[i]) add_once(changed_inputs_, names[i]);
+      if (now[i] != inputs_[i]) add_once(changed_inputs_, now[i].first);
     }
-    for (const std::string& name : fixture_.changed_arrays()) add_once(changed_inputs_, name);
+    for (const std::string& name : problem_.changed_constants()) add_once(changed_inputs_, name);
   }
 
   RunReply reply() const {
-    return {.outputs = {download(device_, gathered_[0].view()), download(device_, gathered_[1].view()),
-                        download(device_, gathered_[2].view()), launched_.declaration},
+    const CallPlan& plan = call_.plan();
+    Returned outputs{.rows = launches_.count * (plan.which.batch_size - launches_.first_row)};
+    for (const auto& [name, all] : gathered_) outputs.tensors[name] = download(device_, all.view());
+    for (size_t i = 0; i < launched_.steps; ++i) outputs.declarations.push_back(plan.steps[i].terms.declaration);
+    return {.outputs = std::move(outputs),
+            .launches = launches_.count,
             .stage = launched_.stage,
-            .logits_dtype = call_.plan().first.shapes.logits.dtype,
+            .signature = plan.signature(),
             .used_own_memory = used_own_memory_,
             .overruns = launches_.watch_guards ? call_.overruns() : std::vector<std::string>(),
             .changed_inputs = changed_inputs_};
   }
 
-  ResidentFixture& fixture_;
+  Resident& problem_;
   Device device_;
   const Launches& launches_;
   Call call_;
@@ -133,15 +133,15 @@ class Run {
   std::unique_ptr<gpu::Graph> graph_;
   Launched launched_;
   bool used_own_memory_ = false;
-  std::array<Buffer, 3> gathered_;
-  std::array<Matrix, 3> inputs_;
+  std::map<std::string, Buffer> gathered_;
+  std::vector<std::pair<std::string, Matrix>> inputs_;
   std::vector<std::string> changed_inputs_;
 };
 
 }  // namespace
 
-RunReply run_case(const CallPlan& plan, ResidentFixture& fixture, const Launches& launches) {
-  return Run(plan, fixture, launches).go();
+RunReply run_case(const CallPlan& plan, Resident& problem, const Launches& launches) {
+  return Run(plan, problem, launches).go();
 }
 
 }  // namespace routerlab

@@ -6,6 +6,6 @@
 namespace routerlab {
 
 // The fixture's router must already lie where the condition wants it.
-RunReply run_case(const CallPlan& plan, ResidentFixture& fixture, const Launches& launches);
+RunReply run_case(const CallPlan& plan, Resident& problem, const Launches& launches);
 
 }  // namespace routerlab

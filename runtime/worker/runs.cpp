@@ -9,47 +9,54 @@ namespace routerlab {
 namespace {
 
 // Of one piece, launched alone.
-void warm_up_piece(DispatchPiece piece, ResidentFixture& fixture, Case which) {
+std::vector<int64_t> warm_up_piece(DispatchPiece piece, Resident& problem, Case which) {
   OpenTier& tier = *piece.tier;
   const int64_t smallest = std::max(which.batch_size, piece.choice.first);
   piece.choice = {};
   const Pipeline alone{.first = {piece}};
-  which.stage = tier->info().stage == Stage::gate ? Stage::gate : Stage::logits;
+  const StageInfo& stage = stage_of(which.stage);
+  if (stage.pair) which.stage = tier->info().stage == stage.pair->second ? stage.pair->second : stage.pair->first;
   const auto plan_at = [&](int64_t size) {
     which.batch_size = size;
-    return CallPlan(alone, fixture, which);
+    return CallPlan(alone, problem, which);
   };
-  if (!plan_at(smallest).declined.empty()) return;
+  if (stage.per_token && !plan_at(smallest).declined.empty()) return {};
 
-  std::vector<int64_t> sizes = tier->warm_up(tier.state(fixture, 0), fixture.router(), stream_of(fixture.device()));
+  std::vector<int64_t> sizes = tier->warm_up(tier.state(problem, 0));
   std::replace(sizes.begin(), sizes.end(), Tier::smallest_batch, smallest);
-  std::erase_if(sizes, [&](int64_t size) { return !plan_at(size).declined.empty(); });
-  if (sizes.empty()) return;
+  if (!stage.per_token) return sizes;
+  std::map<int64_t, size_t> workspaces;
+  std::erase_if(sizes, [&](int64_t size) {
+    const CallPlan plan = plan_at(size);
+    if (plan.declined.empty()) workspaces[size] = tier->workspace_bytes(problem, plan.steps.front().shapes(plan.which));
+    return !plan.declined.empty();
+  });
+  if (sizes.empty()) return {};
   // A list can be thousands long, so its sizes share the buffers of the one that needs most.
-  const auto workspace = [&](int64_t size) { return tier->workspace_bytes(fixture.router(), size); };
   const int64_t largest = *std::max_element(sizes.begin(), sizes.end());
-  Call shared(plan_at(largest), fixture);
+  Call shared(plan_at(largest), problem);
   for (const int64_t size : sizes) {
-    if (workspace(size) <= workspace(largest)) {
+    if (workspaces[size] <= workspaces[largest]) {
       shared.launch(0, false, size);
     } else {
-      Call own(plan_at(size), fixture);
+      Call own(plan_at(size), problem);
       own.launch();
-      synchronize(fixture.device());
+      synchronize(problem.device());
     }
   }
-  synchronize(fixture.device());
+  synchronize(problem.device());
+  return {};
 }
 
 }  // namespace
 
-std::vector<std::vector<KernelLaunch>> list_kernels(const Pipeline& pipeline, ResidentFixture& fixture, Case which,
+std::vector<std::vector<KernelLaunch>> list_kernels(const Pipeline& pipeline, Resident& problem, Case which,
                                                     const std::vector<int64_t>& batch_sizes) {
   // The second mark keeps the next call's preparation out of this one's list.
   const auto calls = gpu::trace([&] {
     for (const int64_t size : batch_sizes) {
       which.batch_size = size;
-      Call call(CallPlan(pipeline, fixture, which), fixture);
+      Call call(CallPlan(pipeline, problem, which), problem);
       gpu::mark();
       call.launch();
       gpu::mark();
@@ -62,29 +69,33 @@ std::vector<std::vector<KernelLaunch>> list_kernels(const Pipeline& pipeline, Re
   return kernels;
 }
 
-void warm_up(const Pipeline& pipeline, ResidentFixture& fixture, const Case& smallest) {
+std::vector<int64_t> warm_up(const Pipeline& pipeline, Resident& problem, const Case& smallest) {
   // Loads are watched from the start, so that one made here is not announced late.
-  if (fixture.device() == Device::gpu) gpu::count_module_loads([] {});
-  for (const DispatchPiece& piece : pipeline.first) warm_up_piece(piece, fixture, smallest);
-  const CallPlan plan(pipeline, fixture, smallest);
-  if (plan.gate.tier == nullptr) return;
-  Case gate_case = smallest;
-  gate_case.settings.logits_dtype = plan.gate.shapes.logits.dtype;
-  for (const DispatchPiece& piece : pipeline.gate) warm_up_piece(piece, fixture, gate_case);
+  if (problem.device() == Device::gpu) gpu::count_module_loads([] {});
+  std::vector<int64_t> left;
+  for (const DispatchPiece& piece : pipeline.first)
+    std::ranges::copy(warm_up_piece(piece, problem, smallest), std::back_inserter(left));
+  const CallPlan plan(pipeline, problem, smallest);
+  if (plan.steps.size() < 2) return left;
+  Case second = smallest;
+  for (const TensorSpec& tensor : plan.steps.back().terms.signature)
+    second.settings.dtypes[tensor.name] = tensor.shape.dtype;
+  for (const DispatchPiece& piece : pipeline.second) warm_up_piece(piece, problem, second);
+  return left;
 }
 
-FirstCallReply watch_first_call(const CallPlan& plan, ResidentFixture& fixture) {
-  Call call(plan, fixture);
+FirstCallReply watch_first_call(const CallPlan& plan, Resident& problem) {
+  Call call(plan, problem);
   const auto timed_call = [&] {
-    synchronize(fixture.device());
+    synchronize(problem.device());
     const auto start = std::chrono::steady_clock::now();
     call.launch();
-    synchronize(fixture.device());
+    synchronize(problem.device());
     return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
   };
   FirstCallReply reply;
   const auto first_call = [&] { reply.cost_ms = timed_call(); };
-  if (fixture.device() == Device::gpu) {
+  if (problem.device() == Device::gpu) {
     reply.modules_loaded = gpu::count_module_loads(first_call);
   } else {
     first_call();

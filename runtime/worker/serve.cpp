@@ -3,79 +3,99 @@
 #include <omp.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <tuple>
 
 #include "core/support/progress.h"
 #include "runtime/protocol/channel.h"
 #include "runtime/protocol/host_environment.h"
 #include "runtime/protocol/requests_json.h"
 #include "runtime/worker/gpu.h"
-#include "runtime/worker/layout_server.h"
 #include "runtime/worker/opening.h"
 #include "runtime/worker/run_case.h"
 #include "runtime/worker/runs.h"
-#include "runtime/worker/timing/timing_server.h"
+#include "runtime/worker/timing/timers.h"
 
 namespace routerlab {
 namespace {
 
+// The constants that a problem has, as they are sent.
+std::vector<std::pair<std::string, const Matrix*>> constants_of(const Problem& problem) {
+  std::vector<std::pair<std::string, const Matrix*>> constants;
+  for (size_t i = 0; i < problem.tensors.size(); ++i) {
+    if (is_constant(problem.tensors[i].role)) constants.emplace_back(problem.tensors[i].name, problem.values[i]);
+  }
+  return constants;
+}
+
+bool same_constants(const Problem& a, const Problem& b, bool in_values) {
+  return std::ranges::equal(constants_of(a), constants_of(b), [&](const auto& ours, const auto& theirs) {
+    const Matrix &x = *ours.second, &y = *theirs.second;
+    return ours.first == theirs.first &&
+           (in_values ? x == y : x.rows() == y.rows() && x.first_rows(0) == y.first_rows(0));
+  });
+}
+
 class Server {
  public:
-  explicit Server(rl_tier_opener opener) : tiers_(opener) {}
+  Server(std::span<const StageTiers> stages, rl_tier_opener opener) : tiers_(stages, opener) {}
 
   Message answer(Message request) {
     const std::string verb = request.fields.at("verb");
     const Json& with = request.fields["with"];
-    if (verb == "environment") return {environment(), {}};
+    if (verb == "environment") return {environment()};
     if (verb == "open") {
       const TierInfo info = tiers_.pipeline(with).info;
-      return {{{"info", info}, {"versions", tiers_.versions()}}, {}};
+      return {{{"info", info}, {"versions", tiers_.versions()}}};
     }
-    if (verb == "time") return timing_.answer(request);
-    if (verb == "layout") return layouts_.answer(request);
-    if (verb == "load" || verb == "rewrite") {
-      load(with, request.matrices, verb == "rewrite");
-    } else {
-      return answer_for_case(verb, with.contains("case") ? with.at("case") : with, with);
-    }
+    if (verb == "rotation") return {resident(Device::gpu).rotation()};
+    if (verb == "replay_chain") return {chains_.at(with.get<size_t>())->replay()};
+    if (verb == "watch") return {gpu::watch(with)};
+    if (verb == "ceilings") return {gpu::measure_ceilings()};
+    if (verb != "load" && verb != "drop_chains")
+      return answer_for_case(verb, with.contains("which") ? with.at("which") : with, with);
+    chains_.clear();
+    bench_ = std::make_unique<Bench>();
+    if (verb == "load") load(with, std::move(request.matrices));
     return {};
   }
 
  private:
   Message answer_for_case(const std::string& verb, const Case& which, const Json& with) {
-    Pipeline& pipeline = tiers_.pipeline(which.tier);
+    Pipeline& pipeline = tiers_.pipeline(which);
     if (!pipeline.info.unavailable.empty())
       throw TierCrash("the new worker cannot run it: " + pipeline.info.unavailable);
-    ResidentFixture& fixture = resident(pipeline.info.device);
-    if (verb == "warm_up") {
-      warm_up(pipeline, fixture, which);
-      return {};
+    Resident& problem = resident(pipeline.info.device);
+    if (verb == "warm_up") return {warm_up(pipeline, problem, which)};
+    if (verb == "declines") return {CallPlan(pipeline, problem, which).declined};
+    if (verb == "first_call") return {watch_first_call(CallPlan(pipeline, problem, which), problem)};
+    if (verb == "kernels") return {list_kernels(pipeline, problem, which, with.at("batch_sizes"))};
+    if (verb == "spans") return {measure_spans(pipeline, problem, with)};
+    if (verb == "build_chain") {
+      chains_.push_back(std::make_unique<Chain>(pipeline, problem, with, *bench_));
+      return {chains_.size() - 1};
     }
-    if (verb == "declines") return {CallPlan(pipeline, fixture, which).declined, {}};
-    if (verb == "first_call") return {watch_first_call(CallPlan(pipeline, fixture, which), fixture), {}};
-    if (verb == "kernels") return {list_kernels(pipeline, fixture, which, with.at("batch_sizes")), {}};
     if (verb != "run") throw machine_unable("the worker does not know '{}': it is from another build", verb);
     const auto launches = with.at("launches").get<Launches>();
-    prepare_router(fixture, which.tier, launches.condition);
-    RunReply reply = run_case(CallPlan(pipeline, fixture, which), fixture, launches);
-    Message message{reply, {}};
-    message.fields["declaration"] = reply.outputs.declaration;
-    for (Matrix* output : {&reply.outputs.logits, &reply.outputs.ids, &reply.outputs.weights}) {
-      message.matrices.push_back(std::move(*output));
+    prepare_constants(problem, which.tier, launches.condition);
+    RunReply reply = run_case(CallPlan(pipeline, problem, which), problem, launches);
+    Message message{reply};
+    for (auto& [name, matrix] : reply.outputs.tensors) {
+      message.fields["names"].push_back(name);
+      message.matrices.push_back(std::move(matrix));
     }
     return message;
   }
 
-  void prepare_router(ResidentFixture& fixture, const std::string& tier, Condition condition) {
-    if (fixture.must_move_router(condition)) {
+  void prepare_constants(Resident& problem, const std::string& tier, Condition condition) {
+    if (problem.must_move_constants(condition)) {
       tiers_.forget_states();
-      fixture.move_router(condition);
+      problem.move_constants(condition);
     }
-    // A tier that wrote to the router must not make the next one fail.
+    // A tier that wrote to a constant must not make the next one fail.
     if (!last_tier_.empty() && last_tier_ != tier) {
-      for (auto& [device, resident] : residents_) resident.restore_router();
+      for (auto& [device, resident] : residents_) resident.restore_constants();
     }
     last_tier_ = tier;
   }
@@ -87,43 +107,34 @@ class Server {
     return result;
   }
 
-  void load(const RoutingRule& rule, std::vector<Matrix>& matrices, bool in_place) {
-    timing_.forget_fixture();
+  void load(Problem next, std::vector<Matrix> matrices) {
     tiers_.forget_states();
     last_tier_.clear();
-    const auto take = [&](size_t index) { return std::move(matrices.at(index)); };
-    Router router{rule, take(0), take(1), take(2), take(3), take(4)};
-    // A tier may cache what it derives from a weight by its address. So arrays that come again stay where they are,
-    // and others never take their place.
-    const auto arrays = [](const Router& of) {
-      return std::tie(of.weight, of.bias, of.selection_bias, of.expert_scale, of.hash_table);
-    };
-    Tokens tokens{take(5), take(6), take(7), take(8)};
-    in_place = in_place && !residents_.empty() && spec_of(router, tokens) == spec_of(router_, tokens_);
-    if (!in_place && (was_rewritten_ || arrays(router) != arrays(router_))) {
-      for (auto& [device, resident] : residents_) resident.retire_router();
+    const auto held = std::make_shared<const std::vector<Matrix>>(std::move(matrices));
+    next.owner = held;
+    for (size_t taken = 0; const TensorSpec& spec : next.tensors)
+      next.values.push_back(spec.role == Role::output ? nullptr : &held->at(taken++));
+    // A tier may cache what it derives from a weight by its address. So constants that come again stay where they
+    // are, and others never take their place. After a rewrite, a tier may hold a stale copy for those addresses.
+    next.rewrites &= !residents_.empty() && next.settings == problem_.settings && same_constants(next, problem_, false);
+    if (!next.rewrites && (problem_.rewrites || !same_constants(next, problem_, true))) {
+      for (auto& [device, resident] : residents_) resident.retire_constants();
       residents_.clear();
     }
-    router_ = std::move(router);
-    tokens_ = std::move(tokens);
-    was_rewritten_ = in_place;
+    problem_ = std::move(next);
     for (auto& [device, resident] : residents_) resident.reload();
   }
 
-  ResidentFixture& resident(Device device) {
-    return residents_.try_emplace(device, device, router_, tokens_).first->second;
-  }
+  Resident& resident(Device device) { return residents_.try_emplace(device, device, problem_).first->second; }
 
   // Each member uses only those above it.
   SpareMemory spare_memory_;
   std::string last_tier_;
-  bool was_rewritten_ = false;  // so a tier may hold a stale copy for these addresses
-  Router router_;
-  Tokens tokens_;
-  std::map<Device, ResidentFixture> residents_;
+  Problem problem_;
+  std::map<Device, Resident> residents_;
   OpenTiers tiers_;
-  LayoutServer layouts_;
-  TimingServer timing_{tiers_, [this](Device device) -> ResidentFixture& { return resident(device); }};
+  std::unique_ptr<Bench> bench_ = std::make_unique<Bench>();
+  std::vector<std::unique_ptr<Chain>> chains_;
 };
 
 // A tier's child must not answer requests, or keep the socket open after the worker has died.
@@ -155,25 +166,27 @@ void answer_one(Server& server, int socket) {
 }
 
 }  // namespace
-}  // namespace routerlab
 
-int rl_worker_serve(int socket, rl_tier_opener opener) {
+int serve(int socket, rl_tier_opener opener, std::span<const StageTiers> stages) {
+  for (const StageTiers& stage : stages) register_stage(stage.info);
   // A compiler that a tier starts must not keep the socket open after a crash.
   fcntl(socket, F_SETFD, FD_CLOEXEC);
   static std::once_flag registered;
-  std::call_once(registered, [] { pthread_atfork(nullptr, nullptr, routerlab::close_socket_in_child); });
-  routerlab::socket_in_use = socket;
-  routerlab::remember_working_folder();
+  std::call_once(registered, [] { pthread_atfork(nullptr, nullptr, close_socket_in_child); });
+  socket_in_use = socket;
+  remember_working_folder();
   int status = 0;
   try {
-    routerlab::Server server(opener);
-    for (;;) routerlab::answer_one(server, socket);
-  } catch (const routerlab::ChannelClosed&) {
+    Server server(stages, opener);
+    for (;;) answer_one(server, socket);
+  } catch (const ChannelClosed&) {
     status = 0;
   } catch (const std::exception& error) {
-    routerlab::tell("routerlab's worker stopped: {}", error.what());
+    tell("routerlab's worker stopped: {}", error.what());
     status = 1;
   }
-  routerlab::socket_in_use = -1;
+  socket_in_use = -1;
   return status;
 }
+
+}  // namespace routerlab

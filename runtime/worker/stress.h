@@ -1,7 +1,8 @@
 // The GPU's part in making a race show. As gpu.h, it is free of CUDA's headers, and work goes to the one stream.
 #pragma once
 
-#include <array>
+#include <span>
+#include <utility>
 
 #include "core/tensor/view.h"
 
@@ -21,7 +22,7 @@ void write_to_host_meanwhile();  // on a stream of its own
 void hold_stream();
 void release_held_kernels();
 
-// Copies each pair that is present, in one kernel launched with PDL.
-void consume(const std::array<View, 3>& to, const std::array<View, 3>& from);
+// Copies the second of each pair to the first, in one kernel launched with PDL.
+void consume(std::span<const std::pair<View, View>> pairs);
 
 }  // namespace routerlab::gpu

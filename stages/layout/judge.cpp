@@ -28,7 +28,7 @@ std::string first_difference(LayoutBuffer table, const Matrix& got, const Matrix
   const std::string index =
       table == token_in_rank ? fmt::format("{}, {}", at / got.columns(), at % got.columns()) : std::to_string(at);
   const bool unwritten = is_float(got.dtype())         ? std::isnan(elements<float>(left)[at])
-                         : got.dtype() == DType::uint8 ? bits[at] == unwritten_id_byte
+                         : got.dtype() == DType::uint8 ? bits[at] == unwritten_byte
                                                        : written == unwritten_id || written == unwritten_wide_id;
   return fmt::format(
       "{}[{}] {}, and should be {}", name_of(table), index,
@@ -97,6 +97,24 @@ std::vector<int32_t> order_of(const LayoutMatrices& wanted, const LayoutMatrices
     }
   }
   return order;
+}
+
+// The sums for one token, and the sums of their terms' magnitudes.
+void sum_in_fp64(const LayoutMatrices& given, int64_t token, std::vector<double>& sums,
+                 std::vector<double>& magnitudes) {
+  const std::vector<float> row = given[hidden].floats(token);
+  sums.assign(row.size(), 0);
+  magnitudes.assign(row.size(), 0);
+  for (int64_t slot = 0; slot < given[ids].columns(); ++slot) {
+    const int32_t expert = given[ids].row<int32_t>(token)[slot];
+    if (expert == no_expert) continue;
+    const double weight = given[weights].row<float>(token)[slot];
+    for (size_t column = 0; column < row.size(); ++column) {
+      const double term = weight * row[(column + expert + 1) % row.size()];
+      sums[column] += term;
+      magnitudes[column] += std::fabs(term);
+    }
+  }
 }
 
 }  // namespace
@@ -179,6 +197,35 @@ std::string padding_fault(const LayoutShape& shape, const LayoutMatrices& given,
     return fmt::format("packed[{}, {}] is {}, and padding must be zero", row, column, got[packed].floats(row)[column]);
   }
   return {};
+}
+
+SumErrors sum_errors(const LayoutMatrices& given, const Matrix& result) {
+  // k products and k - 1 sums in fp32, in any order, and then one rounding.
+  const double summing = static_cast<double>(given[ids].columns() + 1) * unit_roundoff(DType::fp32);
+  const double underflow = static_cast<double>(given[ids].columns()) * ulp_at(DType::fp32, 0);
+  const DType dtype = given[hidden].dtype();
+  SumErrors found;
+  std::vector<double> sums;
+  std::vector<double> magnitudes;
+  for (int64_t token = 0; token < result.rows(); ++token) {
+    sum_in_fp64(given, token, sums, magnitudes);
+    const std::vector<float> got = result.floats(token);
+    for (size_t column = 0; column < got.size(); ++column) {
+      if (!std::isfinite(round_to(dtype, static_cast<float>(magnitudes[column] * (1 + summing))))) continue;
+      const double slack = summing * magnitudes[column] + underflow;
+      const double tolerance = slack + ulp_at(dtype, std::fabs(sums[column]) + slack) / 2;
+      const double error = std::fabs(got[column] - sums[column]);
+      if (std::isfinite(error)) found.share_of_tolerance = std::max(found.share_of_tolerance, error / tolerance);
+      if (error <= tolerance) continue;
+      found.fault = fmt::format("combined[{}, {}] is {}, and FP64 gives {:.9g}, with a tolerance of {:.3g}", token,
+                                column, got[column], sums[column], tolerance);
+      if (std::isnan(error))
+        found.leak = fmt::format("combined[{}, {}] is NaN: it took in padding or an unused row, or was never written",
+                                 token, column);
+      return found;
+    }
+  }
+  return found;
 }
 
 }  // namespace routerlab

@@ -22,4 +22,12 @@ bool tables_match(const Matrix& got, const Matrix& wanted);
 std::string packing_fault(const LayoutShape& shape, const LayoutMatrices& given, const LayoutMatrices& got);
 std::string padding_fault(const LayoutShape& shape, const LayoutMatrices& given, const LayoutMatrices& got);
 
+// Of a combine, against the same sums in FP64.
+struct SumErrors {
+  std::string fault;
+  std::string leak;  // of padding into the result
+  double share_of_tolerance = 0;
+};
+SumErrors sum_errors(const LayoutMatrices& given, const Matrix& result);
+
 }  // namespace routerlab

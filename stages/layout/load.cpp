@@ -48,7 +48,7 @@ RankLoad load_of_ranks(const Matrix& ids, const ExpertPlacement& placed, const P
   const std::vector<int64_t> zeros(placed.ranks);
   RankLoad load{placed.ranks, parallelism.senders(placed.ranks), placed.placement, zeros, zeros, zeros, zeros, zeros};
   for (const int rank : rank_of) ++load.experts[rank];
-  const int64_t row_bytes = parallelism.rows.padded * size_of(parallelism.rows.dtype);
+  const int64_t row_bytes = parallelism.padded_hidden * size_of(parallelism.activation_dtype);
   const std::vector<TokenShare> shares = deal_tokens(ids.rows(), placed.ranks, load.senders);
   std::vector<int64_t> last_token(placed.ranks, -1);
   for (int home = 0; home < placed.ranks; ++home) {

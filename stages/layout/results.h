@@ -1,47 +1,22 @@
 // What both commands find out about the steps after routing. docs/parallelism.md describes it as JSON.
 #pragma once
 
-#include "core/results/profile_results.h"
+#include "core/results/details.h"
 #include "stages/layout/shapes.h"
 
 namespace routerlab {
 
-enum class LayoutCheck { tables, tokens, guards, replay, padding, round_trip, rank_invariance };
-constexpr auto enum_names(LayoutCheck /*tag*/) {
-  return std::array{"tables", "tokens", "guards", "replay", "padding", "round_trip", "rank_invariance"};
-}
-
-struct LayoutCheckResult {
-  LayoutCheck check = LayoutCheck::tables;
-  Verdict verdict = Verdict::skipped;
-  int cases = 0;
-  int faults = 0;
-};
-
-struct LayoutFailure {
-  LayoutCheck check = LayoutCheck::tables;
-  std::string where;  // the ranks, the placement, M and the kind of ids
-  std::string message;
-};
-
-struct LayoutTier : TierOutcome {
-  std::vector<LayoutStep> steps;     // that it does itself
-  std::vector<LayoutBuffer> tables;  // that it returned
-  std::vector<LayoutCheckResult> checks;
-  std::vector<LayoutFailure> failures;  // the first few
-  double max_share_of_tolerance = 0;    // of the round trip
+// The details of a tier that was verified. A profiled one has only `steps`, and a timing has step, ranks and placement.
+struct LayoutTierDetails {
+  std::vector<std::string> steps;     // that it does itself
+  std::vector<std::string> tables;    // that it returned
+  double max_share_of_tolerance = 0;  // of combine
   std::string round_trip_hash;
-  std::vector<std::string> notes;
-  std::vector<Finding> findings;
-  std::string cause;        // a known mistake that explains every wrong table, or nothing
-  std::string wrong_sizes;  // for the ranks and the ids of the first wrong table
-};
+  std::string cause;        // a known mistake that explains its first fault, or nothing
+  std::string wrong_sizes;  // of that fault
 
-// Its `stage` means nothing.
-struct LayoutTiming : Timing {
-  LayoutStep step = LayoutStep::layout;
-  int ranks = 1;
-  Placement placement = Placement::contiguous;
+  static LayoutTierDetails of(const Details& details);
+  Details packed() const;
 };
 
 // The largest load over the mean, averaged over consecutive batches.
@@ -85,7 +60,8 @@ struct Parallelism {
   int data_ranks = 0;  // 0: every rank holds tokens
   std::vector<Placement> placements;
   Backend backend = Backend::deepep_ht;
-  RowFormat rows;
+  DType activation_dtype = DType::bf16;
+  int padded_hidden = 0;  // 0 when a fixture has only logits
 
   int senders(int among) const { return data_ranks == 0 || data_ranks > among ? among : data_ranks; }
   // Each number of ranks with each placement, but one rank only once.
@@ -101,8 +77,8 @@ struct Parallelism {
   }
 };
 
+// The details of a run of either command.
 struct LayoutRun {
-  FixtureSummary fixture;
   std::string routing;  // "reference", or a recording's name
   int64_t tokens = 0;   // of the fixture, that were used
   Parallelism parallelism;
@@ -112,15 +88,10 @@ struct LayoutRun {
   std::vector<int64_t> exchange_sizes;  // those of them at which rows were moved too
   std::vector<Padding> paddings;
   std::vector<std::string> routing_faults;
-  std::vector<LayoutTier> tiers;
-  std::vector<LayoutTiming> timings;
   std::optional<Load> load;  // from router-profile
-};
 
-struct LayoutResults {
-  std::string command;
-  Environment environment;
-  std::vector<LayoutRun> runs;
+  static LayoutRun of(const Details& details);
+  Details packed() const;
 };
 
 }  // namespace routerlab

@@ -1,193 +1,168 @@
 #include "stages/layout/round_trip.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "core/support/error.h"
-#include "stages/layout/judge.h"
-#include "stages/layout/reference.h"
+#include "core/support/content_hash.h"
+#include "core/support/names.h"
+#include "core/support/progress.h"
+#include "stages/layout/info.h"
 
 namespace routerlab {
 namespace {
 
-using enum LayoutBuffer;
-
-constexpr std::byte nan_byte{0xFF};
-
-struct Rank {
-  LayoutShape shape;
-  TokenShare share;
-  LayoutMatrices held;  // its tables are the reference's, which the tier's equal but for the order within an expert
-  bool exchanges = false;
-};
-
-struct Arrival {
-  Rank* sender;
-  int32_t token;  // the sender's
-  std::span<const std::byte> row;
-};
-
-bool send(LayoutTrial& trial, const RoutedTokens& batch, Rank& rank) {
-  const auto own = [&](const Matrix& all) { return wrapped_rows(all, rank.share.first, rank.share.count); };
-  rank.held = reference_layout(rank.shape, own(batch.ids), own(batch.weights));
-  if (!trial.check_tables(rank.shape, rank.held)) return false;
-  if (!rank.exchanges) return true;
-
-  rank.held[hidden] = own(batch.hidden);
-  LayoutMatrices sent = trial.run(LayoutStep::dispatch, rank.shape, rank.held);
-  if (!trial.record(LayoutCheck::tokens, packing_fault(rank.shape, rank.held, sent))) return false;
-  if (rank.shape.rows.padded > rank.shape.rows.hidden)
-    trial.record(LayoutCheck::padding, padding_fault(rank.shape, rank.held, sent));
-  for (const LayoutBuffer buffer : outputs_of(LayoutStep::dispatch)) rank.held[buffer] = std::move(sent[buffer]);
-  // The padding, and the rows that no expert writes, stay NaN, so a combine that reads them spoils its result.
-  rank.held[expert_rows] = rank.shape.zeros(expert_rows);
-  std::ranges::fill(rank.held[expert_rows].bytes(), nan_byte);
-  return true;
-}
-
-std::vector<std::vector<Arrival>> arrivals_by_rank(std::vector<Rank>& ranks) {
-  std::vector<std::vector<Arrival>> arrivals(ranks.size());
-  for (Rank& sender : ranks) {
-    int64_t row = 0;
-    for (size_t to = 0; to < ranks.size(); ++to) {
-      for (int32_t left = elements<int32_t>(sender.held[tokens_per_rank])[to]; left > 0; --left, ++row) {
-        arrivals[to].push_back(
-            {&sender, elements<int32_t>(sender.held[packed_tokens])[row], sender.held[packed].row_bytes(row)});
-      }
-    }
-  }
-  return arrivals;
-}
-
-// The receiver sees local ids, with -1 for every other rank's expert, and sorts its rows with a layout of its own.
-bool serve(LayoutTrial& trial, const Rank& receiver, const std::vector<Arrival>& arrivals) {
-  const std::span<const int32_t> local_ids = elements<int32_t>(receiver.held[expert_map]);
-  std::vector<int32_t> global_ids;
-  for (int32_t expert = 0; expert < std::ssize(local_ids); ++expert) {
-    if (local_ids[expert] != no_expert) global_ids.push_back(expert);
-  }
-  if (global_ids.empty()) return true;
-
-  const int top_k = receiver.shape.top_k;
-  const LayoutShape local{{static_cast<int>(global_ids.size())}, 0, std::ssize(arrivals), top_k};
-  Matrix chosen = local.zeros(ids);
-  Matrix scales = local.zeros(weights);
-  for (int64_t row = 0; row < local.tokens; ++row) {
-    const LayoutMatrices& from = arrivals[row].sender->held;
-    std::ranges::transform(from[ids].row<int32_t>(arrivals[row].token), chosen.row<int32_t>(row).begin(),
-                           [&](int32_t id) { return id == no_expert ? id : local_ids[id]; });
-    std::ranges::copy(from[weights].row<float>(arrivals[row].token), scales.row<float>(row).begin());
-  }
-  const LayoutMatrices tables = reference_layout(local, std::move(chosen), std::move(scales));
-  if (!trial.check_tables(local, tables)) return false;
-
-  const RowFormat& rows = receiver.shape.rows;
-  const std::span<const int32_t> starts = elements<int32_t>(tables[offsets]);
-  for (size_t expert = 0; expert < global_ids.size(); ++expert) {
-    const int64_t turn = (global_ids[expert] + 1) % rows.hidden * size_of(rows.dtype);
-    for (int32_t place = starts[expert]; place < starts[expert + 1]; ++place) {
-      const int32_t pair = elements<int32_t>(tables[gather])[place];
-      const Arrival& arrival = arrivals[pair / top_k];
-      LayoutMatrices& home = arrival.sender->held;
-      const int32_t home_place = elements<int32_t>(home[scatter])[arrival.token * top_k + pair % top_k];
-      const std::byte* row = arrival.row.data();
-      std::rotate_copy(row, row + turn, row + rows.hidden * size_of(rows.dtype),
-                       home[expert_rows].view().row(home_place));
-    }
-  }
-  return true;
-}
-
-// The sums for one token, and the sums of their terms' magnitudes.
-void sum_in_fp64(const RoutedTokens& batch, int64_t token, std::vector<double>& sums, std::vector<double>& magnitudes) {
-  const std::vector<float> row = batch.hidden.floats(token);
-  sums.assign(row.size(), 0);
-  magnitudes.assign(row.size(), 0);
-  for (int64_t slot = 0; slot < batch.ids.columns(); ++slot) {
-    const int32_t expert = batch.ids.row<int32_t>(token)[slot];
-    if (expert == no_expert) continue;
-    const double weight = batch.weights.row<float>(token)[slot];
-    for (size_t column = 0; column < row.size(); ++column) {
-      const double term = weight * row[(column + expert + 1) % row.size()];
-      sums[column] += term;
-      magnitudes[column] += std::fabs(term);
-    }
-  }
-}
-
-}  // namespace
-
-std::optional<Matrix> round_trip(LayoutTrial& trial, const RoutedTokens& batch, const ExpertPlacement& placed,
-                                 int senders, const RowFormat& rows) {
-  const std::string where = trial.where();
-  std::vector<Rank> ranks;
-  bool idle_rank_tried = false;  // one shows that dispatch and combine take M = 0
-  for (const TokenShare& share : deal_tokens(batch.ids.rows(), placed.ranks, senders)) {
-    const LayoutShape shape{placed, static_cast<int>(ranks.size()), share.count, static_cast<int>(batch.ids.columns()),
-                            rows};
-    ranks.push_back({shape, share, {}, share.count > 0 || !std::exchange(idle_rank_tried, true)});
-  }
-  const auto enter = [&](const Rank& rank, const char* doing) {
-    trial.enter(fmt::format("{}; rank {} {}", where, rank.shape.rank, doing));
-  };
-
-  for (Rank& rank : ranks) {
-    enter(rank, "sending");
-    if (!send(trial, batch, rank)) return std::nullopt;
-  }
-  const std::vector<std::vector<Arrival>> arrivals = arrivals_by_rank(ranks);
-  for (const Rank& rank : ranks) {
-    enter(rank, "sorting what it received, by local ids");
-    if (!serve(trial, rank, arrivals[rank.shape.rank])) return std::nullopt;
-  }
-  Matrix all(rows.dtype, batch.ids.rows(), rows.hidden);
-  for (const Rank& rank : ranks) {
-    if (!rank.exchanges) continue;
-    enter(rank, "combining");
-    const LayoutMatrices result = trial.run(LayoutStep::combine, rank.shape, rank.held);
-    std::ranges::copy(result[combined].bytes(), all.view().row(rank.share.first));
-  }
-  trial.enter(where);
-  return all;
-}
-
-void judge_round_trip(LayoutTrial& trial, const RoutedTokens& batch, const RowFormat& rows, const Matrix& result) {
-  // k products and k - 1 sums in fp32, in any order, and then one rounding.
-  const double summing = static_cast<double>(batch.ids.columns() + 1) * unit_roundoff(DType::fp32);
-  const double underflow = static_cast<double>(batch.ids.columns()) * ulp_at(DType::fp32, 0);
-  std::string wrong;
-  std::string leaked;
-  std::vector<double> sums;
-  std::vector<double> magnitudes;
-  for (int64_t token = 0; token < result.rows() && wrong.empty(); ++token) {
-    sum_in_fp64(batch, token, sums, magnitudes);
-    const std::vector<float> got = result.floats(token);
-    for (size_t column = 0; column < got.size() && wrong.empty(); ++column) {
-      if (!std::isfinite(round_to(rows.dtype, static_cast<float>(magnitudes[column] * (1 + summing))))) continue;
-      const double slack = summing * magnitudes[column] + underflow;
-      const double tolerance = slack + ulp_at(rows.dtype, std::fabs(sums[column]) + slack) / 2;
-      const double error = std::fabs(got[column] - sums[column]);
-      if (std::isfinite(error)) trial.record_error(error / tolerance);
-      if (error <= tolerance) continue;
-      wrong = fmt::format("combined[{}, {}] is {}, and FP64 gives {:.9g}, with a tolerance of {:.3g}", token, column,
-                          got[column], sums[column], tolerance);
-      if (std::isnan(error)) {
-        leaked = fmt::format("combined[{}, {}] is NaN: it took in padding or an unused row, or was never written",
-                             token, column);
-      }
-    }
-  }
-  trial.record(LayoutCheck::round_trip, wrong);
-  if (rows.padded > rows.hidden) trial.record(LayoutCheck::padding, leaked);
+// What a rank receives: the tokens that have an expert there, with local ids, and -1 for every other rank's expert.
+RoutedTokens received_by(const RoutedTokens& batch, const ExpertPlacement& placed, int rank) {
+  const RankExperts experts(placed, rank);
+  std::vector<int64_t> tokens = run_of(0, batch.ids.rows());
+  std::erase_if(tokens, [&](int64_t token) {
+    return std::ranges::none_of(batch.ids.row<int32_t>(token), [&](int32_t id) { return experts.holds(id); });
+  });
+  RoutedTokens received{placed.count_on(rank), gather_rows(batch.ids, tokens), gather_rows(batch.weights, tokens)};
+  for (int32_t& id : elements<int32_t>(received.ids)) id = experts.local_id(id);
+  return received;
 }
 
 std::string changed_bits(const Matrix& result, const Matrix& on_one_rank) {
-  if (result == on_one_rank) return {};
   const int64_t byte = std::ranges::mismatch(result.bytes(), on_one_rank.bytes()).in1 - result.bytes().begin();
   const int64_t token = byte / result.view().row_bytes();
   const int64_t column = byte % result.view().row_bytes() / size_of(result.dtype());
   return fmt::format("combined[{}, {}] is {}, and {} on one rank: add the slots in their own order, not rank by rank",
                      token, column, result.floats(token)[column], on_one_rank.floats(token)[column]);
+}
+
+class RoundTrips {
+ public:
+  RoundTrips(Subject& subject, const LayoutTrial& trial, int64_t size)
+      : subject_(subject), trial_(trial), plan_(trial.plan()), size_(size), batch_(trial.batch(size, true)) {}
+
+  // Returns whether they passed. One rank is always run, as what the others must equal.
+  bool check(ContentHash& hash) {
+    const Matrix on_one_rank = trip({batch_.experts});
+    hash.add(on_one_rank);
+    for (const ExpertPlacement& placed : plan_.parallelism.placings(batch_.experts)) {
+      if (placed.ranks == 1 || failed_) continue;
+      const Matrix result = trip(placed);
+      if (failed_) break;
+      subject_.tally.ran(checks::rank_invariance);
+      if (result == on_one_rank) continue;
+      Judgement judgement;
+      judgement.add_fault(checks::rank_invariance, -1, no_expert, [&] {
+        return fmt::format("{} ({})", changed_bits(result, on_one_rank), trial_.describe(placed));
+      });
+      count(judgement, [] { return Diagnosis{FaultKind::variance, "Its sums depend on the ranks."}; });
+    }
+    return !failed_;
+  }
+
+ private:
+  Matrix trip(const ExpertPlacement& placed) {
+    const int senders = plan_.parallelism.senders(placed.ranks);
+    const std::string where =
+        fmt::format("{}, a round trip from {}", trial_.describe(placed), counted(senders, "rank"));
+    show_progress(fmt::format("{} at M = {}: {}", subject_.result.name, size_, where));
+    const int top_k = static_cast<int>(batch_.ids.columns());
+    Matrix all(plan_.rows.dtype, size_, plan_.rows.hidden);
+    bool idle_rank_tried = false;  // one shows that each step takes M = 0
+    for (int rank = 0; const TokenShare& share : deal_tokens(size_, placed.ranks, senders)) {
+      const auto own = [&](const Matrix& whole) { return wrapped_rows(whole, share.first, share.count); };
+      const RoutedTokens sent{batch_.experts, own(batch_.ids), own(batch_.weights), own(batch_.hidden)};
+      const LayoutShape shape{placed, rank, share.count, top_k, plan_.rows};
+      const auto doing = [&](const char* what) { return fmt::format("{}; rank {} {}", where, rank, what); };
+      if (share.count > 0 || !std::exchange(idle_rank_tried, true)) {
+        run(LayoutStep::layout, shape, sent, doing("sending"));
+        run(LayoutStep::dispatch, shape, sent, doing("sending"));
+        const Returned result = run(LayoutStep::combine, shape, sent, doing("combining"));
+        if (!failed_) std::ranges::copy(result.tensors["combined"].bytes(), all.view().row(share.first));
+      }
+      if (const RoutedTokens received = received_by(batch_, placed, rank); received.experts > 0) {
+        run(LayoutStep::layout, {{received.experts}, 0, received.ids.rows(), top_k}, received,
+            doing("sorting what it received, by local ids"));
+      }
+      ++rank;
+    }
+    return all;
+  }
+
+  // Our own tier stands in for a step that the subject does not do, or declines.
+  Returned run(LayoutStep step, const LayoutShape& shape, const RoutedTokens& tokens, const std::string& where) {
+    if (failed_) return {};
+    LayoutCall call(step, shape, tokens, where);
+    Case which = subject_.case_at(shape.tokens, {name_of(step)});
+    try {
+      if (!subject_.info.does(which.stage) || is_excused(call.problem(which)->settings) ||
+          !subject_.declines(call, which).empty()) {
+        if (step != LayoutStep::combine) return {};
+        which.tier = cpu_layout_name;
+      }
+      RunReply reply = subject_.run(call, which);
+      Judgement judgement = call.judge(reply, plan_.strict);
+      for (const std::string& overrun : reply.overruns)
+        judgement.add_fault(checks::guards, -1, no_expert, [&] { return fmt::format("{} ({})", overrun, where); });
+      count(judgement, [&] { return call.diagnose(reply, judgement); });
+      return std::move(reply.outputs);
+    } catch (const TierCrash& crash) {
+      throw TierCrash(fmt::format("at M = {}, {}: {}", size_, where, crash.what()));
+    }
+  }
+
+  bool is_excused(const Details& settings) const {
+    const auto waives = [&](const char* probe) {
+      return subject_.info.preconditions.contains(probe) || subject_.settings.waived_probes.contains(probe);
+    };
+    return (settings.number("has_unrouted") == 1 && waives("unrouted")) ||
+           (settings.number("has_repeats") == 1 && waives("repeats"));
+  }
+
+  void count(const Judgement& judgement, const std::function<Diagnosis()>& diagnose) {
+    failed_ = subject_.tally.add(judgement, size_);
+    if (!failed_) return;
+    const Diagnosis found = diagnose();
+    subject_.add_fault(
+        {.kind = found.kind,
+         .found_by = judgement.failures.front().check,
+         .diagnosis = found.sentence,
+         .where = wrong_sizes_text({{size_, true}})},
+        [&] { return trial_.sample(run_of(0, std::clamp<int64_t>(size_, 1, trial_.tokens())))->evidence(); },
+        {{"batch-sizes", std::to_string(size_)}});
+  }
+
+  Subject& subject_;
+  const LayoutTrial& trial_;
+  const LayoutPlan& plan_;
+  int64_t size_;
+  RoutedTokens batch_;
+  bool failed_ = false;
+};
+
+}  // namespace
+
+void audit_round_trips(Subject& subject, const LayoutTrial& trial) {
+  const VerifySettings& settings = subject.settings;
+  std::vector<int64_t> sizes = settings.batch_sizes;
+  std::erase_if(sizes, [&](int64_t size) { return !trial.plan().moves_rows(size); });
+  const char* obstacle = !subject.result.faults.empty()  ? "the tier is wrong before the round trip"
+                         : trial.plan().steps.size() < 3 ? "--stage leaves out the other steps"
+                         : sizes.empty()                 ? "no rows were moved"
+                                                         : nullptr;
+  if (obstacle != nullptr) {
+    for (const char* check : {checks::round_trip, checks::rank_invariance}) subject.tally.skip(check, obstacle);
+    return;
+  }
+  if (!settings.wants(checks::round_trip) && !settings.wants(checks::rank_invariance)) return;
+
+  ContentHash hash;
+  for (const int64_t size : sizes) {
+    if (!RoundTrips(subject, trial, size).check(hash)) return;
+  }
+  // The awkward ids need one size, with several tokens if there is such a one.
+  for (const Ids kind : {Ids::some_unrouted, Ids::repeated}) {
+    LayoutPlan awkward = trial.plan();
+    awkward.ids = kind;
+    if (!RoundTrips(subject, *trial.under(awkward), *std::lower_bound(sizes.begin(), sizes.end() - 1, 5)).check(hash))
+      return;
+  }
+  subject.tally.skip(checks::rank_invariance, "it needs more than one rank");
+  subject.result.details = subject.result.details.with({{"round_trip_hash", hash.hex()}});
 }
 
 }  // namespace routerlab

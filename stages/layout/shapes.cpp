@@ -18,7 +18,7 @@ int round_up(int value, int multiple) { return (value + multiple - 1) / multiple
 
 const std::vector<LayoutBuffer>& inputs_of(LayoutStep step) {
   static const std::vector<LayoutBuffer> inputs[] = {
-      {ids, weights}, {ids, hidden, tokens_per_rank, token_in_rank}, {ids, weights, scatter, expert_rows}};
+      {ids, weights}, {hidden, ids, tokens_per_rank, token_in_rank}, {expert_rows, ids, weights, scatter}};
   return inputs[static_cast<size_t>(step)];
 }
 
@@ -30,10 +30,13 @@ const std::vector<LayoutBuffer>& outputs_of(LayoutStep step) {
   return outputs[static_cast<size_t>(step)];
 }
 
+bool is_list(LayoutBuffer buffer) {
+  return std::ranges::count(std::array{ids, weights, token_in_rank, hidden, packed, expert_rows, combined}, buffer) ==
+         0;
+}
+
 View LayoutShape::of(LayoutBuffer buffer) const {
-  const auto dense = [](DType dtype, int64_t count, int64_t columns = 1) {
-    return View{nullptr, dtype, count, columns, columns};
-  };
+  const auto list = [](DType dtype, int64_t count) { return dense(dtype, count, 1); };
   const int64_t pairs = tokens * top_k;
   const int64_t capacity = tokens * std::min(top_k, placed.ranks);
   switch (buffer) {
@@ -43,26 +46,25 @@ View LayoutShape::of(LayoutBuffer buffer) const {
       return dense(DType::fp32, tokens, top_k);
     case histogram:
     case expert_map:
-      return dense(DType::int32, placed.experts);
+      return list(DType::int32, placed.experts);
     case offsets:
-      return dense(DType::int32, placed.experts + 1);
+      return list(DType::int32, placed.experts + 1);
     case gather:
     case scatter:
-      return dense(DType::int32, pairs);
+      return list(DType::int32, pairs);
     case gate_scales:
-      return dense(DType::fp32, pairs);
+      return list(DType::fp32, pairs);
     case tokens_per_rank:
-      return dense(DType::int32, placed.ranks);
+      return list(DType::int32, placed.ranks);
     case token_in_rank:
       return dense(DType::uint8, tokens, placed.ranks);
-    case hidden:
-      return {nullptr, rows.dtype, tokens, rows.hidden, std::max<int64_t>(rows.hidden, rows.stride)};
     case packed:
       return dense(rows.dtype, capacity, rows.padded);
     case packed_tokens:
-      return dense(DType::int32, capacity);
+      return list(DType::int32, capacity);
     case expert_rows:
       return dense(rows.dtype, pairs, rows.padded);
+    case hidden:
     case combined:
       return dense(rows.dtype, tokens, rows.hidden);
   }
@@ -124,13 +126,6 @@ std::optional<int64_t> first_repeat(const Matrix& chosen) {
     }
   }
   return std::nullopt;
-}
-
-Matrix wrapped_rows(const Matrix& matrix, int64_t first, int64_t count) {
-  Matrix taken(matrix.dtype(), count, matrix.columns());
-  for (int64_t row = 0; row < count; ++row)
-    std::ranges::copy(matrix.row_bytes((first + row) % matrix.rows()), taken.view().row(row));
-  return taken;
 }
 
 }  // namespace routerlab

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/model/expert_placement.h"
-#include "core/tensor/matrix.h"
+#include "core/tensor/tensors.h"
 
 namespace routerlab {
 
@@ -41,6 +41,7 @@ constexpr size_t layout_buffer_count = enum_names(LayoutBuffer{}).size();
 
 const std::vector<LayoutBuffer>& inputs_of(LayoutStep step);
 const std::vector<LayoutBuffer>& outputs_of(LayoutStep step);
+bool is_list(LayoutBuffer buffer);  // of one dimension
 
 template <class T>
 struct PerLayoutBuffer {
@@ -68,7 +69,6 @@ struct RowFormat {
   DType dtype = DType::bf16;
   int hidden = 0;  // 0 when a fixture has only logits
   int padded = 0;
-  int64_t stride = 0;  // of the rows before they are packed; 0 for dense rows
 };
 
 // One rank's batch.
@@ -104,7 +104,9 @@ struct TokenShare {
 std::vector<TokenShare> deal_tokens(int64_t tokens, int ranks, int senders);
 
 // `count` rows from `first` on, wrapping round at the end.
-Matrix wrapped_rows(const Matrix& matrix, int64_t first, int64_t count);
+inline Matrix wrapped_rows(const Matrix& matrix, int64_t first, int64_t count) {
+  return gather_rows(matrix, run_of(first, count, matrix.rows()));
+}
 
 // The first token that lists an expert twice.
 std::optional<int64_t> first_repeat(const Matrix& ids);

@@ -1,124 +1,95 @@
 #include "stages/layout/trial.h"
 
-#include <algorithm>
+#include <bit>
 
 #include "core/support/names.h"
-#include "stages/layout/judge.h"
-#include "stages/layout/mistakes.h"
+#include "core/support/random.h"
 
 namespace routerlab {
-namespace {
 
-constexpr size_t failures_kept_per_check = 2;
-
-}  // namespace
-
-LayoutTrial::LayoutTrial(LayoutClient& client, LayoutTier& result, const LayoutRun& run)
-    : client_(client), result_(result), pdl_(run.pdl), strict_(run.strict) {
-  for (size_t check = 0; check < enum_names(LayoutCheck{}).size(); ++check)
-    result_.checks.push_back({static_cast<LayoutCheck>(check)});
-}
-
-bool LayoutTrial::record(LayoutCheck check, const std::string& fault) {
-  LayoutCheckResult& score = result_.checks[static_cast<size_t>(check)];
-  ++score.cases;
-  if (fault.empty()) return true;
-  ++score.faults;
-  const bool told = std::ranges::count(result_.failures, fault, &LayoutFailure::message) > 0;
-  const auto kept = std::ranges::equal_range(result_.failures, check, {}, &LayoutFailure::check);
-  if (!told && kept.size() < failures_kept_per_check) result_.failures.insert(kept.end(), {check, where_, fault});
-  return false;
-}
-
-void LayoutTrial::record_error(double share_of_tolerance) {
-  result_.max_share_of_tolerance = std::max(result_.max_share_of_tolerance, share_of_tolerance);
-}
-
-void LayoutTrial::record_overruns(const LayoutReply& reply) { record(LayoutCheck::guards, join(reply.overruns, "; ")); }
-
-bool LayoutTrial::check_tables(const LayoutShape& shape, const LayoutMatrices& wanted, bool replay) {
-  const LayoutCase which{result_.name, LayoutStep::layout, shape, pdl_};
-  const LayoutReply reply = client_.run(which, wanted);
-  if (!reply.declined.empty()) {
-    if (result_.cases_declined++ == 0) first_decline_ = reply.declined;
-    return true;
+// The weights stay, so that a kernel cannot pass by giving an unrouted slot its weight of zero.
+RoutedTokens LayoutTrial::batch(int64_t size, bool with_rows) const {
+  RoutedTokens taken{experts(), wrapped_rows(routed_.ids, 0, size), wrapped_rows(routed_.weights, 0, size)};
+  if (with_rows) taken.hidden = wrapped_rows(routed_.hidden, 0, size);
+  const Ids kind = plan_.ids;
+  const int64_t top_k = taken.ids.columns();
+  Random random(0, size);
+  for (int64_t token = 0; token < size && kind != Ids::routed; ++token) {
+    const std::span<int32_t> ids = taken.ids.row<int32_t>(token);
+    if (kind == Ids::all_unrouted || (kind == Ids::some_unrouted && token % 5 == 4)) {
+      std::ranges::fill(ids, no_expert);
+    } else if (kind == Ids::skewed) {
+      for (int32_t slot = 0; slot < top_k; ++slot) ids[slot] = experts() - 1 - slot % experts();
+    } else if (token % 2 == 0) {
+      const int64_t slot = random.below(top_k);
+      ids[slot] = kind == Ids::repeated ? ids[(slot + 1) % top_k] : no_expert;
+    }
   }
-  ++result_.cases_run;
-  for (const LayoutBuffer table : outputs_of(LayoutStep::layout)) {
-    if (reply.outputs[table] && std::ranges::count(result_.tables, table) == 0) result_.tables.push_back(table);
-  }
-  saw_tokens_ |= shape.tokens > 0 && !result_.tables.empty();
-  record_overruns(reply);
-  record(LayoutCheck::tokens, token_fault(shape, wanted, reply.outputs));
-  const bool right = record(LayoutCheck::tables, judge_tables(shape, wanted, reply.outputs));
-  if (right && replay && can_replay_) check_replay(which, wanted);
-  if (right) return true;
-  const std::vector<std::string> fitting = fitting_mistakes(shape, wanted, reply.outputs);
-  if (!mistakes_) mistakes_ = fitting;
-  std::erase_if(*mistakes_, [&](const std::string& one) { return std::ranges::count(fitting, one) == 0; });
-  return false;
+  return taken;
 }
 
-std::optional<bool> LayoutTrial::has_wrong_tables(const LayoutShape& shape, const LayoutMatrices& wanted) {
-  const LayoutReply reply = client_.run({result_.name, LayoutStep::layout, shape, pdl_}, wanted);
-  if (!reply.declined.empty()) return std::nullopt;
-  return !judge_tables(shape, wanted, reply.outputs).empty();
+std::string LayoutTrial::describe(const ExpertPlacement& placed) const {
+  constexpr std::array kinds = {"", ", some ids -1", ", some ids repeated", ", every token on the last k experts",
+                                ", every id -1"};
+  return fmt::format("{} {}{}", counted(placed.ranks, "rank"), name_of(placed.placement),
+                     kinds.at(static_cast<size_t>(plan_.ids)));
 }
 
-std::string LayoutTrial::judge_tables(const LayoutShape& shape, const LayoutMatrices& wanted,
-                                      const LayoutMatrices& got) {
-  std::string fault = table_fault(wanted, got);
-  const std::optional<LayoutMatrices> reordered = fault.empty() ? std::nullopt : in_its_order(shape, wanted, got);
-  if (!reordered) return fault;
-  if (std::string in_any_order = table_fault(*reordered, got); !in_any_order.empty()) return in_any_order;
-  const char* finding = "every pair is with its expert, but not in the stable, rising order";
-  if (result_.findings.empty()) result_.findings.push_back({"order", finding});
-  return strict_ ? fmt::format("{}: {}", fault, finding) : "";
+std::vector<Variant> LayoutTrial::variants(int64_t batch_size) const {
+  const std::vector<ExpertPlacement> placings = plan_.parallelism.placings(experts());
+  std::vector<Variant> all;
+  for (const LayoutStep step : plan_.steps) {
+    if (step != LayoutStep::layout && !plan_.moves_rows(batch_size)) continue;
+    for (const ExpertPlacement& placed : placings) {
+      const bool is_last = placed == placings.back();
+      // Combine does not know of ranks.
+      if (plan_.verifying && step == LayoutStep::combine && !is_last) continue;
+      std::string label = placings.size() > 1 ? counted(placed.ranks, "rank") : "";
+      if (!label.empty() && plan_.parallelism.placements.size() > 1) label += " " + name_of(placed.placement);
+      if (plan_.verifying) label = step == LayoutStep::layout ? "" : "in " + name_of(step);
+      const Details details = {
+          {"step", name_of(step)}, {"ranks", int64_t{placed.ranks}}, {"placement", name_of(placed.placement)}};
+      all.push_back({name_of(step), label, details, is_last});
+    }
+  }
+  return all;
 }
 
-void LayoutTrial::check_replay(const LayoutCase& which, const LayoutMatrices& wanted) {
-  try {
-    const LayoutReply reply = client_.run_again(which, wanted);
-    record_overruns(reply);
-    const std::string fault = judge_tables(which.shape, wanted, reply.outputs);
-    const char* when = result_.device == Device::gpu ? "replayed from a graph" : "called again";
-    record(LayoutCheck::replay, fault.empty() ? fault : fmt::format("right at first, but when {}, {}", when, fault));
-  } catch (const NotMeasurable& cause) {
-    can_replay_ = false;
-    result_.notes.push_back(fmt::format("No replay: {}.", cause.what()));
-  }
+LayoutCall& LayoutTrial::call(const Case& which) {
+  if (call_ && latest_ == std::pair(which.batch_size, which.variant)) return *call_;
+  const Details& chosen = which.variant.details;
+  const auto step = parse_name<LayoutStep>(which.variant.step, "a step");
+  const ExpertPlacement placed{experts(), static_cast<int>(chosen.number("ranks").value_or(1)),
+                               parse_name<Placement>(chosen.text("placement"), "a placement")};
+  // The calling rank changes from case to case. The last has the expert map that is least like its global ids.
+  const int64_t turn = std::bit_width(static_cast<uint64_t>(which.batch_size)) + static_cast<int64_t>(plan_.ids);
+  const int rank = plan_.verifying ? placed.ranks - 1 - static_cast<int>(turn % placed.ranks) : 0;
+  call_.reset();
+  call_ = std::make_unique<LayoutCall>(
+      step, LayoutShape{placed, rank, which.batch_size, static_cast<int>(routed_.ids.columns()), plan_.rows},
+      batch(which.batch_size, step != LayoutStep::layout), fmt::format("{}; rank {}", describe(placed), rank));
+  latest_ = {which.batch_size, which.variant};
+  return *call_;
 }
 
-LayoutMatrices LayoutTrial::run(LayoutStep step, const LayoutShape& shape, const LayoutMatrices& inputs) {
-  LayoutReply reply = client_.run({result_.name, step, shape, pdl_}, inputs);
-  record_overruns(reply);
-  return std::move(reply.outputs);
+std::shared_ptr<Trial> LayoutTrial::sample(std::span<const int64_t> tokens) const {
+  const std::vector<int64_t> numbers(tokens.begin(), tokens.end());
+  std::vector<int64_t> kept_rows = numbers;
+  for (int64_t& row : kept_rows) row %= std::max<int64_t>(routed_.hidden.rows(), 1);
+  return std::make_shared<LayoutTrial>(
+      RoutedTokens{experts(), gather_rows(routed_.ids, tokens), gather_rows(routed_.weights, tokens),
+                   gather_rows(routed_.hidden, kept_rows)},
+      plan_, [recall = recall_, numbers](std::span<const int64_t> some) {
+        std::vector<int64_t> original;
+        for (const int64_t token : some) original.push_back(numbers[token]);
+        return recall(original);
+      });
 }
 
-void LayoutTrial::conclude() {
-  for (LayoutCheckResult& score : result_.checks) {
-    // What ran around a tier that declined every case was all ours, and what passed before a crash was cut short.
-    if ((result_.cases_run == 0 || result_.verdict == Verdict::crashed) && score.faults == 0) score.cases = 0;
-    score.verdict = score.faults > 0 ? Verdict::fail : score.cases > 0 ? Verdict::pass : Verdict::skipped;
-  }
-  if (mistakes_ && !mistakes_->empty()) result_.cause = mistakes_->front();
-  if (result_.verdict == Verdict::crashed) return;
-  if (!result_.failures.empty()) {
-    result_.verdict = Verdict::fail;
-    result_.reason = result_.failures.front().message + (result_.cause.empty() ? "" : ": " + result_.cause);
-  } else if (result_.cases_run == 0) {
-    result_.verdict = Verdict::unsupported;
-    result_.reason = first_decline_;
-    return;
-  } else if (!saw_tokens_) {
-    result_.reason = "no value was checked: it gave no table for a batch with tokens";
-  } else {
-    result_.verdict = Verdict::pass;
-  }
-  if (result_.cases_declined > 0) {
-    result_.notes.push_back(
-        fmt::format("It declined {}, the first because {}.", counted(result_.cases_declined, "case"), first_decline_));
-  }
+Details LayoutTrial::steps_of(const TierInfo& tier) {
+  LayoutTierDetails details{.steps = tier.other_steps};
+  details.steps.insert(details.steps.begin(), name_of(LayoutStep::layout));
+  return details.packed().only({"steps"});
 }
 
 }  // namespace routerlab

@@ -1,45 +1,71 @@
-// One layout tier under test: it runs the tier's steps, judges each, and keeps the score.
+// Routed tokens, spread over ranks in each of the ways that a run asks for.
 #pragma once
 
-#include "runtime/client/layout_client.h"
+#include <functional>
+
+#include "stages/layout/call.h"
+#include "stages/layout/results.h"
+#include "verify/engine/trial.h"
 
 namespace routerlab {
 
-class LayoutTrial {
+// The fixture's ids, and what engines make of them.
+enum class Ids { routed, some_unrouted, repeated, skewed, all_unrouted };
+
+// How a run calls its tiers.
+struct LayoutPlan {
+  Parallelism parallelism;
+  RowFormat rows;
+  std::vector<LayoutStep> steps;
+  int64_t largest_exchange = 0;  // the batch size up to which rows are moved too
+  bool verifying = true;
+  bool strict = false;
+  Ids ids = Ids::routed;
+
+  bool moves_rows(int64_t batch_size) const { return rows.hidden > 0 && batch_size <= largest_exchange; }
+};
+
+class LayoutTrial : public Trial {
  public:
-  LayoutTrial(LayoutClient& client, LayoutTier& result, const LayoutRun& run);
+  // Gives a fixture of some tokens, by their numbers.
+  using Recall = std::function<Fixture(std::span<const int64_t>)>;
+  LayoutTrial(RoutedTokens routed, LayoutPlan plan, Recall recall)
+      : routed_(std::move(routed)), plan_(std::move(plan)), recall_(std::move(recall)) {}
 
-  // Names the case for the failures that follow.
-  void enter(std::string where) { where_ = std::move(where); }
-  const std::string& where() const { return where_; }
+  static const LayoutTrial& of(const Trial& trial) { return dynamic_cast<const LayoutTrial&>(trial); }
+  const LayoutPlan& plan() const { return plan_; }
+  int experts() const { return routed_.experts; }
+  std::shared_ptr<LayoutTrial> under(LayoutPlan plan) const {
+    return std::make_shared<LayoutTrial>(routed_, std::move(plan), recall_);
+  }
+  // It wraps round the tokens.
+  RoutedTokens batch(int64_t size, bool with_rows) const;
+  // "8 ranks contiguous, some ids -1"
+  std::string describe(const ExpertPlacement& placed) const;
 
-  // Counts one case of a check. Returns whether it passed, which an empty `fault` means.
-  bool record(LayoutCheck check, const std::string& fault);
-  void record_error(double share_of_tolerance);
+  std::vector<Variant> variants(int64_t batch_size) const override;
+  std::shared_ptr<const Problem> problem(const Case& which) override { return call(which).problem(which); }
+  Work work(const std::string& step, const RunReply& trial) override { return call(trial.which).work(step, trial); }
+  Details tier_details(const TierInfo& tier) const override { return steps_of(tier); }
 
-  // Whether the tier's tables are those of `wanted`, or it declined.
-  bool check_tables(const LayoutShape& shape, const LayoutMatrices& wanted, bool replay = false);
-  // The same, and it counts nothing. Nothing if the tier declines.
-  std::optional<bool> has_wrong_tables(const LayoutShape& shape, const LayoutMatrices& wanted);
-  LayoutMatrices run(LayoutStep step, const LayoutShape& shape, const LayoutMatrices& inputs);
+  int64_t tokens() const override { return routed_.ids.rows(); }
+  std::shared_ptr<Trial> sample(std::span<const int64_t> tokens) const override;
+  Fixture evidence() const override { return recall_(run_of(0, tokens())); }
+  Judgement judge(const RunReply& reply) override { return call(reply.which).judge(reply, plan_.strict); }
+  Diagnosis diagnose(const RunReply& reply, const Judgement& judgement) override {
+    return call(reply.which).diagnose(reply, judgement);
+  }
 
-  // Sets the verdicts.
-  void conclude();
+  static Details steps_of(const TierInfo& tier);
 
  private:
-  void check_replay(const LayoutCase& which, const LayoutMatrices& wanted);
-  std::string judge_tables(const LayoutShape& shape, const LayoutMatrices& wanted, const LayoutMatrices& got);
-  void record_overruns(const LayoutReply& reply);
+  LayoutCall& call(const Case& which);
 
-  LayoutClient& client_;
-  LayoutTier& result_;
-  bool pdl_;
-  bool strict_;
-  std::optional<std::vector<std::string>> mistakes_;  // that fit every wrong table so far
-  bool can_replay_ = true;
-  bool saw_tokens_ = false;
-  std::string where_;
-  std::string first_decline_;
+  RoutedTokens routed_;
+  LayoutPlan plan_;
+  Recall recall_;
+  std::pair<int64_t, Variant> latest_;
+  std::unique_ptr<LayoutCall> call_;  // of that size and variant
 };
 
 }  // namespace routerlab

@@ -10,8 +10,6 @@
 namespace routerlab {
 namespace {
 
-const Matrix no_logits;  // the worker keeps a pointer to them
-
 // A build can lack what its GPU has. Its tiers then decline those plans.
 kernels::PlanDevice device_of(const Environment& environment) {
   const int architecture = environment.compute_capability;
@@ -27,8 +25,7 @@ std::vector<kernels::Plan> candidates(const kernels::PlanCase& which, const kern
   return plans;
 }
 
-Tuned tune_case(const Fixture& fixture, const kernels::PlanCase& which, ProfileSettings settings,
-                WorkerClient& worker) {
+Tuned tune_case(Workload& workload, const kernels::PlanCase& which, ProfileSettings settings, WorkerClient& worker) {
   const kernels::PlanDevice device = device_of(worker.environment());
   const std::vector<kernels::Plan> plans = candidates(which, device, settings.quick ? 6 : 20);
   std::vector<ListedTier> tiers;
@@ -37,12 +34,12 @@ Tuned tune_case(const Fixture& fixture, const kernels::PlanCase& which, ProfileS
     tiers.push_back({fmt::format("{}?plan={}", which.routes ? "auto" : "auto-logits", kernels::plan_name(plan)), true});
   }
   settings.quick = true;  // the card's ceilings are of no use here
-  const ProfileRun run = profile_fixture(fixture, no_logits, tiers, settings, worker);
+  const ProfileRun run = profile_workload(workload, tiers, settings, worker);
 
   std::vector<kernels::TuningRow> rows;
   for (size_t i = 0; i < plans.size(); ++i) {
     if (run.tiers[i].verdict == Verdict::crashed) throw TierCrash(tiers[i].name + " crashed " + run.tiers[i].reason);
-    const Timing* timing = run.find(tiers[i].name, *settings.stage, Method::behind_producer, which.tokens);
+    const Timing* timing = run.find(tiers[i].name, settings.step.value(), Method::behind_producer, which.tokens);
     if (timing != nullptr) rows.push_back({device.architecture, which, plans[i], timing->median_us});
   }
   if (rows.empty())
@@ -53,8 +50,8 @@ Tuned tune_case(const Fixture& fixture, const kernels::PlanCase& which, ProfileS
 
 }  // namespace
 
-std::vector<Tuned> tune_router(const Fixture& fixture, ProfileSettings settings, WorkerClient& worker) {
-  const RouterSpec spec = fixture.spec();
+std::vector<Tuned> tune_router(Workload& workload, const RouterSpec& spec, ProfileSettings settings,
+                               WorkerClient& worker) {
   if (spec.hidden == 0) throw bad_input("--tune needs hidden states and a weight, and this fixture has only logits");
   if (!canonical::on_tensor_cores(spec.input_dtype, spec.weight_dtype)) {
     throw bad_input("there is nothing to tune: {} states with {} weights have one kernel, on CUDA cores",
@@ -63,20 +60,20 @@ std::vector<Tuned> tune_router(const Fixture& fixture, ProfileSettings settings,
   worker.start();
   if (worker.environment().gpu.empty())
     throw machine_unable("--tune needs a GPU: {}", worker.environment().no_gpu_reason);
-  if (settings.stage == Stage::gate) throw bad_input("the gate has no plans: tune the stage logits or route");
+  if (settings.step == "gate") throw bad_input("the gate has no plans: tune the stage logits or route");
 
   std::set<int64_t> sizes;
   for (const int64_t size : settings.batch_sizes) sizes.insert(kernels::rounded_batch_size(size));
-  const std::vector<Stage> stages =
-      settings.stage ? std::vector{*settings.stage} : std::vector{Stage::route, Stage::logits};
+  const std::vector<std::string> steps =
+      settings.step ? std::vector{*settings.step} : std::vector<std::string>{"route", "logits"};
   settings.methods = {Method::behind_producer};
   if (settings.rounds == 0) settings.rounds = 3;
   std::vector<Tuned> tuned;
-  for (const Stage stage : stages) {
+  for (const std::string& step : steps) {
     for (const int64_t size : sizes) {
-      settings.stage = stage;
+      settings.step = step;
       settings.batch_sizes = {size};
-      tuned.push_back(tune_case(fixture, kernels::plan_case(spec, size, stage == Stage::route), settings, worker));
+      tuned.push_back(tune_case(workload, kernels::plan_case(spec, size, step == "route"), settings, worker));
     }
   }
   return tuned;

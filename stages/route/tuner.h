@@ -12,6 +12,7 @@ struct Tuned {
 };
 
 // Each batch size is first rounded up to one at which plans can change.
-std::vector<Tuned> tune_router(const Fixture& fixture, ProfileSettings settings, WorkerClient& worker);
+std::vector<Tuned> tune_router(Workload& workload, const RouterSpec& spec, ProfileSettings settings,
+                               WorkerClient& worker);
 
 }  // namespace routerlab

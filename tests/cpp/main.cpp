@@ -1,3 +1,7 @@
+#include "stages/stage.h"
 #include "tests/cpp/runner.h"
 
-int main(int argc, char** argv) { return routerlab::testing::run_tests(argc, argv); }
+int main(int argc, char** argv) {
+  routerlab::all_stages();
+  return routerlab::testing::run_tests(argc, argv);
+}

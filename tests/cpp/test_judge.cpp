@@ -8,13 +8,13 @@
 namespace routerlab::testing {
 namespace {
 
-std::string messages(const Judgement& judgement) {
+std::string messages(const RouteJudgement& judgement) {
   std::string text;
   for (const Failure& failure : judgement.failures) text += failure.message + "\n";
   return text;
 }
 
-Judgement judge_gate(const GateCase& given, const Outputs& outputs) {
+RouteJudgement judge_gate(const GateCase& given, const Outputs& outputs) {
   return judge({given.router, given.tokens, exact_logits(given.tokens.logits)}, outputs);
 }
 
@@ -31,7 +31,7 @@ TEST_CASE("the CPU's gate passes for random rules", "[judge]") {
         {Logits::ordinary, Logits::tied, Logits::wide, Logits::underflowing, Logits::one_lane, Logits::not_finite},
         random);
     INFO("case " << i << ": " << describe_shape(given.spec()) << "; " << describe_rule(given.spec()));
-    const Judgement judgement = judge_gate(given, cpu_outputs(given));
+    const RouteJudgement judgement = judge_gate(given, cpu_outputs(given));
     CHECK(messages(judgement) == "");
     CHECK(judgement.routing.tokens >= 10);
   }
@@ -46,7 +46,7 @@ TEST_CASE("a weight that is off by a thousandth, or the worst expert, fails for 
     INFO("case " << i << ": " << describe_shape(given.spec()) << "; " << describe_rule(given.spec()));
     Outputs outputs = cpu_outputs(given);
     outputs.weights.row<float>(0)[random.below(spec.rule.top_k)] *= 1.001F;
-    CHECK(judge_gate(given, outputs).faults[Check::weights] == 1);
+    CHECK(judge_gate(given, outputs).faults[checks::weights] == 1);
 
     const std::vector<float> logits = given.tokens.logits.floats();
     const auto worst = static_cast<int32_t>(std::min_element(logits.begin(), logits.end()) - logits.begin());
@@ -66,7 +66,7 @@ TEST_CASE("routing from bf16 logits gives near-ties if declared, and faults if n
     const ReferenceLogits exact = reference_logits(fixture.router, fixture.tokens.hidden);
     const Truth truth{fixture.router, fixture.tokens, exact};
     const Outputs outputs = cpu_outputs({fixture.router, {.logits = exact.as_fp32().converted(DType::bf16)}});
-    const Judgement declared = judge(truth, outputs, {.logits_precision = DType::bf16});
+    const RouteJudgement declared = judge(truth, outputs, {.logits_precision = DType::bf16});
     CHECK(messages(declared) == "");
     CHECK(declared.routing.near_ties > 0);
     CHECK(declared.routing.max_near_tie_margin < 0.04);
@@ -133,11 +133,11 @@ TEST_CASE("weights are held to a relative bound, however small", "[judge]") {
   const GateCase given{{.rule = {.scoring = Scoring::sigmoid, .renormalize = false}}, {.logits = row_of({-20, -30})}};
   Outputs outputs = cpu_outputs(given);
   outputs.weights = row_of({0});  // what 0.5 + 0.5 tanh(z / 2) gives
-  CHECK(judge_gate(given, outputs).faults[Check::weights] == 1);
+  CHECK(judge_gate(given, outputs).faults[checks::weights] == 1);
   outputs.declaration.tanh_sigmoid = true;
   CHECK(messages(judge_gate(given, outputs)) == "");
   outputs.weights = row_of({NAN});
-  CHECK(judge_gate(given, outputs).faults[Check::weights] == 1);
+  CHECK(judge_gate(given, outputs).faults[checks::weights] == 1);
 }
 
 }  // namespace

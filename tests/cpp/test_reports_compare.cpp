@@ -90,7 +90,7 @@ TEST_CASE("what is remarked on but is no change") {
 
 TEST_CASE("a tier that stops running and a shape that is gone are changes") {
   const VerifyResults one = sample_verify({passing_tier("a")});
-  const TierResult crashed{{"a", Stage::route, Device::gpu, true, Verdict::crashed, "Traceback\nKeyError"}};
+  const TierResult crashed{{"a", "route", Device::gpu, true, Verdict::crashed, "Traceback\nKeyError"}};
   CHECK_THAT(report_of(one, sample_verify({crashed})), ContainsSubstring("is now crashed (KeyError)"));
   VerifyResults two = one;
   two.runs.push_back(one.runs[0]);
@@ -157,9 +157,16 @@ TEST_CASE("a larger error, a failure and lost invariance are regressions, and ot
     change(after.runs[0].tiers[0]);
     return regressed(compare_results(before, after));
   };
-  CHECK(regresses([](TierResult& tier) { tier.logit_errors->max_absolute *= 2.1; }));
-  CHECK(!regresses([](TierResult& tier) { tier.logit_errors->rms *= 3; }));  // to 3e-7
-  CHECK(!regresses([](TierResult& tier) { tier.logit_errors->max_absolute *= 1.9; }));
+  const auto times = [](double LogitErrors::*error, double factor) {
+    return [=](TierResult& tier) {
+      RouteDetails details = RouteDetails::of(tier.details);
+      (*details.logit_errors).*error *= factor;
+      tier.details = details.packed();
+    };
+  };
+  CHECK(regresses(times(&LogitErrors::max_absolute, 2.1)));
+  CHECK(!regresses(times(&LogitErrors::rms, 3)));  // to 3e-7
+  CHECK(!regresses(times(&LogitErrors::max_absolute, 1.9)));
   CHECK(regresses([](TierResult& tier) { tier.verdict = Verdict::fail; }));
   CHECK(regresses([](TierResult& tier) { tier.batch_invariant = false; }));
   CHECK(!regresses([](TierResult& tier) { tier.cases[0].outputs_hash = "bbbb"; }));

@@ -10,11 +10,10 @@ TEST_CASE("the verify report gives the fixture and each verdict with its reason"
   TierResult wrong = passing_tier("wrong");
   wrong.verdict = Verdict::fail;
   wrong.reason = "logits failed";
-  wrong.failures = {{Check::logits, 8, 5, 7, "token 5, expert 7 is off"}};
-  wrong.checks = {{Check::logits, Verdict::fail, 3}, {Check::guards, Verdict::skipped, 0, "it owns its outputs"}};
-  const TierResult absent{{"absent", Stage::gate, Device::gpu, false, Verdict::skipped, "no GPU"}};
-  const TierResult raised{
-      {"raised", Stage::gate, Device::gpu, true, Verdict::crashed, "Traceback\n  line 3\nKeyError"}};
+  wrong.failures = {{checks::logits, 8, 5, 7, "token 5, expert 7 is off"}};
+  wrong.checks = {{checks::logits, Verdict::fail, 3}, {checks::guards, Verdict::skipped, 0, "it owns its outputs"}};
+  const TierResult absent{{"absent", "gate", Device::gpu, false, Verdict::skipped, "no GPU"}};
+  const TierResult raised{{"raised", "gate", Device::gpu, true, Verdict::crashed, "Traceback\n  line 3\nKeyError"}};
   const std::string text = to_markdown(verify_report(sample_verify({passing_tier("good"), wrong, absent, raised})));
   for (const char* expected :
        {"1 passed, 1 failed, 1 crashed, 1 skipped", "toy, SYNTHETIC", "hash 00c0ffee", "layer 3", "Test GPU",

@@ -9,13 +9,13 @@ using namespace routerlab::testing;
 
 TEST_CASE("verify results come back from JSON") {
   TierResult tier = passing_tier("a");
-  tier.declaration.logits_precision = DType::bf16;
-  tier.failures = {{Check::routing, 8, 5, 7, "message"}};
+  tier.details = RouteDetails{.declaration = {.logits_precision = DType::bf16}}.packed();
+  tier.failures = {{checks::routing, 8, 5, 7, "message"}};
   tier.late_loads = {{8, 1, 2, 0.1}};
   tier.notes = {"note"};
   tier.cases[1].kernels.reset();
   tier.cases[2].kernels->clear();
-  VerifyResults results = sample_verify({tier, TierResult{{"b"}}});
+  VerifyResults results = sample_verify({tier, TierResult{{"b", "route"}}});
   results.runs[0].pairs = {{"a", "b", {64, 2048, 3, 4, DType::bf16, 0.5, 1, 2, 3}}};
 
   const std::string text = to_json_text(results);
@@ -24,7 +24,7 @@ TEST_CASE("verify results come back from JSON") {
   CHECK(to_json_text(read) == text);
   CHECK(to_markdown(verify_report(read)) == to_markdown(verify_report(results)));
   const TierResult& read_tier = read.runs.at(0).tiers.at(0);
-  CHECK(read_tier.declaration == tier.declaration);
+  CHECK(read_tier.details == tier.details);
   CHECK(read_tier.cases.at(0).kernels == tier.cases[0].kernels);
   CHECK(!read_tier.cases.at(1).kernels.has_value());
   CHECK(read_tier.cases.at(2).kernels.has_value());
@@ -47,4 +47,9 @@ TEST_CASE("files that are not results of a known version are refused") {
   CHECK_REFUSED(parse_results(with(R"("format_version": 1, "runs": [3])"), "x.json"), "cannot read x.json");
   CHECK_REFUSED(parse_results(with(R"("format_version": 1, "runs": [{"tiers": [{"verdict": "fine"}]}])"), "x.json"),
                 "'fine'");
+  CHECK_REFUSED(parse_results(with(R"("format_version": 1, "runs": [{"stage": "sing"}])"), "x.json"), "'sing'");
+  CHECK_REFUSED(parse_results(with(R"("format_version": 1, "runs": [{"tiers": [{"stage": "combine"}]}])"), "x.json"),
+                "it is of the router");
+  CHECK_REFUSED(parse_results(with(R"("format_version": 1, "runs": [{"tiers": [{"routing": 3}]}])"), "x.json"),
+                "cannot read x.json");
 }

@@ -18,7 +18,7 @@ Evidence sample_evidence() {
     timing.lower_quartile_us = timing.upper_quartile_us = timing.median_us;
     if (timing.method != Method::span) timing.rounds_us.assign(13, timing.median_us);
   }
-  evidence.verified[0].runs[0].tiers[1].cases[0].max_logit_error = 1.5e-6;
+  evidence.verified[0].runs[0].tiers[1].cases[0].details = {{"max_logit_error", 1.5e-6}};
   return evidence;
 }
 
@@ -59,7 +59,7 @@ TEST_CASE("a pass elsewhere, or of other checks, does not verify a tier") {
   VerifyResults& verified = evidence.verified[0];
   SECTION("another GPU") { verified.environment.gpu = "Other GPU"; }
   SECTION("another shape") { verified.runs[0].fixture.spec.experts = 64; }
-  SECTION("guards only") { verified.runs[0].tiers[1].checks = {{Check::guards, Verdict::pass}}; }
+  SECTION("guards only") { verified.runs[0].tiers[1].checks = {{checks::guards, Verdict::pass}}; }
   SECTION("skipped") { verified.runs[0].tiers[1].verdict = Verdict::skipped; }
   SECTION("no results") { evidence.verified.clear(); }
   check_holds(body_of(evidence), {"fast is NOT VERIFIED at M = 1, 8, so nothing is claimed", "| *NOT VERIFIED* |"});
@@ -86,7 +86,7 @@ TEST_CASE("results from many GPUs fit GitHub's limit, and all count in the concl
 TEST_CASE("the baseline and the candidate can be chosen, and must exist") {
   check_holds(body_of(sample_evidence(), {"fast", {"base"}}), {"SLOWER at M = 1 (0.33x)"});
   CHECK_REFUSED(body_of(sample_evidence(), {"", {"fsat"}}), "they have base, fast");
-  CHECK_REFUSED(body_of(sample_evidence(), {.stage = Stage::gate}), "same stage");
+  CHECK_REFUSED(body_of(sample_evidence(), {.stage = "gate"}), "same stage");
 }
 
 ModelRun parse_model_run(std::string_view text, const std::string& file) { return parse_model_runs(text, file).at(0); }

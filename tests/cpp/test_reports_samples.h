@@ -6,6 +6,8 @@
 #include "core/support/text.h"
 #include "reports/print/document.h"
 #include "reports/print/printable.h"
+#include "stages/route/info.h"
+#include "stages/route/results.h"
 
 namespace routerlab::testing {
 
@@ -21,13 +23,14 @@ inline Environment sample_environment() {
 inline KernelLaunch sample_kernel(const std::string& name) { return {name, {4, 1, 1}, {128, 1, 1}, 32, 0}; }
 
 inline TierResult passing_tier(const std::string& name) {
-  TierResult tier{{name, Stage::route, Device::gpu, true, Verdict::pass, "", 4, 0}};
+  TierResult tier{{name, "route", Device::gpu, true, Verdict::pass, "", 4, 0}};
   tier.batch_invariant = true;
   tier.main_batch_size = 64;
-  tier.checks = {{Check::logits, Verdict::pass}, {Check::guards, Verdict::pass}};
-  tier.logit_errors = {2048, 1e-7, 2.5e-6, 1.5, 12, 0.125};
-  tier.routing = {64, 62, 2, 0, 3e-7};
-  tier.weight_errors = {256, 6e-8, 2e-7};
+  tier.checks = {{checks::logits, Verdict::pass}, {checks::guards, Verdict::pass}};
+  tier.details = RouteDetails{.logit_errors = {{2048, 1e-7, 2.5e-6, 1.5, 12, 0.125}},
+                              .routing = {{64, 62, 2, 0, 3e-7}},
+                              .weight_errors = {{256, 6e-8, 2e-7}}}
+                     .packed();
   for (const int64_t size : {1, 2, 8, 64}) {
     tier.cases.push_back(
         {size, Verdict::pass, "", 64, "aaaa", {64, 2048}, {{sample_kernel("void ns::gemm<8>(float*)")}}});
@@ -40,20 +43,20 @@ inline VerifyResults sample_verify(std::vector<TierResult> tiers) {
 }
 
 inline ProfileResults sample_profile() {
-  ProfileRun run{sample_fixture(), true, DType::fp32, 200, 120 << 20, true};
-  run.tiers = {{{"base", Stage::route, Device::gpu, true, Verdict::pass, "", 2}},
-               {{"fast", Stage::route, Device::gpu, true, Verdict::pass, "", 2}},
-               {{"host", Stage::route, Device::cpu, true, Verdict::pass, "", 1}}};
+  ProfileRun run{sample_fixture(), true, 200, 120 << 20, true};
+  run.tiers = {{{"base", "route", Device::gpu, true, Verdict::pass, "", 2}},
+               {{"fast", "route", Device::gpu, true, Verdict::pass, "", 2}},
+               {{"host", "route", Device::cpu, true, Verdict::pass, "", 1}}};
   for (const Method method : {Method::span, Method::behind_producer}) {
     for (const int64_t size : {8, 1}) {
-      run.timings.push_back({"fast", Stage::logits, method, size, 2, 1.98, 2.02, 50, "base", 3.0});
-      run.timings.push_back({"base", Stage::logits, method, size, 6, 5.9, 6.1, 50, "base", 1.0});
+      run.timings.push_back({"fast", "logits", method, size, 2, 1.98, 2.02, 50, "base", 3.0});
+      run.timings.push_back({"base", "logits", method, size, 6, 5.9, 6.1, 50, "base", 1.0});
     }
   }
   for (Timing& timing : run.timings) {
     if (timing.method == Method::span) timing.kernels = {sample_kernel(timing.tier + "_kernel")};
   }
-  run.timings.push_back({"host", Stage::logits, Method::host_clock, 1, 40, 30, 50, 9});
+  run.timings.push_back({"host", "logits", Method::host_clock, 1, 40, 30, 50, 9});
   return {"router-profile --model toy", sample_environment(), {run}};
 }
 

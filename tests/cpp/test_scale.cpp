@@ -1,7 +1,8 @@
 // The reference at each vector width, the fold of chunks, and the share of each shard.
 #include "fixtures/synthesize.h"
-#include "stages/route/judge/reference_logits.h"
+#include "stages/route/judge/judge.h"
 #include "tests/cpp/catch.h"
+#include "verify/engine/stage_judge.h"
 #include "verify/shards/chunks.h"
 #include "verify/shards/shards.h"
 
@@ -12,8 +13,8 @@ VerifyRun chunk_with(Verdict verdict, std::vector<std::string> notes = {}) {
   TierResult tier{{.name = "mine", .verdict = verdict, .reason = verdict == Verdict::pass ? "" : "its cause"}};
   if (verdict == Verdict::pass || verdict == Verdict::fail) {
     tier.cases_run = 1;
-    tier.logit_errors = {.count = 1};
-    tier.checks = {{Check::logits, verdict, verdict == Verdict::fail ? 2 : 0}};
+    tier.details = RouteDetails{.logit_errors = {{.count = 1}}}.packed();
+    tier.checks = {{checks::logits, verdict, verdict == Verdict::fail ? 2 : 0}};
   }
   tier.notes = std::move(notes);
   return {.tokens = 10, .tiers = {tier}};
@@ -21,7 +22,7 @@ VerifyRun chunk_with(Verdict verdict, std::vector<std::string> notes = {}) {
 
 TierResult folded(const std::vector<VerifyRun>& chunks) {
   VerifyRun total;
-  for (const VerifyRun& chunk : chunks) fold_chunk(total, chunk);
+  for (const VerifyRun& chunk : chunks) fold_chunk(total, chunk, judge_of("route"));
   return total.tiers.at(0);
 }
 

@@ -17,14 +17,14 @@ std::string pieces(const std::vector<TierChoice>& choices) {
 TEST_CASE("a tier's name pairs, dispatches and passes parameters", "[tiers]") {
   const TierName name = parse_tier_name("MMA?split=2@1-16/cpu@17/cublas@18-+gate");
   CHECK(pieces(name.first) == "[mma split=2 1-16][cpu  17-17][cublas  18-]");
-  CHECK(pieces(name.gate) == "[gate  0-]");
+  CHECK(pieces(name.second) == "[gate  0-]");
   CHECK_FALSE(name.needs_python());
 }
 
 TEST_CASE("a path may hold the characters of the tier syntax", "[tiers]") {
   const TierName name = parse_tier_name("/home/a@b/c++/libMine.so.1@1-8/../x/mine.py:Route+./gate.so");
   CHECK(pieces(name.first) == "[/home/a@b/c++/libMine.so.1  1-8][../x/mine.py:Route  0-]");
-  CHECK(pieces(name.gate) == "[./gate.so  0-]");
+  CHECK(pieces(name.second) == "[./gate.so  0-]");
   CHECK(name.first[0].kind == TierKind::library);
   CHECK(name.needs_python());
 }

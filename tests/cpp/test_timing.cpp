@@ -2,11 +2,13 @@
 #include <set>
 
 #include "core/results/statistics.h"
+#include "fixtures/synthesize.h"
 #include "profile/interference.h"
 #include "profile/roofline.h"
 #include "profile/rounds.h"
 #include "reports/pages/profile/crossovers.h"
-#include "runtime/worker/timing/trace_records.h"
+#include "runtime/protocol/trace_records.h"
+#include "stages/route/trial.h"
 #include "tests/cpp/catch.h"
 
 using namespace routerlab;
@@ -15,7 +17,7 @@ namespace {
 
 Timing timing_of(const std::vector<double>& rounds, const std::string& tier = "a", int64_t size = 1,
                  Method method = Method::behind_producer) {
-  Timing timing{tier, Stage::route, method, size};
+  Timing timing{tier, "route", method, size};
   summarize_samples(rounds, timing);
   timing.rounds_us = rounds;
   return timing;
@@ -156,7 +158,10 @@ TEST_CASE("the limit that binds moves from launch to memory to compute") {
   ProfileRun run{.floors = {{Method::behind_producer, 0.5}}, .ceilings = Ceilings{3e12, 800e12}};
   for (const auto& [size, experts] : {std::pair{1, 128}, {8192, 128}, {8192, 1024}}) {
     run.timings.push_back(steady(100, "a", size));
-    count_work(run.timings.back(), {2880, experts, {.top_k = 4}}, DType::fp32);
+    RouteTrial trial(synthesize({"shape", {2880, experts, {.top_k = 4}}}, 1, 0));
+    const Work work = trial.work("route", {.which = {.batch_size = size}, .signature = trial.problem({})->tensors});
+    run.timings.back().bytes = work.bytes;
+    run.timings.back().flops = work.flops;
   }
   add_limits(run);
   CHECK(run.timings[0].bytes == 2 * 2880 * 129 + 32);
@@ -179,7 +184,7 @@ TEST_CASE("a dispatch changes tier only where another is really faster") {
   add("large", {5, 5, 5, 5, 5});
   add("small@1/large", {0.5});
   const auto dispatch = [&](const std::vector<std::string>& tiers) {
-    return best_dispatch(run, Stage::route, Method::behind_producer, tiers);
+    return best_dispatch(run, "route", Method::behind_producer, tiers);
   };
   CHECK(dispatch({"small", "middle", "large", "small@1/large"})->tiers == "small@1-4/middle@5-64/large");
   CHECK(crossovers_text(*dispatch({"small", "large"})) == "small gives way to large between M = 4 and 16");
@@ -189,7 +194,7 @@ TEST_CASE("a dispatch changes tier only where another is really faster") {
 
   add("small", {1, 2}, Method::back_to_back);
   add("middle", {0.5, 1.99}, Method::back_to_back);
-  CHECK(rank_reversals(run, Stage::route, {"small", "middle"}) ==
+  CHECK(rank_reversals(run, "route", {"small", "middle"}) ==
         std::vector<std::string>{
             "Stage route, M = 1: small beats middle behind a producer, but loses to it back to back."});
 }

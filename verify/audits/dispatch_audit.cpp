@@ -77,7 +77,7 @@ std::vector<Failure> failures_of(const Sightings& found, const KernelExpectation
   std::vector<Failure> failures;
   for (const auto& [names, sizes] : found.missed_by_stand_in) {
     const bool sometimes = std::any_of(sizes.begin(), sizes.end(), [&](int64_t m) { return found.ran.contains(m); });
-    failures.push_back({.check = Check::dispatch,
+    failures.push_back({.check = checks::dispatch,
                         .batch_size = *sizes.begin(),
                         .message = fmt::format("'{}' did not {}run at M = {}. What ran instead: {}", expectation.name,
                                                sometimes ? "always " : "", sizes_text(sizes), names)});
@@ -148,7 +148,7 @@ std::vector<int64_t> batch_sizes_to_audit(const std::vector<KernelExpectation>& 
 }
 
 void audit_dispatch(TierResult& tier, const std::vector<KernelExpectation>& expectations) {
-  CheckResult result{.check = Check::dispatch, .verdict = Verdict::pass};
+  CheckResult result{.check = checks::dispatch, .verdict = Verdict::pass};
   std::vector<std::string> details;
   for (const KernelExpectation& expectation : expectations) {
     if (!expectation.is_for(tier.name)) continue;

@@ -34,8 +34,8 @@ void require_expected_tiers(const std::vector<KernelExpectation>& expectations, 
 // The ends of every range, rising. An open range gives only its start.
 std::vector<int64_t> batch_sizes_to_audit(const std::vector<KernelExpectation>& expectations);
 
-// Appends the result of Check::dispatch and its failures, unless no expectation is for this tier. An expectation that
-// covers no case with recorded kernels makes it skipped. The tier's own verdict is left to the caller.
+// Appends the result of the dispatch check and its failures, unless no expectation is for this tier. An expectation
+// that covers no case with recorded kernels makes it skipped. The tier's own verdict is left to the caller.
 void audit_dispatch(TierResult& tier, const std::vector<KernelExpectation>& expectations);
 
 }  // namespace routerlab

@@ -5,7 +5,6 @@
 
 namespace routerlab {
 
-// Afterwards the worker holds no fixture that can be used.
-void audit_invariance(const References& references, const std::vector<Subject*>& subjects, WorkerClient& worker);
+void audit_invariance(const Trial& trial, const std::vector<Subject*>& subjects);
 
 }  // namespace routerlab

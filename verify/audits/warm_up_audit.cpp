@@ -28,9 +28,11 @@ int count_files(const std::filesystem::path& folder) {
 
 }  // namespace
 
-void audit_warm_up(const std::vector<Case>& cases, const WorkerClient& worker, TierResult& result, Tally& tally) {
-  if (worker.is_caller()) {
-    return tally.skip(Check::warmup, "it needs a fresh process: give a function that can be imported by name");
+void audit_warm_up(Subject& subject, Workload& workload, const std::vector<Case>& cases) {
+  TierResult& result = subject.result;
+  Tally& tally = subject.tally;
+  if (subject.worker.is_caller()) {
+    return tally.skip(checks::warmup, "it needs a fresh process: give a function that can be imported by name");
   }
   const TemporaryFolder caches;
   Variables variables;
@@ -38,27 +40,33 @@ void audit_warm_up(const std::vector<Case>& cases, const WorkerClient& worker, T
     std::filesystem::create_directory(caches.path() / name);
     variables[name] = (caches.path() / name).string();
   }
-  const std::unique_ptr<WorkerClient> fresh = worker.sibling(variables);
+  const std::unique_ptr<WorkerClient> fresh = subject.worker.sibling(variables);
+  const auto holding = [&](const Case& which) -> WorkerClient& { return fresh->on(workload.problem(which)); };
   try {
     show_progress("warming up " + result.name + " with empty caches");
-    fresh->warm_up(cases.front());
+    // M = 0 may launch nothing.
+    const Case& smallest = cases[cases.size() > 1 && cases.front().batch_size == 0 ? 1 : 0];
+    for (const int64_t size : holding(smallest).warm_up(smallest)) {
+      const Case which = smallest.at(size);
+      if (holding(which).declines(which).empty()) fresh->run(which, {});
+    }
     for (const Case& which : cases) {
       show_progress(fmt::format("first call of {} at M = {}", result.name, which.batch_size));
       const int files_before = count_files(caches.path());
-      const FirstCallReply call = fresh->first_call(which);
+      const FirstCallReply call = holding(which).first_call(which);
       const int files = std::max(0, count_files(caches.path()) - files_before);
       if (call.modules_loaded + files == 0) continue;
       result.late_loads.push_back({which.batch_size, call.modules_loaded, files, call.cost_ms});
       tally.fail(
-          {Check::warmup, which.batch_size, -1, no_expert,
+          {checks::warmup, which.batch_size, -1, no_expert,
            fmt::format("its first call at M = {} loaded {} and compiled {}, which cost {:.1f} ms. Add that size "
                        "to its warm-up, or stop specialising on it",
                        which.batch_size, counted(call.modules_loaded, "module"), counted(files, "file"), call.cost_ms)},
           std::ssize(result.late_loads));
     }
-    tally.ran(Check::warmup);
+    tally.ran(checks::warmup);
   } catch (const NotMeasurable& cause) {
-    tally.skip(Check::warmup, cause.what());
+    tally.skip(checks::warmup, cause.what());
   } catch (const TierCrash& crash) {
     throw TierCrash(fmt::format("in the warm-up audit: {}", crash.what()));
   }

@@ -1,12 +1,11 @@
 // Finds the batch sizes whose first call, after a tier's declared warm-up, still compiles or loads something.
 #pragma once
 
-#include "runtime/client/worker_client.h"
-#include "verify/engine/tally.h"
+#include "verify/engine/subject.h"
 
 namespace routerlab {
 
-// In a new process with empty JIT caches. `cases` are one tier's, in rising order.
-void audit_warm_up(const std::vector<Case>& cases, const WorkerClient& worker, TierResult& result, Tally& tally);
+// In a new process with empty JIT caches. `cases` are in rising order.
+void audit_warm_up(Subject& subject, Workload& workload, const std::vector<Case>& cases);
 
 }  // namespace routerlab

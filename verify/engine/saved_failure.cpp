@@ -20,10 +20,10 @@ std::filesystem::path path_for(const Fixture& evidence, const std::string& folde
 
 ReplayFlags with_run_flags(ReplayFlags flags, const Subject& subject, const Fixture& evidence) {
   const VerifySettings& settings = subject.settings;
-  if (settings.stage) flags.emplace_back("stage", name_of(*settings.stage));
+  if (settings.step || &subject.stage != known_stages().front())
+    flags.emplace_back("stage", settings.step.value_or(subject.stage.name));
   if (subject.result.device == Device::recording) return flags;
-  if (settings.launch.logits_dtype != (evidence.tokens.hidden ? DType::fp32 : evidence.tokens.logits.dtype()))
-    flags.emplace_back("logits-dtype", name_of(settings.launch.logits_dtype));
+  std::ranges::copy(subject.judge.replay_flags(settings, evidence), std::back_inserter(flags));
   if (settings.launch.row_stride > 0) flags.emplace_back("row-stride", std::to_string(settings.launch.row_stride));
   if (settings.require_invariant && subject.result.batch_invariant == false)
     flags.emplace_back("require-invariant", "");

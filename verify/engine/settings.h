@@ -3,16 +3,18 @@
 
 #include <set>
 
-#include "runtime/protocol/requests.h"
 #include "verify/audits/dispatch_audit.h"
+#include "verify/engine/stage_judge.h"
 
 namespace routerlab {
 
 struct VerifySettings {
+  const StageJudge* judge = nullptr;
+  std::map<std::string, std::string> stage_flags;  // that were given
   std::vector<int64_t> batch_sizes;
   std::set<Check> checks;
   std::set<Check> implied_checks;  // those of them that nobody asked for. They show only if they fail
-  std::optional<Stage> stage;
+  std::optional<std::string> step;
   LaunchSettings launch;
   bool quick = false;
   bool require_invariant = false;
@@ -28,7 +30,7 @@ struct VerifySettings {
   bool hides_baseline = false;  // it runs only so that the others can be compared with it
   std::string failure_folder;   // empty to save nothing
 
-  bool wants(Check check) const { return checks.contains(check); }
+  bool wants(const Check& check) const { return checks.contains(check); }
 };
 
 }  // namespace routerlab

@@ -13,35 +13,71 @@ namespace routerlab {
 
 std::string size_list(const std::set<int64_t>& batch_sizes) { return fmt::format("{}", fmt::join(batch_sizes, ",")); }
 
+std::string place_text(const Case& which, const std::string& how) {
+  std::vector<std::string> parts = {fmt::format("at M = {}", which.batch_size), which.variant.label, how};
+  std::erase(parts, "");
+  return join(parts, ", ");
+}
+
 void Subject::open(const ListedTier& tier) {
   if (tier.is_recording()) return;
   show_progress("loading " + tier.name);
-  const std::optional<TierInfo> opened = open_tier(worker, tier, settings.stage, result);
+  const std::optional<TierInfo> opened = open_tier(worker, tier, stage, settings.step, result);
   off_stage = !opened && result.verdict == Verdict::unsupported;
   lost = !opened;
   if (lost) return;
   info = *opened;
   result.declares_invariant = info.batch_invariant;
-  for (const auto& [probe, reason] : info.preconditions) probes::require_probe(probe, "a precondition of " + tier.name);
+  for (const auto& [probe, reason] : info.preconditions)
+    probes::require_probe(judge, probe, "a precondition of " + tier.name);
 }
 
-Case Subject::case_at(int64_t batch_size) const {
-  return {result.name, is_gate() ? Stage::gate : settings.stage.value_or(Stage::route), batch_size, settings.launch};
+Case Subject::case_at(int64_t batch_size, const Variant& variant) const {
+  const std::string asked =
+      stage.is_second(info.stage.value_or("")) ? stage.pair->second : settings.step.value_or(stage.name);
+  return {result.name, variant.step.empty() ? asked : variant.step, batch_size, settings.launch, variant};
 }
 
-RunReply Subject::run(const Case& which, const Launches& launches) const {
-  RunReply reply = worker.run(which, launches);
-  if (settings.stage == Stage::logits) reply.outputs.ids = reply.outputs.weights = {};
-  if (is_gate() && reply.logits_dtype != DType::fp32) {
-    // Saved outputs are judged against the hidden states, and must own to the rounding of the gate's input.
-    std::optional<DType>& precision = reply.outputs.declaration.logits_precision;
-    precision = coarser(reply.logits_dtype, precision.value_or(DType::fp32));
+std::vector<Case> Subject::cases_at(const Trial& trial, int64_t batch_size) const {
+  std::vector<Case> cases;
+  for (const Variant& variant : trial.variants(batch_size)) {
+    if (variant.step.empty() || info.does(variant.step)) cases.push_back(case_at(batch_size, variant));
   }
+  return cases;
+}
+
+std::string Subject::declines(Workload& workload, const Case& which) const {
+  return worker.on(workload.problem(which)).declines(which);
+}
+
+RunReply Subject::run(Workload& workload, const Case& which, const Launches& launches) const {
+  RunReply reply = worker.on(workload.problem(which)).run(which, launches);
+  judge.tidy(reply);
   return reply;
 }
 
-Truth Subject::truth(References& references, const RunReply& reply) const {
-  return is_gate() ? references.from_gate_logits(reply.logits_dtype) : references.from_hidden_states();
+std::vector<std::vector<KernelLaunch>> Subject::kernels(Workload& workload, const std::vector<Case>& cases) {
+  std::vector<std::vector<KernelLaunch>> launched;
+  try {
+    std::vector<int64_t> sizes;  // that share a problem, and so one trace
+    for (const Case& which : cases) {
+      sizes.push_back(which.batch_size);
+      if (stage.per_token && &which != &cases.back()) continue;
+      std::ranges::move(worker.on(workload.problem(which)).kernels(which, std::exchange(sizes, {})),
+                        std::back_inserter(launched));
+    }
+  } catch (const NotMeasurable& cause) {
+    add_once(result.notes, fmt::format("Its kernels were not listed: {}.", cause.what()));
+    return {};
+  }
+  return launched;
+}
+
+bool Subject::count_ordinary(const Judgement& judgement, int64_t batch_size) {
+  for (const auto& [check, count] : judgement.faults) {
+    if (settings.wants(check)) wrong_on_fixture.insert(check);
+  }
+  return tally.add(judgement, batch_size);
 }
 
 std::vector<int64_t> Subject::sizes_run() const {
@@ -80,10 +116,10 @@ std::vector<int64_t> Subject::telling_sizes() const {
   return sizes;
 }
 
-SizeOutcomes Subject::case_outcomes(std::initializer_list<Check> checks) const {
+SizeOutcomes Subject::case_outcomes(const std::vector<Check>& checks) const {
   SizeOutcomes outcomes;
   for (const int64_t size : sizes_run())
-    outcomes[size] = std::ranges::any_of(checks, [&](Check check) { return tally.failed_at(check, size); });
+    outcomes[size] = std::ranges::any_of(checks, [&](const Check& check) { return tally.failed_at(check, size); });
   return outcomes;
 }
 
@@ -92,12 +128,14 @@ bool Subject::can_go_on_after(const TierCrash& crash) const {
   return dynamic_cast<const TierError*>(&crash) != nullptr || !worker.is_caller();
 }
 
-WrongAt Subject::trying(std::function<bool(int64_t)> is_wrong) {
-  return [this, is_wrong = std::move(is_wrong), ended = false](int64_t size) mutable -> std::optional<bool> {
+WrongAt Subject::trying(Trial& trial, const Case& which, std::function<bool(const Case&)> is_wrong) {
+  return [this, &trial, which, is_wrong = std::move(is_wrong),
+          ended = false](int64_t size) mutable -> std::optional<bool> {
     try {
-      if (ended || !takes(size)) return std::nullopt;
+      const bool exists = std::ranges::count(trial.variants(size), which.variant) > 0;
+      if (ended || !exists || !declines(trial, which.at(size)).empty()) return std::nullopt;
       show_progress(fmt::format("finding where {} is wrong: M = {}", result.name, size));
-      return is_wrong(size);
+      return is_wrong(which.at(size));
     } catch (const TierCrash& crash) {
       ended = !can_go_on_after(crash);
       return true;
@@ -105,10 +143,24 @@ WrongAt Subject::trying(std::function<bool(int64_t)> is_wrong) {
   };
 }
 
+std::string Subject::find_wrong_sizes(Trial& trial, const RunReply& failed) {
+  const WrongAt wrong_at = trying(trial, failed.which, [&](const Case& which) {
+    const int64_t count =
+        stage.per_token ? (failed.outputs.rows + which.batch_size - 1) / which.batch_size : failed.launches;
+    return !trial.judge(run(trial, which, {.count = count})).faults.empty();
+  });
+  SizeOutcomes tried = {{failed.which.batch_size, true}};
+  for (const int64_t size : sizes_run()) {
+    if (const std::optional<bool> is_wrong = tried.contains(size) ? std::nullopt : wrong_at(size))
+      tried[size] = *is_wrong;
+  }
+  return wrong_sizes_text(tried, wrong_at);
+}
+
 bool Subject::has_fault(FaultKind kind) const { return std::ranges::count(result.faults, kind, &Fault::kind) > 0; }
 
-void Subject::add_fault(Fault fault, const Fixture* evidence, const ReplayFlags& flags) {
-  if (evidence != nullptr && !settings.failure_folder.empty()) save_failure(*this, *evidence, flags, fault);
+void Subject::add_fault(Fault fault, const std::function<Fixture()>& evidence, const ReplayFlags& flags) {
+  if (evidence && !settings.failure_folder.empty()) save_failure(*this, evidence(), flags, fault);
   result.faults.push_back(std::move(fault));
 }
 
@@ -121,17 +173,18 @@ void Subject::mark_crashed(const std::string& reason) {
 TierResult Subject::conclude() {
   if (result.cases_run == 0 && result.verdict != Verdict::crashed) return result;
   if (result.device != Device::recording) {
-    tally.skip(Check::probes, "no probe ran");
-    tally.skip(Check::races, on_gpu() ? "no probe ran" : "they are provoked on a GPU only");
+    tally.skip(checks::probes, "no probe ran");
+    tally.skip(checks::races, on_gpu() ? "no probe ran" : "they are provoked on a GPU only");
   }
   if (result.verdict != Verdict::crashed) audit_dispatch(result, settings.expected_kernels);
   tally.finish();
   // A race can look like any other fault, and no other fault passes for a race.
   std::ranges::stable_partition(result.faults, [](const Fault& fault) { return fault.kind == FaultKind::races; });
   for (const CheckResult& check : result.checks) {
-    if (check.verdict == Verdict::fail && (check.check == Check::dispatch || check.check == Check::warmup))
-      add_fault({FaultKind::dispatch, name_of(check.check)});
+    if (check.verdict == Verdict::fail && (check.check == checks::dispatch || check.check == checks::warmup))
+      add_fault({FaultKind::dispatch, check.check});
   }
+  judge.conclude(*this, result);
   return result;
 }
 

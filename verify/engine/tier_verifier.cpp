@@ -6,9 +6,6 @@
 #include "core/support/names.h"
 #include "core/support/progress.h"
 #include "runtime/protocol/tier_name.h"
-#include "stages/route/diagnosis/declaration_cost.h"
-#include "stages/route/diagnosis/missing_declaration.h"
-#include "stages/route/judge/weight_bias.h"
 #include "verify/audits/warm_up_audit.h"
 #include "verify/engine/triage.h"
 
@@ -17,290 +14,333 @@ namespace {
 
 constexpr int64_t few_launches = 32;
 
-}  // namespace
-
-void TierVerifier::verify_recording(const ListedTier& tier, const Recording& recording) {
-  Outputs outputs = recording.outputs;
-  const bool routes = outputs.ids || outputs.weights;
-  static_cast<TierOutcome&>(result_) = {tier.name, routes ? Stage::route : Stage::logits, Device::recording,
-                                        tier.named};
-  if (settings_.stage == Stage::logits) outputs.ids = outputs.weights = {};
-  subject_.off_stage = outputs.rows() == 0 || (settings_.stage == Stage::gate && !routes);
-  if (subject_.off_stage) {
-    result_.verdict = Verdict::unsupported;
-    result_.reason = "it holds nothing of that stage";
-    return;
-  }
-  result_.cases_run = 1;
-  result_.unread = recording.unread;
-  const Judgement judgement = check_values(references_.from_hidden_states(), outputs, 0, false);
-  for (const Check check :
-       {Check::guards, Check::determinism, Check::invariance, Check::probes, Check::races, Check::warmup}) {
-    tally_.skip(check, "a recording cannot be run");
-  }
-  if (main_case_failed_) triage_recording(subject_, references_, {recording.name, outputs, {}, {}}, judgement);
-  outputs_ = {tier.name, std::move(outputs), {}, {}};
+void note_missing_declaration(Subject& subject, Trial& trial, const RunReply& reply) {
+  const std::string hint = trial.missing_declaration(reply, subject.result.device == Device::recording);
+  if (!hint.empty()) subject.result.notes.push_back(hint);
 }
 
-void TierVerifier::verify_tier() {
-  if (subject_.lost) return;
-  outputs_.name = result_.name;
-  slow_launches_ = settings_.quick || !subject_.on_gpu() || parse_tier_name(result_.name).needs_python();
-  try {
-    sort_out_cases();
-    if (result_.cases_declined == std::ssize(result_.cases)) {
-      result_.verdict = Verdict::unsupported;
-      result_.reason = result_.cases.front().reason;
-      return;
+void note_needed_declarations(Subject& subject, Trial& trial, const RunReply& reply) {
+  for (const std::string& name : trial.needed_declarations(reply)) add_once(subject.result.relies_on, name);
+}
+
+class TierVerifier {
+ public:
+  TierVerifier(Subject& subject, Trial& trial) : subject_(subject), trial_(trial) {}
+
+  TierOutputs verify() && {
+    try {
+      sort_out_cases();
+      if (taken_.empty()) {
+        result_.verdict = Verdict::unsupported;
+        result_.reason = result_.cases.front().reason;
+        return {};
+      }
+      verify_cases();
+      if (subject_.on_gpu() && !settings_.later_chunk) list_kernels();
+      conclude_invariance();
+      explain_failures();
+      if (settings_.wants(checks::warmup)) audit_warm_up(subject_, trial_, cases_run());
+    } catch (const TierCrash& crash) {
+      note_crash(crash);
     }
-    verify_cases();
-    current_batch_size_ = -1;
-    if (subject_.on_gpu() && !settings_.later_chunk) list_kernels();
-    conclude_invariance();
-    if (triage_) triage_();
-    for (const auto& add : lesser_faults_) add();
-    if (settings_.wants(Check::warmup)) {
-      std::vector<Case> cases;
-      for (const int64_t size : outputs_.batch_sizes) cases.push_back(subject_.case_at(size));
-      audit_warm_up(cases, subject_.worker, result_, tally_);
-    }
-  } catch (const TierCrash& crash) {
-    note_crash(crash);
+    return std::move(outputs_);
   }
-}
 
-void TierVerifier::verify_cases() {
-  if (settings_.later_chunk)
-    std::erase_if(result_.cases, [&](const CaseResult& one) { return one.batch_size != result_.main_batch_size; });
-  for (const bool main : {true, false}) {
-    for (CaseResult& which : result_.cases) {
-      if (which.verdict == Verdict::skipped && (which.batch_size == result_.main_batch_size) == main)
-        verify_case(which);
-    }
-  }
-  std::sort(outputs_.batch_sizes.begin(), outputs_.batch_sizes.end());
-}
+ private:
+  // A failure of guards, determinism or invariance.
+  struct Lapse {
+    Check check;
+    Case which;
+    int64_t token = 0;
+  };
 
-void TierVerifier::note_crash(const TierCrash& crash) {
-  const int64_t size = current_batch_size_;
-  subject_.lost = true;
-  subject_.mark_crashed(size < 0 ? crash.what() : fmt::format("at M = {}: {}", size, crash.what()));
-  for (CaseResult& which : result_.cases) {
-    if (which.verdict != Verdict::skipped) continue;
-    if (which.batch_size == size) which.verdict = Verdict::crashed;
-    which.reason = "the tier crashed";
-  }
-  if (size < 0) return;
-  SizeOutcomes tried = subject_.case_outcomes({});
-  tried[size] = true;
-  const bool can_go_on = subject_.can_go_on_after(crash);
-  WrongAt crashes_at;
-  if (can_go_on)
-    crashes_at = subject_.trying([&](int64_t other) { return subject_.run(other, {}).outputs.rows() != other; });
-  // The main case runs first, so nothing may be known of the smaller ones.
-  const auto smallest = std::ranges::find(result_.cases, Verdict::skipped, &CaseResult::verdict);
-  if (can_go_on && smallest != result_.cases.end() && smallest->batch_size < size)
-    tried[smallest->batch_size] = crashes_at(smallest->batch_size).value_or(true);
-  // One that crashes at every size needs no help to do so again.
-  if (std::ranges::all_of(tried, [](const auto& one) { return one.second; })) return;
-  add_fault(FaultKind::shapes, Check::guards, 0, {size}, wrong_sizes_text(tried, crashes_at));
-}
-
-// The main case covers every token. So do the others, where launches are cheap.
-int64_t TierVerifier::launches_at(int64_t batch_size) const {
-  if (batch_size == 0) return 1;
-  const auto to_cover = [&](int64_t tokens) { return (tokens + batch_size - 1) / batch_size; };
-  const int64_t all = to_cover(references_.tokens());
-  if (batch_size == result_.main_batch_size) return all;
-  if (result_.device == Device::cpu) return std::min({all, few_launches, to_cover(512)});
-  return std::min(all, slow_launches_ ? few_launches : 8192);
-}
-
-// Cases that the tier takes stay skipped until they have run.
-void TierVerifier::sort_out_cases() {
-  for (const int64_t size : settings_.batch_sizes) {
-    current_batch_size_ = size;
-    const std::string declined = subject_.worker.declines(subject_.case_at(size));
-    result_.cases.push_back({size, declined.empty() ? Verdict::skipped : Verdict::unsupported, declined});
-    if (!declined.empty()) {
-      ++result_.cases_declined;
-    } else if (settings_.later_chunk || size <= references_.tokens() || result_.main_batch_size == 0) {
-      result_.main_batch_size = size;
+  // Cases that the tier takes stay skipped until they have run.
+  void sort_out_cases() {
+    for (const int64_t size : settings_.batch_sizes) {
+      std::string declined;
+      for (const Case& which : subject_.cases_at(trial_, size)) {
+        in_hand_ = which;
+        const std::string reason = subject_.declines(trial_, which);
+        if (reason.empty()) taken_[size].push_back(which);
+        if (declined.empty()) declined = reason;
+      }
+      if (!taken_.contains(size)) {
+        result_.cases.push_back(
+            {size, Verdict::unsupported, declined.empty() ? "that step does not run at this size" : declined});
+        ++result_.cases_declined;
+        continue;
+      }
+      result_.cases.push_back({size, Verdict::skipped});
+      if (!declined.empty()) add_once(result_.notes, fmt::format("It declined some cases: {}.", declined));
+      if (settings_.later_chunk || size <= trial_.tokens() || result_.main_batch_size == 0)
+        result_.main_batch_size = size;
     }
   }
-}
 
-RunReply TierVerifier::run(int64_t batch_size, int64_t launches) const {
-  RunReply reply = subject_.run(batch_size, {.count = launches});
-  // The last launch wraps round only to fill its batch.
-  const int64_t wanted = std::max(settings_.later_chunk ? 0 : batch_size, references_.tokens());
-  if (reply.outputs.rows() > wanted) reply.outputs = reply.outputs.first(wanted);
-  return reply;
-}
-
-void TierVerifier::verify_case(CaseResult& which) {
-  const int64_t size = current_batch_size_ = which.batch_size;
-  const bool is_main = size == result_.main_batch_size;
-  show_progress(fmt::format("verifying {} at M = {}", result_.name, size));
-  RunReply reply = run(size, launches_at(size));
-  Outputs& outputs = reply.outputs;
-  which.rows = outputs.rows();
-  which.outputs_hash = ContentHash().add(outputs.logits).add(outputs.ids).add(outputs.weights).hex();
-  if (is_main) result_.stage = reply.stage;
-
-  const Outputs& main = is_main ? outputs : outputs_.outputs;
-  const RowComparison comparison = references_.compare(outputs, main);
-  which.from_main_case = comparison.difference;
-  const bool same_as_main =
-      !is_main && outputs.rows() > 0 && outputs == gather_rows(main, run_of(0, outputs.rows(), references_.tokens()));
-
-  bool failed = check_case_values(reply, which, same_as_main);
-  failed |= check_guards(reply, size);
-  failed |= check_determinism(outputs, size);
-  failed |= check_invariance(comparison, size);
-  which.verdict = failed ? Verdict::fail : Verdict::pass;
-  ++result_.cases_run;
-
-  outputs_.batch_sizes.push_back(size);
-  if (is_main) {
-    outputs_.outputs = std::move(outputs);
-  } else if (settings_.keep_outputs && !same_as_main && size > 0) {
-    outputs_.differing[size] = std::move(outputs);
+  void verify_cases() {
+    if (settings_.later_chunk)
+      std::erase_if(result_.cases, [&](const CaseResult& one) { return one.batch_size != result_.main_batch_size; });
+    for (const bool main : {true, false}) {
+      for (CaseResult& one : result_.cases) {
+        if (one.verdict != Verdict::skipped || (one.batch_size == result_.main_batch_size) != main) continue;
+        show_progress(fmt::format("verifying {} at M = {}", result_.name, one.batch_size));
+        bool failed = false;
+        for (const Case& which : taken_.at(one.batch_size)) failed |= verify_case(which, one);
+        one.verdict = failed ? Verdict::fail : Verdict::pass;
+        ++result_.cases_run;
+        outputs_.batch_sizes.push_back(one.batch_size);
+      }
+    }
+    std::ranges::sort(outputs_.batch_sizes);
+    in_hand_.reset();
   }
-}
 
-bool TierVerifier::check_case_values(const RunReply& reply, CaseResult& which, bool same_as_main) {
-  const Outputs& outputs = reply.outputs;
-  const CaseResult& main = *std::ranges::find(result_.cases, result_.main_batch_size, &CaseResult::batch_size);
-  if (outputs.rows() == 0) return false;
-  if (same_as_main && !main_case_failed_ && outputs.rows() >= references_.tokens()) {
-    which.max_logit_error = main.max_logit_error;
-    which.max_weight_error = main.max_weight_error;
-    return false;
+  // The first variant of each size.
+  std::vector<Case> cases_run() const {
+    std::vector<Case> cases;
+    for (const int64_t size : outputs_.batch_sizes) cases.push_back(taken_.at(size).front());
+    return cases;
   }
-  Judgement judgement = check_values(subject_.truth(references_, reply), outputs, which.batch_size, same_as_main);
-  if (judgement.logits.count > 0) which.max_logit_error = judgement.logits.max_absolute;
-  if (judgement.weights.count > 0) which.max_weight_error = judgement.weights.max_absolute;
-  const bool failed =
-      std::ranges::any_of(judgement.faults, [&](const auto& one) { return settings_.wants(one.first); });
-  if (failed && !triage_) {
-    triage_ = [this, reply, judgement = std::move(judgement), size = which.batch_size] {
-      current_batch_size_ = size;
-      triage_case(subject_, references_, size, reply, judgement);
-      current_batch_size_ = -1;
-    };
-  }
-  return failed;
-}
 
-Judgement TierVerifier::check_values(const Truth& truth, const Outputs& outputs, int64_t batch_size,
-                                     bool same_as_main) {
-  Judgement judgement = judge_with_bias(truth, outputs);
-  for (const auto& [check, count] : judgement.faults) {
-    if (settings_.wants(check)) subject_.wrong_on_fixture.insert(check);
+  // The main case covers every token. So do the others, where launches are cheap.
+  int64_t launches_at(int64_t batch_size) const {
+    if (batch_size == 0) return 1;
+    if (!per_token_) return 2;  // the second finds what the first left behind
+    const auto to_cover = [&](int64_t tokens) { return (tokens + batch_size - 1) / batch_size; };
+    const int64_t all = to_cover(trial_.tokens());
+    if (batch_size == result_.main_batch_size) return all;
+    if (result_.device == Device::cpu) return std::min({all, few_launches, to_cover(512)});
+    const bool are_slow = settings_.quick || parse_tier_name(result_.name).needs_python();
+    return std::min(all, are_slow ? few_launches : 8192);
   }
-  const bool failed = tally_.add(judgement, outputs, batch_size);
-  if (batch_size == result_.main_batch_size) {
-    main_case_failed_ = failed;
-    result_.declaration = outputs.declaration;
-    result_.precision = Precision::of(outputs, outputs.declaration);
+
+  RunReply run(const Case& which, int64_t launches) const {
+    RunReply reply = subject_.run(trial_, which, {.count = launches});
+    // The last launch wraps round only to fill its batch.
+    const int64_t wanted = std::max(settings_.later_chunk ? 0 : which.batch_size, trial_.tokens());
+    if (per_token_ && reply.outputs.rows > wanted) reply.outputs = reply.outputs.first(wanted);
+    return reply;
   }
-  if (failed && !hinted_) {
-    hinted_ = true;
-    const std::string hint = missing_declaration(truth, outputs, result_.device == Device::recording);
-    if (!hint.empty()) result_.notes.push_back(hint);
+
+  // This and the checks below return whether the case failed.
+  bool verify_case(const Case& which, CaseResult& one) {
+    in_hand_ = which;
+    const bool is_main = which.batch_size == result_.main_batch_size;
+    RunReply reply = run(which, launches_at(which.batch_size));
+    Returned& outputs = reply.outputs;
+    subject_.signatures[which.stage] = reply.signature;
+    one.rows = per_token_ ? outputs.rows : which.batch_size;
+    const std::string hash = subject_.judge.hash(outputs);
+    one.outputs_hash = one.outputs_hash.empty() ? hash : ContentHash().add(one.outputs_hash).add(hash).hex();
+    if (!per_token_) {
+      const bool is_wrong = check_values(reply, one, false);
+      return check_guards(reply) || is_wrong;
+    }
+
+    if (is_main) result_.stage = reply.stage;
+    const Returned& main = is_main ? outputs : outputs_.main;
+    const RowComparison comparison = compare_answers(subject_.judge, trial_, outputs, main);
+    one.from_main_case = comparison.difference;
+    const bool same_as_main =
+        !is_main && outputs.rows > 0 && outputs == main.gather(run_of(0, outputs.rows, trial_.tokens()));
+    bool failed = outputs.rows > 0 && check_values(reply, one, same_as_main);
+    failed |= check_guards(reply);
+    failed |= check_determinism(reply);
+    failed |= check_invariance(comparison, which);
+    if (is_main) {
+      outputs_.main = std::move(outputs);
+    } else if (settings_.keep_outputs && !same_as_main && outputs.rows > 0) {
+      outputs_.differing[which.batch_size] = std::move(outputs);
+    }
+    return failed;
   }
-  // Another size may reach a kernel that needs other declarations, but most give the main case's bits.
-  if (judgement.faults.empty() && !same_as_main) {
-    for (const std::string& name : needed_declarations(truth, outputs)) add_once(result_.relies_on, name);
+
+  bool check_values(const RunReply& reply, CaseResult& one, bool same_as_main) {
+    const CaseResult& main = *std::ranges::find(result_.cases, result_.main_batch_size, &CaseResult::batch_size);
+    const bool main_is_wrong = first_wrong_ && first_wrong_->first.which.batch_size == main.batch_size;
+    if (same_as_main && !main_is_wrong && reply.outputs.rows >= trial_.tokens()) {
+      one.details = main.details;
+      return false;
+    }
+    Judgement judgement = trial_.judge_ordinary(reply);
+    const bool failed = subject_.count_ordinary(judgement, one.batch_size);
+    one.details = one.details.with_largest(judgement.largest);
+    if (&one == &main) result_.details = result_.details.with(judgement.declared);
+    // Another size may reach a kernel that needs other declarations, but most give the main case's bits.
+    if (judgement.faults.empty() && !same_as_main) note_needed_declarations(subject_, trial_, reply);
+    if (failed && !first_wrong_) {
+      note_missing_declaration(subject_, trial_, reply);
+      first_wrong_.emplace(reply, std::move(judgement));
+    }
+    return failed;
   }
-  return judgement;
-}
 
-bool TierVerifier::check_guards(const RunReply& reply, int64_t batch_size) {
-  if (reply.used_own_memory) {
-    tally_.skip(Check::guards, "it returns memory of its own; take out= to have it guarded");
-  } else {
-    tally_.ran(Check::guards);
+  bool check_guards(const RunReply& reply) {
+    if (reply.used_own_memory) {
+      tally_.skip(checks::guards, "it returns memory of its own; take out= to have it guarded");
+    } else {
+      tally_.ran(checks::guards);
+    }
+    for (const std::string& overrun : reply.overruns)
+      tally_.fail({checks::guards, reply.which.batch_size, -1, no_expert, overrun});
+    if (reply.overruns.empty() || !settings_.wants(checks::guards)) return false;
+    lapses_.push_back({checks::guards, reply.which});
+    return true;
   }
-  for (const std::string& overrun : reply.overruns) tally_.fail({Check::guards, batch_size, -1, no_expert, overrun});
-  if (reply.overruns.empty() || !settings_.wants(Check::guards)) return false;
-  lesser_faults_.emplace_back([=, this] {
-    if (subject_.has_fault(FaultKind::layout)) return;
-    const WrongAt overruns_at = subject_.trying([&](int64_t size) { return !subject_.run(size, {}).overruns.empty(); });
-    add_fault(FaultKind::layout, Check::guards, 0, {batch_size},
-              wrong_sizes_text(subject_.case_outcomes({Check::guards}), overruns_at));
-  });
-  return true;
-}
 
-bool TierVerifier::check_determinism(const Outputs& outputs, int64_t batch_size) {
-  if (!settings_.wants(Check::determinism) || batch_size == 0) return false;
-  const int64_t others = subject_.on_gpu() ? few_launches : std::clamp<int64_t>(64 / batch_size, 1, few_launches);
-  const int64_t launches = std::min(launches_at(batch_size), batch_size == result_.main_batch_size ? 1024 : others);
-  const Outputs again = run(batch_size, launches).outputs;
-  // Row for row, since a batch larger than the fixture holds a token twice.
-  const RowComparison comparison =
-      compare_rows(again, outputs, again.rows(), [&](int64_t row) { return references_.has_answer(row); });
-  tally_.ran(Check::determinism);
-  if (!comparison.first) return false;
-  tally_.fail({Check::determinism, batch_size, comparison.first->token, comparison.first->expert,
-               comparison.first->message + " in an earlier run with the same inputs"},
-              comparison.difference.changes());
-  lesser_faults_.emplace_back([=, this, token = comparison.first->token] {
-    if (!triage_)
-      add_fault(FaultKind::variance, Check::determinism, token, {batch_size},
-                wrong_sizes_text(subject_.case_outcomes({Check::determinism})));
-  });
-  return true;
-}
+  bool check_determinism(const RunReply& reply) {
+    const int64_t size = reply.which.batch_size;
+    if (!settings_.wants(checks::determinism) || size == 0) return false;
+    const int64_t others = subject_.on_gpu() ? few_launches : std::clamp<int64_t>(64 / size, 1, few_launches);
+    const Returned again =
+        run(reply.which, std::min(launches_at(size), size == result_.main_batch_size ? 1024 : others)).outputs;
+    tally_.ran(checks::determinism);
+    // Row for row, since a batch larger than the fixture holds a token twice.
+    const auto has_answer = [&](int64_t row) { return trial_.has_answer(row % trial_.tokens()); };
+    return fail_if_changed(checks::determinism,
+                           compare_rows(subject_.judge, again, reply.outputs, again.rows, has_answer), reply.which,
+                           "in an earlier run with the same inputs");
+  }
 
-bool TierVerifier::check_invariance(const RowComparison& comparison, int64_t batch_size) {
-  if (!comparison.first || !subject_.must_be_invariant() || !settings_.wants(Check::invariance)) return false;
-  tally_.fail({Check::invariance, batch_size, comparison.first->token, comparison.first->expert,
-               fmt::format("{} at M = {}", comparison.first->message, result_.main_batch_size)},
-              comparison.difference.changes());
-  lesser_faults_.emplace_back([=, this, token = comparison.first->token] {
-    if (!triage_)
-      add_fault(FaultKind::variance, Check::invariance, token, {batch_size, result_.main_batch_size},
-                wrong_sizes_text(subject_.case_outcomes({Check::invariance})));
-  });
-  return true;
-}
+  bool check_invariance(const RowComparison& comparison, const Case& which) {
+    return subject_.must_be_invariant() && settings_.wants(checks::invariance) &&
+           fail_if_changed(checks::invariance, comparison, which, fmt::format("at M = {}", result_.main_batch_size));
+  }
 
-void TierVerifier::add_fault(FaultKind kind, Check check, int64_t last_token, const std::set<int64_t>& batch_sizes,
-                             const std::string& where) {
-  if (subject_.has_fault(kind)) return;
-  const int64_t tokens = std::min(std::max<int64_t>(last_token + 1, 32), references_.tokens());
-  const References evidence = references_.sample(run_of(0, tokens));
-  subject_.add_fault({.kind = kind, .found_by = subject_.lost ? "crash" : name_of(check), .where = where},
-                     &evidence.fixture(), {{"batch-sizes", size_list(batch_sizes)}, {"checks", name_of(check)}});
-}
+  bool fail_if_changed(const Check& check, const RowComparison& comparison, const Case& which,
+                       const std::string& when) {
+    if (!comparison.first) return false;
+    const Failure& change = *comparison.first;
+    tally_.fail({check, which.batch_size, change.token, change.expert, change.message + " " + when},
+                comparison.difference.changes());
+    lapses_.push_back({check, which, change.token});
+    return true;
+  }
 
-void TierVerifier::list_kernels() {
-  try {
-    const auto launched = subject_.worker.kernels(subject_.case_at(result_.main_batch_size), outputs_.batch_sizes);
+  void list_kernels() {
+    const auto launched = subject_.kernels(trial_, cases_run());
     for (size_t i = 0; i < launched.size(); ++i)
       std::ranges::find(result_.cases, outputs_.batch_sizes[i], &CaseResult::batch_size)->kernels = launched[i];
-  } catch (const NotMeasurable& cause) {
-    add_once(result_.notes, fmt::format("Its kernels were not listed: {}.", cause.what()));
   }
+
+  void conclude_invariance() {
+    if (!settings_.wants(checks::invariance)) return;
+    std::vector<int64_t> differing;
+    int compared = 0;
+    for (const CaseResult& one : result_.cases) {
+      compared += one.from_main_case.tokens > 0 ? 1 : 0;
+      if (!one.from_main_case.identical()) differing.push_back(one.batch_size);
+    }
+    if (compared < 2 && differing.empty()) return tally_.skip(checks::invariance, "it needs two batch sizes");
+    result_.batch_invariant = differing.empty();
+    tally_.ran(checks::invariance, differing.empty()
+                                       ? ""
+                                       : fmt::format("M = {} gave other bits than M = {}",
+                                                     format_number_list(differing), result_.main_batch_size));
+  }
+
+  // Only once every case has run, since this launches the tier at the other sizes too.
+  void explain_failures() {
+    if (first_wrong_) {
+      in_hand_ = first_wrong_->first.which;
+      triage_case(subject_, trial_, first_wrong_->first, first_wrong_->second);
+      in_hand_.reset();
+    }
+    for (const auto& [check, which, token] : lapses_) {
+      const bool overran = check == checks::guards;
+      const FaultKind kind = overran ? FaultKind::layout : FaultKind::variance;
+      // Wrong values differ from right ones too.
+      if (subject_.has_fault(kind) || (first_wrong_ && !overran)) continue;
+      const auto overruns = [&](const Case& other) { return !subject_.run(trial_, other).overruns.empty(); };
+      add_fault(kind, check, token,
+                {which.batch_size, check == checks::invariance ? result_.main_batch_size : which.batch_size},
+                wrong_sizes_text(subject_.case_outcomes({check}),
+                                 overran ? subject_.trying(trial_, which, overruns) : WrongAt()));
+    }
+  }
+
+  void note_crash(const TierCrash& crash) {
+    subject_.lost = true;
+    subject_.mark_crashed(in_hand_ ? fmt::format("{}: {}", place_text(*in_hand_), crash.what()) : crash.what());
+    for (CaseResult& one : result_.cases) {
+      if (one.verdict != Verdict::skipped) continue;
+      if (in_hand_ && one.batch_size == in_hand_->batch_size) one.verdict = Verdict::crashed;
+      one.reason = "the tier crashed";
+    }
+    if (!in_hand_) return;
+
+    const int64_t size = in_hand_->batch_size;
+    SizeOutcomes tried = subject_.case_outcomes({});
+    tried[size] = true;
+    WrongAt crashes_at;
+    if (subject_.can_go_on_after(crash)) {
+      crashes_at = subject_.trying(trial_, *in_hand_, [&](const Case& other) {
+        return subject_.run(trial_, other).outputs.rows != other.batch_size;
+      });
+    }
+    // The main case runs first, so nothing may be known of the smaller ones.
+    const auto smallest = std::ranges::find(result_.cases, Verdict::skipped, &CaseResult::verdict);
+    if (crashes_at && smallest != result_.cases.end() && smallest->batch_size < size)
+      tried[smallest->batch_size] = crashes_at(smallest->batch_size).value_or(true);
+    // One that crashes at every size needs no help to do so again.
+    if (std::ranges::all_of(tried, [](const auto& one) { return one.second; })) return;
+    if (!subject_.has_fault(FaultKind::shapes))
+      add_fault(FaultKind::shapes, checks::guards, 0, {size}, wrong_sizes_text(tried, crashes_at));
+  }
+
+  void add_fault(FaultKind kind, const Check& check, int64_t last_token, const std::set<int64_t>& batch_sizes,
+                 const std::string& where) {
+    const int64_t tokens = std::min(std::max<int64_t>(last_token + 1, 32), trial_.tokens());
+    subject_.add_fault({.kind = kind, .found_by = subject_.lost ? "crash" : check, .where = where},
+                       [&] { return trial_.sample(run_of(0, tokens))->evidence(); },
+                       {{"batch-sizes", size_list(batch_sizes)}, {"checks", check}});
+  }
+
+  Subject& subject_;
+  Trial& trial_;
+  const VerifySettings& settings_ = subject_.settings;
+  TierResult& result_ = subject_.result;
+  Tally& tally_ = subject_.tally;
+  const bool per_token_ = subject_.stage.per_token;
+  TierOutputs outputs_{result_.name};
+  std::map<int64_t, std::vector<Case>> taken_;  // by batch size
+  std::optional<Case> in_hand_;                 // which a crash is blamed on
+  std::optional<std::pair<RunReply, Judgement>> first_wrong_;
+  std::vector<Lapse> lapses_;
+};
+
+}  // namespace
+
+TierOutputs verify_tier(Subject& subject, Trial& trial) {
+  return subject.lost ? TierOutputs() : TierVerifier(subject, trial).verify();
 }
 
-void TierVerifier::conclude_invariance() {
-  if (!settings_.wants(Check::invariance)) return;
-  std::vector<int64_t> differing;
-  int compared = 0;
-  for (const CaseResult& which : result_.cases) {
-    compared += which.from_main_case.tokens > 0 ? 1 : 0;
-    if (!which.from_main_case.identical()) differing.push_back(which.batch_size);
+TierOutputs verify_recording(Subject& subject, Trial& trial, const ListedTier& tier) {
+  TierResult& result = subject.result;
+  const std::string name = tier.name.substr(recording_prefix.size());
+  auto [reply, unread] = trial.recording(name, subject.settings.step.value_or(subject.stage.name));
+  static_cast<TierOutcome&>(result) = {tier.name, reply.stage, Device::recording, tier.named};
+  subject.off_stage = reply.outputs.rows == 0;
+  if (subject.off_stage) {
+    result.verdict = Verdict::unsupported;
+    result.reason = "it holds nothing of that stage";
+    return {};
   }
-  if (compared < 2 && differing.empty()) return tally_.skip(Check::invariance, "it needs two batch sizes");
-  result_.batch_invariant = differing.empty();
-  tally_.ran(Check::invariance, differing.empty()
-                                    ? ""
-                                    : fmt::format("M = {} gave other bits than M = {}", format_number_list(differing),
-                                                  result_.main_batch_size));
+  result.cases_run = 1;
+  result.unread = std::move(unread);
+  const Judgement judgement = trial.judge_ordinary(reply);
+  const bool failed = subject.count_ordinary(judgement, 0);
+  result.details = result.details.with(judgement.declared);
+  for (const Check& check : subject.stage.all_checks()) {
+    if (!subject.stage.is_value_check(check) && check != checks::dispatch)
+      subject.tally.skip(check, "a recording cannot be run");
+  }
+  if (judgement.faults.empty()) note_needed_declarations(subject, trial, reply);
+  if (failed) {
+    note_missing_declaration(subject, trial, reply);
+    triage_recording(subject, trial, name, reply, judgement);
+  }
+  return {tier.name, std::move(reply.outputs)};
 }
 
 }  // namespace routerlab

@@ -5,8 +5,6 @@
 
 #include "core/support/progress.h"
 #include "verify/audits/invariance_audit.h"
-#include "verify/engine/difference.h"
-#include "verify/engine/tier_verifier.h"
 #include "verify/probes/prober.h"
 
 namespace routerlab {
@@ -30,44 +28,49 @@ void mark_shared_failures(TierResult& tier, const TierResult& baseline) {
   }
 }
 
+std::vector<PairResult> compare_pairs(const StageJudge& judge, const Trial& trial,
+                                      const std::vector<TierOutputs>& outputs) {
+  std::vector<PairResult> pairs;
+  for (auto first = outputs.begin(); first != outputs.end(); ++first) {
+    for (auto second = first + 1; second != outputs.end(); ++second) {
+      if (judge.can_compare(first->main, second->main))
+        pairs.push_back(
+            {first->name, second->name, compare_answers(judge, trial, first->main, second->main).difference});
+    }
+  }
+  return pairs;
+}
+
+void audit_stage(Subject& subject, Trial& trial) {
+  try {
+    subject.judge.audit(subject, trial);
+  } catch (const TierCrash& crash) {
+    subject.lost = true;
+    subject.mark_crashed(crash.what());
+  }
+}
+
 }  // namespace
 
-Verification verify_fixture(const Fixture& fixture, const std::vector<ListedTier>& tiers,
-                            const VerifySettings& settings, WorkerClient& worker) {
-  const auto host_of = [&](const ListedTier& tier) -> WorkerClient& {
-    return tier.is_recording() ? worker : worker.host_of(tier.name);
-  };
-  for (const ListedTier& tier : tiers) {
-    if (!tier.is_recording()) host_of(tier).start();
-  }
-  show_progress("computing the FP64 reference");
-  References references(fixture);
-  worker.load(fixture.router, fixture.tokens, &references.gate_logits());
-
-  Verification verification{{.tokens = fixture.tokens.count(), .baseline = settings.baseline}, {}};
-  verification.run.tokens_unjudged = references.tokens() - std::ssize(references.tokens_with_answers());
+Verification verify_trial(Trial& trial, const std::vector<ListedTier>& tiers, const VerifySettings& settings,
+                          WorkerClient& worker) {
+  Verification verification{{.tokens = trial.tokens(), .baseline = settings.baseline}, {}};
+  verification.run.tokens_unjudged = trial.tokens() - std::ssize(trial.tokens_with_answers());
   std::list<Subject> subjects;
   const auto is_baseline = [&](const auto& tier) { return tier.name == settings.baseline; };
   // All are opened first, so that a mistake in the last one's name costs no finished work.
-  for (const ListedTier& tier : tiers) subjects.emplace_back(settings, host_of(tier)).open(tier);
+  for (const ListedTier& tier : tiers)
+    subjects.emplace_back(settings, tier.is_recording() ? worker : worker.host_of(tier.name)).open(tier);
   for (auto subject = subjects.begin(); const ListedTier& tier : tiers) {
-    TierVerifier verifier(*subject, references);
-    if (tier.is_recording()) {
-      verifier.verify_recording(
-          tier, *std::find_if(fixture.recordings.begin(), fixture.recordings.end(),
-                              [&](const auto& r) { return r.name == tier.name.substr(recording_prefix.size()); }));
-    } else {
-      verifier.verify_tier();
-    }
+    TierOutputs outputs = tier.is_recording() ? verify_recording(*subject, trial, tier) : verify_tier(*subject, trial);
     // `all` with --stage means the tiers of that stage.
     subject = subject->off_stage && !tier.named && !is_baseline(tier) ? subjects.erase(subject) : std::next(subject);
     const bool hidden = is_baseline(tier) && settings.hides_baseline;
-    if (verifier.outputs().outputs.rows() > 0 && !hidden) verification.outputs.push_back(std::move(verifier.outputs()));
+    if (outputs.main.rows > 0 && !hidden) verification.outputs.push_back(std::move(outputs));
   }
-
-  if (settings.wants(Check::invariance)) audit_invariance(references, runnable(subjects), worker);
-  if (settings.wants(Check::probes) || settings.wants(Check::races))
-    probes::run_probes(references, runnable(subjects), settings, worker);
+  if (settings.wants(checks::invariance)) audit_invariance(trial, runnable(subjects));
+  if (settings.wants(checks::probes) || settings.wants(checks::races)) probes::run_probes(trial, runnable(subjects));
+  for (Subject* subject : runnable(subjects)) audit_stage(*subject, trial);
 
   std::vector<TierResult>& results = verification.run.tiers;
   for (Subject& subject : subjects) results.push_back(subject.conclude());
@@ -78,16 +81,7 @@ Verification verify_fixture(const Fixture& fixture, const std::vector<ListedTier
     if (settings.hides_baseline) results.erase(baseline);
   }
 
-  const std::vector<Recording>& outputs = verification.outputs;
-  for (auto first = outputs.begin(); first != outputs.end(); ++first) {
-    for (auto second = first + 1; second != outputs.end(); ++second) {
-      const bool comparable =
-          (first->outputs.logits && second->outputs.logits) || (first->outputs.ids && second->outputs.ids);
-      if (comparable)
-        verification.run.pairs.push_back(
-            {first->name, second->name, references.compare(first->outputs, second->outputs).difference});
-    }
-  }
+  verification.run.pairs = compare_pairs(*settings.judge, trial, verification.outputs);
   clear_progress();
   return verification;
 }

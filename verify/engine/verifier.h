@@ -1,19 +1,17 @@
-// Runs every check of every tier on one fixture.
+// Runs every check of every tier on one trial.
 #pragma once
 
-#include "fixtures/fixture.h"
-#include "runtime/client/tier_list.h"
-#include "verify/engine/settings.h"
+#include "verify/engine/tier_verifier.h"
 
 namespace routerlab {
 
 struct Verification {
   VerifyRun run;
-  std::vector<Recording> outputs;  // of each tier that ran
+  std::vector<TierOutputs> outputs;  // of each tier that ran
 };
 
-// The fixture's summary is left to the caller.
-Verification verify_fixture(const Fixture& fixture, const std::vector<ListedTier>& tiers,
-                            const VerifySettings& settings, WorkerClient& worker);
+// The fixture's summary and the run's details are left to the caller.
+Verification verify_trial(Trial& trial, const std::vector<ListedTier>& tiers, const VerifySettings& settings,
+                          WorkerClient& worker);
 
 }  // namespace routerlab

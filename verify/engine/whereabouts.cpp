@@ -27,15 +27,14 @@ std::vector<int64_t> sizes_that(bool are_wrong, const SizeOutcomes& tried) {
   return sizes;
 }
 
-// Nothing where the numbers are too scattered to tell anything.
+}  // namespace
+
 std::string short_list(const std::set<int64_t>& numbers, const char* noun) {
   constexpr size_t longest = 30;
   const std::string list = format_number_list({numbers.begin(), numbers.end()});
   if (numbers.empty() || list.size() > longest) return {};
   return fmt::format("{}{} {}", noun, numbers.size() > 1 ? "s" : "", list);
 }
-
-}  // namespace
 
 std::string wrong_sizes_text(SizeOutcomes tried, const WrongAt& wrong_at) {
   std::vector<int64_t> wrong = sizes_that(true, tried);
@@ -59,19 +58,16 @@ std::string wrong_sizes_text(SizeOutcomes tried, const WrongAt& wrong_at) {
   return fmt::format("wrong {}; right at M = {}", extent, format_number_list(sizes_that(false, tried)));
 }
 
-std::string places_text(const Judgement& judgement, const Outputs& outputs, int64_t batch_size) {
-  if (judgement.weight_bias) return "It shows only over many tokens";
+std::string places_text(const Judgement& judgement, int64_t rows, int64_t batch_size) {
+  if (judgement.leans) return "It shows only over many tokens";
   const int64_t faulty = std::ssize(judgement.faulty_rows);
-  std::set<int64_t> rows;
-  for (const int64_t row : judgement.faulty_rows) rows.insert(batch_size > 0 ? row % batch_size : row);
-  const std::string row_list = faulty < outputs.rows() && batch_size != 1 ? short_list(rows, "row") : "";
-  const std::string missed =
-      judgement.faults.contains(Check::logits) ? "" : short_list(judgement.missed_experts, "expert");
+  std::set<int64_t> in_batch;
+  for (const int64_t row : judgement.faulty_rows) in_batch.insert(batch_size > 0 ? row % batch_size : row);
+  const std::string row_list = faulty < rows && batch_size != 1 ? short_list(in_batch, "row") : "";
   std::vector<std::string> parts = {
-      fmt::format("{} of {}{}", with_commas(faulty), counted(outputs.rows(), "row"),
-                  row_list.empty() ? "" : fmt::format(", in {}{}", row_list, batch_size > 0 ? " of a batch" : "")),
-      short_list(judgement.experts, "expert"), missed.empty() ? "" : "it misses " + missed,
-      short_list(judgement.slots, "slot")};
+      fmt::format("{} of {}{}", with_commas(faulty), counted(rows, "row"),
+                  row_list.empty() ? "" : fmt::format(", in {}{}", row_list, batch_size > 0 ? " of a batch" : ""))};
+  parts.insert(parts.end(), judgement.places.begin(), judgement.places.end());
   std::erase(parts, "");
   return (batch_size > 0 ? fmt::format("At M = {}: ", batch_size) : "") + join(parts, "; ");
 }

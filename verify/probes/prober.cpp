@@ -1,14 +1,10 @@
 #include "verify/probes/prober.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/support/names.h"
 #include "core/support/progress.h"
-#include "stages/route/diagnosis/declaration_cost.h"
-#include "stages/route/probes/tie_rule.h"
-#include "verify/engine/triage.h"
-#include "verify/probes/catalogue.h"
+#include "core/support/random.h"
 
 namespace routerlab::probes {
 namespace {
@@ -16,12 +12,14 @@ namespace {
 // One tier taking one probe.
 class Sitting {
  public:
-  // `ordinary` has the fixture's own router.
-  Sitting(const Probe& probe, Subject& subject, const References& ordinary)
-      : probe_(probe), subject_(subject), ordinary_(ordinary), result_{probe.name} {}
+  Sitting(const Probe& probe, Subject& subject, const Trial& ordinary)
+      : probe_(probe),
+        subject_(subject),
+        ordinary_(ordinary),
+        examiner_(subject.judge.examiner(probe, subject, ordinary)),
+        result_{probe.name} {}
 
-  // The worker must hold the trial's fixture.
-  void take(References& trial) {
+  void take(Trial& trial) {
     const Attempts attempts = probe_.attempts(subject_, trial);
     applies_ |= !attempts.empty();
     if (attempts.empty() || is_excused()) return;
@@ -47,7 +45,7 @@ class Sitting {
     if (!applies_) return;
     if (!over_ && passed_ > 0) {
       result_.verdict = Verdict::pass;
-      std::vector<std::string> remarks = {tie_rule_.text(), remark_};
+      std::vector<std::string> remarks = examiner_->remarks();
       if (!declined_.empty()) remarks.push_back("it declined some cases: " + declined_);
       std::erase(remarks, "");
       result_.detail = join(remarks, "; ");
@@ -83,177 +81,118 @@ class Sitting {
     over_ = true;
   }
 
-  void make(const Attempt& attempt, References& trial) {
-    const std::string declined = subject_.worker.declines(attempt.which);
+  void make(const Attempt& attempt, Trial& trial) {
+    const std::string declined = subject_.declines(trial, attempt.which);
     if (!declined.empty()) {
       declined_ = declined;
       return;
     }
-    RunReply reply = subject_.run(attempt.which, attempt.launches);
+    const RunReply reply = subject_.run(trial, attempt.which, attempt.launches);
     if (!reply.changed_inputs.empty())
       return fail(attempt, trial, {.message = "it changed its " + join(reply.changed_inputs, " and its ")},
                   {probe_.kind});
-    if (!reply.overruns.empty() && subject_.settings.wants(Check::guards) && !subject_.has_fault(FaultKind::layout))
+    if (!reply.overruns.empty() && subject_.settings.wants(checks::guards) && !subject_.has_fault(FaultKind::layout))
       return fail(attempt, trial, {.message = reply.overruns.front()}, {FaultKind::layout});
-
-    const Truth truth = subject_.truth(trial, reply);
-    if (!repeats_right_rows(reply.outputs, trial)) {
-      const Judgement judgement = judge(truth, reply.outputs);
-      if (!judgement.faults.empty() && !is_coarser_fallback(truth, reply.outputs))
-        return on_wrong_values(attempt, trial, reply, judgement);
-      if (judgement.faults.empty()) weigh_declarations(truth, reply.outputs, judgement);
-      if (const std::string limit = probe_.look_closer != nullptr ? probe_.look_closer(truth, reply.outputs) : "";
-          !limit.empty()) {
-        add_finding(limit);
-        return fail(attempt, trial, {.message = limit}, {FaultKind::selection});
-      }
-      if (probe_.trials == ties) tie_rule_.observe(truth, reply.outputs);
-      if (reply.outputs.rows() > right_.rows() || right_trial_ != &trial) right_ = reply.outputs;
-      right_trial_ = &trial;
-    }
-    if (probe_.trials == non_finite_rows) compare_clean_rows(attempt, trial, reply.outputs);
+    if (!repeats_right_rows(reply.outputs, trial)) judge(attempt, trial, reply);
+    if (!over_ && probe_.spoils_rows) compare_clean_rows(attempt, trial, reply.outputs);
     ++passed_;
   }
 
-  // Ordinary tokens have had their cost told.
-  void weigh_declarations(const Truth& truth, const Outputs& outputs, const Judgement& judgement) {
-    const std::pair harm{judgement.weights.max_absolute, judgement.routing.near_ties};
-    if (probe_.trials == nullptr || probe_.is_finding || harm <= subject_.worst_probe_harm) return;
-    const std::vector<std::string> needed = needed_declarations(truth, outputs);
-    if (needed.empty()) return;
-    subject_.worst_probe_harm = harm;
-    const Judgement once = judge(truth, outputs.first(truth.logits.tokens()));
-    subject_.result.probe_cost = fmt::format("passes the {} probe as declared ({}): {}", probe_.name,
-                                             join(needed, ", "), cost_text(once.logits, once.routing, once.weights));
-  }
-
-  // For rows that are not aligned, cuBLAS turns to kernels that round the product and then add the bias. That says
-  // nothing against its handling of the layout, so it is told and not failed.
-  bool is_coarser_fallback(const Truth& truth, const Outputs& outputs) {
-    if (probe_.kind != FaultKind::layout || !truth.router.bias) return false;
-    Declaration rounding_twice = outputs.declaration;
-    rounding_twice.rounds_before_bias = true;
-    if (!judge(truth, outputs, rounding_twice).faults.empty()) return false;
-    remark_ = "on such a layout it rounds the product before it adds the bias";
-    return true;
+  void judge(const Attempt& attempt, Trial& trial, const RunReply& reply) {
+    const Judgement judgement = trial.judge(reply);
+    for (const Finding& finding : judgement.findings) subject_.tally.add_finding(finding);
+    if (!judgement.faults.empty() && !examiner_->excuses(trial, reply))
+      return on_wrong_values(attempt, trial, reply, judgement);
+    if (const std::string limit = examiner_->look_closer(trial, reply, judgement); !limit.empty()) {
+      add_finding(limit);
+      return fail(attempt, trial, {.message = limit}, {FaultKind::selection});
+    }
+    if (!subject_.stage.per_token) return;
+    if (reply.outputs.rows > right_.rows || right_trial_ != &trial) right_ = reply.outputs;
+    right_trial_ = &trial;
   }
 
   // Judging costs more than launching, and most tiers give the same bits every time.
-  bool repeats_right_rows(const Outputs& outputs, const References& trial) const {
-    if (right_trial_ != &trial || right_.rows() < std::min(outputs.rows(), trial.tokens())) return false;
-    return outputs == gather_rows(right_, run_of(0, outputs.rows(), trial.tokens()));
+  bool repeats_right_rows(const Returned& outputs, const Trial& trial) const {
+    if (right_trial_ != &trial || right_.rows < std::min(outputs.rows, trial.tokens())) return false;
+    return outputs == right_.gather(run_of(0, outputs.rows, trial.tokens()));
   }
 
   // The clean rows must have the bits that they have among other clean rows, if those are steady themselves.
-  void compare_clean_rows(const Attempt& attempt, References& trial, const Outputs& outputs) {
+  void compare_clean_rows(const Attempt& attempt, Trial& trial, const Returned& outputs) {
     const std::vector<int64_t> clean = trial.tokens_with_answers();
+    const auto is_clean = [&](int64_t row) { return trial.has_answer(row % trial.tokens()); };
     const auto among = [&](int64_t stand_in) {
       Launches launches = attempt.launches;
       launches.tokens = run_of(0, trial.tokens());
-      for (int64_t& token : launches.tokens) token = trial.has_answer(token) ? token : stand_in;
-      return subject_.run(attempt.which, launches).outputs;
+      for (int64_t& token : launches.tokens) token = is_clean(token) ? token : stand_in;
+      return subject_.run(trial, attempt.which, launches).outputs;
     };
-    const auto compare = [&](const Outputs& a, const Outputs& b) {
-      return compare_rows(a, b, a.rows(), [&](int64_t row) { return trial.has_answer(row); }).first;
+    const auto compare = [&](const Returned& a, const Returned& b) {
+      return compare_rows(subject_.judge, a, b, a.rows, is_clean).first;
     };
     if (clean.empty() || subject_.has_fault(FaultKind::variance)) return;
-    const Outputs control = among(clean.front());
+    const Returned control = among(clean.front());
     std::optional<Failure> change = compare(outputs, control);
     if (!change || compare(among(clean.back()), control)) return;
     change->message += " when no row is NaN or infinite";
     fail(attempt, trial, *change, {probe_.kind});
   }
 
-  void on_wrong_values(const Attempt& attempt, References& trial, const RunReply& reply, const Judgement& judgement) {
-    if (!attempt.how.empty() && !is_rewrite(trial) && is_wrong_plainly(attempt, trial))
+  void on_wrong_values(const Attempt& attempt, Trial& trial, const RunReply& reply, const Judgement& judgement) {
+    const bool is_plain = attempt.how.empty();
+    if (!is_plain && !trial.problem(attempt.which)->rewrites && is_wrong_plainly(attempt, trial))
       return on_wrong_plainly(attempt, trial, reply, judgement);
-    if (uses_fixtures_weight(trial, reply.outputs))
-      return give_up(Verdict::unsupported, "it uses a weight of its own, and not the router's that it is given");
-    if (attempt.how.empty() && (probe_.is_finding || is_echo(attempt, judgement)))
-      return give_up(Verdict::skipped, already_wrong);
+    if (const std::string reason = examiner_->rules_out(trial, reply); !reason.empty())
+      return give_up(Verdict::unsupported, reason);
+    if (is_plain && (probe_.is_finding || is_echo(attempt, judgement))) return give_up(Verdict::skipped, already_wrong);
 
     Diagnosis diagnosis{probe_.kind};
-    if (attempt.how.empty()) {
-      const Diagnosis found = diagnose(subject_.truth(trial, reply), reply.outputs, judgement, subject_.is_gate());
-      if (!found.sentence.empty() || !is_its_kind(reply.outputs, judgement)) diagnosis = found;
+    if (is_plain) {
+      const Diagnosis found = trial.diagnose(reply, judgement);
+      if (!found.sentence.empty() || probe_.kind == FaultKind::unknown || !examiner_->is_its_kind(trial, reply))
+        diagnosis = found;
     }
-    where_ = fmt::format("{}. {}", wrong_sizes(attempt, trial),
-                         places_text(judgement, reply.outputs, attempt.which.batch_size));
-    fail(attempt, trial, judgement.failures.front(), diagnosis, attempt.how.empty());
+    // Only a tier's first fault is worth the launches, and only one that comes every time can be followed to its edge.
+    const bool searches = subject_.result.faults.empty() && !probe_.is_finding && probe_.by_default &&
+                          attempt.launches.condition == Condition::none;
+    const int64_t size = attempt.which.batch_size;
+    where_ = searches ? subject_.find_wrong_sizes(trial, reply) : wrong_sizes_text({{size, true}});
+    if (subject_.stage.per_token) where_ += ". " + places_text(judgement, reply.outputs.rows, size);
+    if (probe_.keeps_checks) subject_.tally.add(judgement, size);
+    fail(attempt, trial, judgement.failures.front(), diagnosis, is_plain && subject_.stage.per_token);
   }
 
   // What is wrong on ordinary inputs is wrong on most others too, and is no new fault. Ids that cannot be used are.
   bool is_echo(const Attempt& attempt, const Judgement& judgement) const {
     return !subject_.wrong_on_fixture.empty() && !subject_.right_sizes.contains(attempt.which.batch_size) &&
-           (probe_.kind != FaultKind::invalid_ids || judgement.invalid_ids == 0 ||
+           (probe_.kind != FaultKind::invalid_ids || !judgement.has_invalid_ids ||
             subject_.has_fault(FaultKind::invalid_ids) || subject_.has_fault(FaultKind::shapes));
-  }
-
-  // Only a tier's first fault is worth the launches, and only one that comes every time can be followed to its edge.
-  std::string wrong_sizes(const Attempt& attempt, References& trial) {
-    const int64_t failed = attempt.which.batch_size;
-    SizeOutcomes tried = {{failed, true}};
-    if (!subject_.result.faults.empty() || probe_.is_finding || !probe_.by_default ||
-        attempt.launches.condition != Condition::none)
-      return wrong_sizes_text(tried);
-    const WrongAt wrong_at = subject_.trying([&](int64_t size) {
-      Case which = attempt.which;
-      which.batch_size = size;
-      const RunReply reply = subject_.run(which, {.count = (failed * attempt.launches.count + size - 1) / size});
-      return !judge(subject_.truth(trial, reply), reply.outputs).faults.empty();
-    });
-    for (const int64_t size : subject_.sizes_run()) {
-      if (const std::optional<bool> is_wrong = size == failed ? std::nullopt : wrong_at(size)) tried[size] = *is_wrong;
-    }
-    return wrong_sizes_text(tried, wrong_at);
   }
 
   // That is another check's or probe's to report. But the race probes run on ordinary inputs, which have had their
   // turn.
-  void on_wrong_plainly(const Attempt& attempt, References& trial, const RunReply& reply, const Judgement& judgement) {
+  void on_wrong_plainly(const Attempt& attempt, Trial& trial, const RunReply& reply, const Judgement& judgement) {
     if (probe_.kind != FaultKind::races || probe_.is_finding || !subject_.wrong_on_fixture.empty())
       return give_up(Verdict::skipped, already_wrong);
-    Diagnosis diagnosis = diagnose(subject_.truth(trial, reply), reply.outputs, judgement, subject_.is_gate());
+    Diagnosis diagnosis = trial.diagnose(reply, judgement);
     if (diagnosis.sentence.empty())
       diagnosis = {FaultKind::races, "The same launches were also wrong without the probe's condition."};
     fail(attempt, trial, judgement.failures.front(), diagnosis);
   }
 
-  // A probe of the choice can come upon wrong logits, and a probe of the product upon a wrong choice.
-  bool is_its_kind(const Outputs& outputs, const Judgement& judgement) const {
-    const bool wrong_logits = judgement.faults.contains(Check::logits);
-    if (probe_.kind == FaultKind::selection || probe_.kind == FaultKind::extremes || probe_.trials == every_expert)
-      return !wrong_logits;
-    if (probe_.kind == FaultKind::invalid_ids) return !wrong_logits || judgement.unwritten_logits > 0;
-    if (probe_.trials == one_hot || probe_.trials == whole_numbers) return wrong_logits || !outputs.logits;
-    return probe_.kind != FaultKind::unknown;
-  }
-
-  bool is_wrong_plainly(const Attempt& attempt, References& trial) {
+  bool is_wrong_plainly(const Attempt& attempt, Trial& trial) {
     if (attempt.launches.first_row > 0) return !subject_.wrong_on_fixture.empty();
+    const Case which = subject_.case_at(attempt.which.batch_size, attempt.which.variant);
     // A race may strike a plain launch too.
     for (int tries = 0; tries < 2; ++tries) {
-      const RunReply plain = subject_.run(attempt.which.batch_size,
-                                          {.count = attempt.launches.count, .poisoned = attempt.launches.poisoned});
-      if (judge(subject_.truth(trial, plain), plain.outputs).faults.empty()) return false;
+      const Launches plain{.count = attempt.launches.count, .poisoned = attempt.launches.poisoned};
+      if (trial.judge(subject_.run(trial, which, plain)).faults.empty()) return false;
     }
     return true;
   }
 
-  // As a closure over a model's own layer does.
-  bool uses_fixtures_weight(const References& trial, const Outputs& outputs) const {
-    const Router& own = ordinary_.fixture().router;
-    if (subject_.is_gate() || !subject_.wrong_on_fixture.empty() || trial.fixture().router.weight == own.weight)
-      return false;
-    const Tokens& tokens = trial.fixture().tokens;
-    Router weight_only = trial.fixture().router;
-    weight_only.weight = own.weight;
-    return std::ranges::any_of(std::array<const Router*, 2>{&own, &weight_only}, [&](const Router* router) {
-      return judge({*router, tokens, reference_logits(*router, tokens.hidden)}, outputs).faults.empty();
-    });
-  }
-
-  void on_crash(const Attempt& attempt, References& trial, const TierCrash& crash) {
+  void on_crash(const Attempt& attempt, Trial& trial, const TierCrash& crash) {
     const bool harmless = dynamic_cast<const TierError*>(&crash) != nullptr;
     if (harmless && probe_.may_refuse) {
       const std::vector<std::string> lines = split(trimmed(crash.what()), '\n');
@@ -264,8 +203,8 @@ class Sitting {
     fail(attempt, trial, {.message = crash.what()}, {probe_.kind});
     result_.verdict = Verdict::crashed;
     if (counts_as_fault())
-      subject_.mark_crashed(fmt::format("in the {} probe at M = {}{}: {}", probe_.name, attempt.which.batch_size,
-                                        attempt.how.empty() ? "" : ", " + attempt.how, crash.what()));
+      subject_.mark_crashed(
+          fmt::format("in the {} probe {}: {}", probe_.name, place_text(attempt.which, attempt.how), crash.what()));
     // Each death costs a new worker, and each hang the whole time-out.
     constexpr int most_earlier_crashes = 2;
     const bool often =
@@ -274,14 +213,15 @@ class Sitting {
   }
 
   void add_finding(const std::string& text) {
-    if (!std::exchange(result_.finding, true)) subject_.result.findings.push_back({probe_.name, text});
+    result_.finding = true;
+    subject_.tally.add_finding({probe_.name, text});
     subject_.tally.ran(probe_.check());
   }
 
   bool counts_as_fault() const { return !result_.finding || subject_.settings.strict; }
 
   // A failure that `lies_in_inputs` needs no probe to show again.
-  void fail(const Attempt& attempt, const References& trial, Failure failure, const Diagnosis& diagnosis,
+  void fail(const Attempt& attempt, const Trial& trial, Failure failure, const Diagnosis& diagnosis,
             bool lies_in_inputs = false) {
     const std::string how = attempt.how.empty() ? "" : ", " + attempt.how;
     give_up(Verdict::fail, fmt::format("at M = {}{}: {}", attempt.which.batch_size, how, failure.message));
@@ -293,56 +233,55 @@ class Sitting {
     subject_.tally.fail_once_more(failure);
 
     const int64_t size = attempt.which.batch_size;
-    ReplayFlags flags = {{"checks", value_checks}, {"batch-sizes", std::to_string(size)}};
+    ReplayFlags flags = {{"checks", join(subject_.stage.value_checks, ",")}, {"batch-sizes", std::to_string(size)}};
     if (!lies_in_inputs) {
       const bool is_a_case = std::ranges::count(subject_.sizes_run(), size) > 0;
-      flags = {{"checks", (diagnosis.kind == probe_.kind ? "" : "guards,") + name_of(probe_.check())},
+      flags = {{"checks", (diagnosis.kind == probe_.kind ? "" : "guards,") + probe_.check()},
                {"probes", probe_.name},
                {"batch-sizes", std::to_string(is_a_case ? size : subject_.sizes_run().front())}};
     }
-    const Fixture evidence = !lies_in_inputs      ? ordinary_.fixture()
-                             : subject_.is_gate() ? trial.fixture_for_gates()
-                                                  : trial.fixture();
     if (where_.empty()) where_ = wrong_sizes_text({{size, true}});
     subject_.add_fault(
-        {.kind = diagnosis.kind, .found_by = probe_.name, .diagnosis = diagnosis.sentence, .where = where_}, &evidence,
-        flags);
+        {.kind = diagnosis.kind, .found_by = probe_.name, .diagnosis = diagnosis.sentence, .where = where_},
+        [&] { return lies_in_inputs ? trial.evidence_for(attempt.which) : ordinary_.evidence(); }, flags);
   }
 
   const Probe& probe_;
   Subject& subject_;
-  const References& ordinary_;
+  const Trial& ordinary_;
+  std::unique_ptr<Examiner> examiner_;
   ProbeResult result_;
   bool applies_ = false;
   bool over_ = false;  // its verdict is settled
   int passed_ = 0;
-  std::string declined_, remark_, where_;
-  TieRule tie_rule_;
-  Outputs right_;  // that were judged, and passed
-  const References* right_trial_ = nullptr;
+  std::string declined_, where_;
+  Returned right_;  // that were judged, and passed
+  const Trial* right_trial_ = nullptr;
 };
+
+// ordinary_tokens of those that have answers, repeated at random if there are fewer.
+std::shared_ptr<Trial> ordinary_sample(const Trial& all) {
+  std::vector<int64_t> tokens = all.tokens_with_answers();
+  const int64_t available = std::ssize(tokens);
+  Random random(0);
+  while (std::ssize(tokens) < ordinary_tokens) tokens.push_back(tokens[random.below(available)]);
+  tokens.resize(ordinary_tokens);
+  return all.sample(tokens);
+}
 
 }  // namespace
 
-void run_probes(const References& references, const std::vector<Subject*>& subjects, const VerifySettings& settings,
-                WorkerClient& worker) {
-  if (subjects.empty() || references.tokens_with_answers().empty()) return;
-  References ordinary = ordinary_sample(references);
-  bool holds_ordinary = false;
-  for (const Probe& probe : all_probes()) {
+void run_probes(const Trial& fixture, const std::vector<Subject*>& subjects) {
+  if (subjects.empty() || fixture.tokens_with_answers().empty()) return;
+  const VerifySettings& settings = subjects.front()->settings;
+  const std::shared_ptr<Trial> ordinary = ordinary_sample(fixture);
+  for (const Probe& probe : settings.judge->probes()) {
     if (!settings.wants(probe.check()) || !settings.probes.contains(probe.name)) continue;
     std::vector<Sitting> sittings;
-    for (Subject* subject : subjects) sittings.emplace_back(probe, *subject, ordinary);
-    const auto take = [&](References& trial) {
-      if (!holds_ordinary || &trial != &ordinary)
-        worker.load(trial.fixture().router, trial.fixture().tokens, &trial.gate_logits(), is_rewrite(trial));
-      holds_ordinary = &trial == &ordinary;
-      for (Sitting& sitting : sittings) sitting.take(trial);
-    };
-    if (probe.trials == nullptr) {
-      take(ordinary);
-    } else {
-      for (References& trial : probe.trials(ordinary)) take(trial);
+    sittings.reserve(subjects.size());
+    for (Subject* subject : subjects) sittings.emplace_back(probe, *subject, *ordinary);
+    for (const std::shared_ptr<Trial>& trial : probe.trials ? probe.trials(*ordinary) : Trials{ordinary}) {
+      for (Sitting& sitting : sittings) sitting.take(*trial);
     }
     for (Sitting& sitting : sittings) sitting.finish();
   }

@@ -5,8 +5,6 @@
 
 namespace routerlab::probes {
 
-// Afterwards the worker holds no fixture that can be used.
-void run_probes(const References& references, const std::vector<Subject*>& subjects, const VerifySettings& settings,
-                WorkerClient& worker);
+void run_probes(const Trial& fixture, const std::vector<Subject*>& subjects);
 
 }  // namespace routerlab::probes

@@ -13,42 +13,6 @@ namespace {
 
 constexpr std::string_view gap_note = "It did not run on every token: ";
 
-template <class Value>
-void raise(Value& value, Value other) {
-  value = std::max(value, other);
-}
-
-void add(LogitErrors& total, const LogitErrors& more) {
-  const auto squares = [](const LogitErrors& one) { return one.rms * one.rms * static_cast<double>(one.count); };
-  const int64_t count = total.count + more.count;
-  if (count > 0) total.rms = std::sqrt((squares(total) + squares(more)) / static_cast<double>(count));
-  total.count = count;
-  raise(total.max_absolute, more.max_absolute);
-  raise(total.max_ut, more.max_ut);
-  raise(total.max_ulp, more.max_ulp);
-  raise(total.max_share_of_tolerance, more.max_share_of_tolerance);
-}
-
-void add(RoutingAgreement& total, const RoutingAgreement& more) {
-  total.tokens += more.tokens;
-  total.same += more.same;
-  total.near_ties += more.near_ties;
-  total.faults += more.faults;
-  raise(total.max_near_tie_margin, more.max_near_tie_margin);
-}
-
-void add(WeightErrors& total, const WeightErrors& more) {
-  total.count += more.count;
-  raise(total.max_absolute, more.max_absolute);
-  raise(total.max_relative, more.max_relative);
-}
-
-template <class Value>
-void add(std::optional<Value>& total, const std::optional<Value>& more) {
-  if (total && more) add(*total, *more);
-  if (!total) total = more;
-}
-
 void add_checks(std::vector<CheckResult>& checks, const std::vector<CheckResult>& more) {
   for (const CheckResult& later : more) {
     const auto known = std::ranges::find(checks, later.check, &CheckResult::check);
@@ -61,15 +25,13 @@ void add_checks(std::vector<CheckResult>& checks, const std::vector<CheckResult>
       known->faults += later.faults;
     }
   }
-  std::ranges::stable_sort(checks, {}, &CheckResult::check);
 }
 
 void add_main_case(TierResult& total, const TierResult& later) {
   const auto main = std::ranges::find(total.cases, total.main_batch_size, &CaseResult::batch_size);
   const auto more = std::ranges::find(later.cases, later.main_batch_size, &CaseResult::batch_size);
   if (main == total.cases.end() || more == later.cases.end()) return;
-  raise(main->max_logit_error, more->max_logit_error);
-  raise(main->max_weight_error, more->max_weight_error);
+  main->details = main->details.with_largest(more->details);
   main->rows += more->rows;
   main->outputs_hash = ContentHash().add(main->outputs_hash).add(more->outputs_hash).hex();
   accumulate(main->from_main_case, more->from_main_case);
@@ -91,13 +53,12 @@ void add_notes(TierResult& total, const TierResult& later) {
   }
 }
 
-void add_tier(TierResult& total, const TierResult& later) {
+void add_tier(TierResult& total, const TierResult& later, const StageJudge& judge) {
   if (later.verdict == Verdict::crashed || (total.cases_run > 0 && later.cases_run > 0)) {
     add_notes(total, later);
     add_checks(total.checks, later.checks);
-    add(total.logit_errors, later.logit_errors);
-    add(total.routing, later.routing);
-    add(total.weight_errors, later.weight_errors);
+    judge.info().sort_by_check(total.checks);
+    total.details = judge.sum(total.details, later.details);
     add_main_case(total, later);
     for (const std::string& declaration : later.relies_on) add_once(total.relies_on, declaration);
     for (const Failure& failure : later.failures) keep_failure(total.failures, failure);
@@ -117,7 +78,7 @@ void add_tier(TierResult& total, const TierResult& later) {
     total.reason = later.reason;
     return;
   }
-  conclude_from_checks(total);
+  conclude_from_checks(total, judge);
   const auto gap =
       std::ranges::find_if(total.notes, [](const std::string& note) { return note.starts_with(gap_note); });
   if (gap != total.notes.end() && total.verdict == Verdict::pass) {
@@ -139,7 +100,8 @@ ChunkResult place_chunk(VerifyRun run, int64_t fixture, int64_t first_token) {
   return {fixture, first_token, std::move(run)};
 }
 
-void fold_chunk(VerifyRun& total, const VerifyRun& chunk) {
+void fold_chunk(VerifyRun& total, const VerifyRun& chunk, const StageJudge& judge) {
+  if (total.tokens == 0) total.details = chunk.details;
   total.tokens += chunk.tokens;
   total.tokens_unjudged += chunk.tokens_unjudged;
   if (total.baseline.empty()) total.baseline = chunk.baseline;
@@ -158,7 +120,7 @@ void fold_chunk(VerifyRun& total, const VerifyRun& chunk) {
     if (known == total.tiers.end()) {
       total.tiers.push_back(tier);
     } else if (known->verdict != Verdict::crashed) {
-      add_tier(*known, tier);
+      add_tier(*known, tier, judge);
     }
   }
 }

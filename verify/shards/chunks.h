@@ -5,6 +5,8 @@
 
 namespace routerlab {
 
+class StageJudge;
+
 // The fewest that are verified at a time. It does not depend on the machine, so neither do the results.
 constexpr int64_t usual_chunk_tokens = 8192;
 
@@ -12,7 +14,7 @@ constexpr int64_t usual_chunk_tokens = 8192;
 ChunkResult place_chunk(VerifyRun run, int64_t fixture, int64_t first_token);
 
 // Call it in the order of the tokens. A tier's results end at its first crash, whether or not later chunks ran it.
-void fold_chunk(VerifyRun& total, const VerifyRun& chunk);
+void fold_chunk(VerifyRun& total, const VerifyRun& chunk, const StageJudge& judge);
 
 bool has_crashed(const VerifyRun& run, const std::string& tier);
 

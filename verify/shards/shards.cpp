@@ -4,6 +4,7 @@
 
 #include "core/support/names.h"
 #include "fixtures/fixture_file.h"
+#include "verify/engine/stage_judge.h"
 #include "verify/shards/chunks.h"
 
 namespace routerlab {
@@ -90,7 +91,7 @@ void gather_environments(const std::vector<ShardFile>& files, VerifyResults& mer
   }
 }
 
-void add_shard(VerifyResults& merged, const ShardFile& file) {
+void add_shard(VerifyResults& merged, const ShardFile& file, const StageJudge& judge) {
   for (const ChunkResult& chunk : file.results.shard->chunks) {
     VerifyRun& total = merged.runs[chunk.fixture];
     const FixtureSummary& fixture = file.results.runs[chunk.fixture].fixture;
@@ -99,7 +100,7 @@ void add_shard(VerifyResults& merged, const ShardFile& file) {
       throw bad_input("{} changed between shards: its hash is {} in {}, and {} before that. Run the shards again",
                       fixture.name, fixture.hash, file.path, total.fixture.hash);
     }
-    fold_chunk(total, chunk.run);
+    fold_chunk(total, chunk.run, judge);
   }
 }
 
@@ -180,10 +181,11 @@ VerifyResults merge_shards(std::vector<ShardFile> files) {
   const VerifyResults& first = files.front().results;
   VerifyResults merged{without_shard_flags(first.command), first.environment, {}, first.by_layer};
   for (const VerifyRun& run : first.runs)
-    merged.runs.push_back({.fixture = run.fixture, .chunk_tokens = run.chunk_tokens});
+    merged.runs.push_back(
+        {.fixture = run.fixture, .chunk_tokens = run.chunk_tokens, .stage = run.stage, .details = run.details});
   require_same_builds(files, merged);
   gather_environments(files, merged);
-  for (const ShardFile& file : files) add_shard(merged, file);
+  for (const ShardFile& file : files) add_shard(merged, file, judge_of(first.runs.front().stage));
   for (int index = 1; index <= first.shard->count; ++index) {
     if (!std::ranges::binary_search(files, index, {}, index_of)) merged.missing_shards.push_back(index);
   }

@@ -31,7 +31,8 @@ struct Rung {
   }
 };
 
-std::vector<Rung> rungs_of(const ProfileRun& run, Stage stage, Method method, const std::vector<std::string>& tiers) {
+std::vector<Rung> rungs_of(const ProfileRun& run, const std::string& stage, Method method,
+                           const std::vector<std::string>& tiers) {
   std::map<int64_t, std::vector<const Timing*>> by_size;
   for (const Timing* timing : timings_of(run, stage, method)) {
     if (std::ranges::count(tiers, timing->tier) > 0) by_size[timing->batch_size].push_back(timing);
@@ -55,12 +56,14 @@ Crossover crossover_between(const std::string& from, const std::string& to, cons
 
 }  // namespace
 
-std::optional<Dispatch> best_dispatch(const ProfileRun& run, Stage stage, Method method,
+std::optional<Dispatch> best_dispatch(const ProfileRun& run, const std::string& stage, Method method,
                                       const std::vector<std::string>& tiers) {
   std::vector<std::string> plain = tiers;
-  // A dispatch or a pair cannot be a piece of another, and `ladder` is a dispatch.
-  std::erase_if(
-      plain, [](const std::string& name) { return name == "ladder" || name.find_first_of("@+") != std::string::npos; });
+  // A dispatch or a pair cannot be a piece of another.
+  std::erase_if(plain, [](const std::string& name) { return name.find_first_of("@+") != std::string::npos; });
+  for (const RegisteredTier& tier : stage_of(stage).tiers) {
+    if (!tier.alias_of.empty()) std::erase(plain, tier.name);
+  }
   const std::vector<Rung> rungs = rungs_of(run, stage, method, plain);
   if (std::ranges::all_of(rungs, [](const Rung& rung) { return rung.timings.size() < 2; })) return std::nullopt;
   if (!std::ranges::all_of(rungs, &Rung::has_verdicts)) return std::nullopt;
@@ -86,7 +89,7 @@ std::optional<Dispatch> best_dispatch(const ProfileRun& run, Stage stage, Method
 std::vector<Dispatch> best_dispatches(const ProfileRun& run) {
   std::vector<Dispatch> dispatches;
   for (const Method method : leading_methods(run)) {
-    for (const Stage stage : all_stages) {
+    for (const std::string& stage : stages_of(run)) {
       if (auto dispatch = best_dispatch(run, stage, method, tiers_of(run, stage, method)))
         dispatches.push_back(std::move(*dispatch));
     }
@@ -105,7 +108,8 @@ std::string crossovers_text(const Dispatch& dispatch) {
   return parts.empty() ? fmt::format("no tier beats {} at any size that was timed", dispatch.tiers) : join(parts, "; ");
 }
 
-std::vector<std::string> rank_reversals(const ProfileRun& run, Stage stage, const std::vector<std::string>& tiers) {
+std::vector<std::string> rank_reversals(const ProfileRun& run, const std::string& stage,
+                                        const std::vector<std::string>& tiers) {
   const std::vector<Rung> back_to_back = rungs_of(run, stage, Method::back_to_back, tiers);
   const auto surely_slower = [](const Timing* timing, const Timing* than) {
     return timing != nullptr && than != nullptr && verdict_on(*timing, *than) == Speed::slower;
@@ -124,7 +128,7 @@ std::vector<std::string> rank_reversals(const ProfileRun& run, Stage stage, cons
   std::vector<std::string> sentences;
   for (const auto& [pair, sizes] : sizes_by_pair) {
     sentences.push_back(fmt::format("Stage {}, M = {}: {} beats {} behind a producer, but loses to it back to back.",
-                                    name_of(stage), batch_sizes_text(sizes), pair.first, pair.second));
+                                    stage, batch_sizes_text(sizes), pair.first, pair.second));
   }
   return sentences;
 }

@@ -14,7 +14,7 @@ struct Crossover {
 };
 
 struct Dispatch {
-  Stage stage = Stage::route;
+  std::string stage;
   Method method = Method::behind_producer;
   std::string tiers;  // as --tiers takes it: "gemv@1-16/mma"
   std::vector<Crossover> crossovers;
@@ -22,7 +22,7 @@ struct Dispatch {
 
 // The fewest pieces such that no tier is slower than the best at any size. Absent if `tiers` leave no choice, or
 // if any of those comparisons has no verdict.
-std::optional<Dispatch> best_dispatch(const ProfileRun& run, Stage stage, Method method,
+std::optional<Dispatch> best_dispatch(const ProfileRun& run, const std::string& stage, Method method,
                                       const std::vector<std::string>& tiers);
 
 // Of all the run's tiers, for each stage by its leading method on each device.
@@ -31,6 +31,7 @@ std::vector<Dispatch> best_dispatches(const ProfileRun& run);
 std::string crossovers_text(const Dispatch& dispatch);
 
 // A sentence for each pair of `tiers` whose order back to back is the opposite of that behind a producer.
-std::vector<std::string> rank_reversals(const ProfileRun& run, Stage stage, const std::vector<std::string>& tiers);
+std::vector<std::string> rank_reversals(const ProfileRun& run, const std::string& stage,
+                                        const std::vector<std::string>& tiers);
 
 }  // namespace routerlab

@@ -15,14 +15,31 @@ std::string dimensions_text(const std::array<int, 3>& size) {
   return size[1] > 1 ? fmt::format("{}x{}", size[0], size[1]) : std::to_string(size[0]);
 }
 
-Table numbers_after(std::vector<Column> columns, std::initializer_list<const char*> titles) {
-  for (const char* title : titles) columns.push_back({title, Content::numbers});
-  return {std::move(columns), {}, true};
-}
-
 }  // namespace
 
-std::vector<const Timing*> timings_of(const ProfileRun& run, Stage stage, Method method) {
+std::vector<std::string> stages_of(const ProfileRun& run) {
+  std::vector<std::string> stages;
+  for (const Timing& timing : run.timings) add_once(stages, timing.stage);
+  const std::vector<std::string>& steps = stage_of(run.stage).steps;
+  std::ranges::stable_sort(stages, {}, [&](const std::string& one) { return std::ranges::find(steps, step_in(one)); });
+  return stages;
+}
+
+std::vector<std::string> stages_from(const ProfileRun& run, const std::string& step) {
+  std::vector<std::string> stages = stages_of(run);
+  for (const std::string& first : {stage_of(run.stage).name, step})
+    std::ranges::stable_partition(stages, [&](const std::string& one) { return step_in(one) == first; });
+  return stages;
+}
+
+bool has_separate_steps(const std::string& stage) { return !stage_of(stage).pair; }
+
+std::string tier_and_step(const Timing& timing) {
+  const bool tells = has_separate_steps(timing.stage) && stage_of(timing.stage).steps != std::vector{timing.stage};
+  return tells ? fmt::format("{} ({})", timing.tier, timing.stage) : timing.tier;
+}
+
+std::vector<const Timing*> timings_of(const ProfileRun& run, const std::string& stage, Method method) {
   std::vector<const Timing*> timings;
   for (const Timing& timing : run.timings) {
     if (timing.stage == stage && timing.method == method) timings.push_back(&timing);
@@ -31,7 +48,7 @@ std::vector<const Timing*> timings_of(const ProfileRun& run, Stage stage, Method
   return timings;
 }
 
-std::vector<std::string> tiers_of(const ProfileRun& run, Stage stage, Method method) {
+std::vector<std::string> tiers_of(const ProfileRun& run, const std::string& stage, Method method) {
   std::vector<std::string> names;
   for (const Timing* timing : timings_of(run, stage, method)) add_once(names, timing->tier);
   std::ranges::stable_sort(names, {}, [&](const std::string& name) {
@@ -67,7 +84,7 @@ std::string method_meaning(Method method) {
 }
 
 std::string conditions_text(const ProfileRun& run) {
-  // Gates read no weights.
+  // Some steps read no weights.
   const char* weights = run.weight_copies == 0 ? "" : run.cold_weights ? "cold weights, " : "warm weights, ";
   return fmt::format("{}PDL {}", weights, run.pdl ? "on" : "off");
 }
@@ -120,12 +137,12 @@ Cell speed_cell(std::optional<Speed> verdict) {
 }
 
 Table kernel_times_table(const std::vector<const Timing*>& spans) {
-  Table table = numbers_after({{"tier"}, {"M", Content::numbers}, {"kernel", Content::prose}},
-                              {"start\n(µs)", "lasts\n(µs)", "grid", "block", "regs", "shared\nbytes"});
+  Table table{{{"tier"}, {"M", Content::numbers}, {"kernel", Content::prose}}, {}, true};
+  table.add_numbers({"start\n(µs)", "lasts\n(µs)", "grid", "block", "regs", "shared\nbytes"});
   for (const Timing* span : spans) {
     for (size_t i = 0; i < std::min(span->kernels.size(), span->kernel_times.size()); ++i) {
       const KernelLaunch& kernel = span->kernels[i];
-      table.rows.push_back({{span->tier},
+      table.rows.push_back({{tier_and_step(*span)},
                             {std::to_string(span->batch_size)},
                             {short_kernel_name(kernel.name, 80), Tone::plain, short_kernel_name(kernel.name, 30)},
                             {microseconds_text(span->kernel_times[i].start_us)},
@@ -140,13 +157,13 @@ Table kernel_times_table(const std::vector<const Timing*>& spans) {
 }
 
 Table limits_table(const std::vector<const Timing*>& timings) {
-  Table table =
-      numbers_after({{"tier"}}, {"M", "MB", "GFLOP", "TB/s", "TFLOP/s", "bound by", "least\n(µs)", "reached"});
+  Table table{{{"tier"}}, {}, true};
+  table.add_numbers({"M", "MB", "GFLOP", "TB/s", "TFLOP/s", "bound by", "least\n(µs)", "reached"});
   for (const Timing* timing : timings) {
     if (!timing->limit || timing->median_us <= 0) continue;
     const double megabytes = static_cast<double>(timing->bytes) / 1e6;
     const double gigaflops = static_cast<double>(timing->flops) / 1e9;
-    table.rows.push_back({{timing->tier},
+    table.rows.push_back({{tier_and_step(*timing)},
                           {std::to_string(timing->batch_size)},
                           {fmt::format("{:.3f}", megabytes)},
                           {fmt::format("{:.4f}", gigaflops)},
@@ -157,6 +174,12 @@ Table limits_table(const std::vector<const Timing*>& timings) {
                           {fmt::format("{:.0f}%", 100 * timing->limit_us / timing->median_us)}});
   }
   return table;
+}
+
+std::string not_a_serving_gain(const std::string& stage) {
+  return fmt::format(
+      "A speed-up is that of the {} alone, which is a small part of a model's step. It is not a gain in serving.",
+      stage_of(stage).noun);
 }
 
 }  // namespace routerlab

@@ -6,12 +6,19 @@
 
 namespace routerlab {
 
-inline constexpr std::array all_stages = {Stage::logits, Stage::gate, Stage::route};
+// The steps that were timed, with their variants, in the stage's order.
+std::vector<std::string> stages_of(const ProfileRun& run);
+// Those of `step` first, then those of the main step.
+std::vector<std::string> stages_from(const ProfileRun& run, const std::string& step);
+// Whether its steps follow each other, so that each counts. Otherwise the main step holds the others.
+bool has_separate_steps(const std::string& stage);
+// The tier, and the step too where steps are separate.
+std::string tier_and_step(const Timing& timing);
 
 // By rising batch size.
-std::vector<const Timing*> timings_of(const ProfileRun& run, Stage stage, Method method);
+std::vector<const Timing*> timings_of(const ProfileRun& run, const std::string& stage, Method method);
 // In the order that the user gave.
-std::vector<std::string> tiers_of(const ProfileRun& run, Stage stage, Method method);
+std::vector<std::string> tiers_of(const ProfileRun& run, const std::string& stage, Method method);
 // The GPU method that is nearest to serving, then the host's clock, each if the run has it.
 std::vector<Method> leading_methods(const ProfileRun& run);
 
@@ -37,7 +44,6 @@ Table kernel_times_table(const std::vector<const Timing*>& spans);
 // Bytes and FLOPs against the limit that binds.
 Table limits_table(const std::vector<const Timing*>& timings);
 
-constexpr const char* not_a_serving_gain =
-    "A speed-up is that of the router alone, which is a small part of a model's step. It is not a gain in serving.";
+std::string not_a_serving_gain(const std::string& stage);
 
 }  // namespace routerlab

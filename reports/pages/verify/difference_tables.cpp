@@ -11,15 +11,11 @@ namespace {
 
 constexpr size_t most_pairs_in_a_list = 10;
 
-bool gave_outputs(const CaseResult& result) {
-  return result.verdict == Verdict::pass || result.verdict == Verdict::fail;
-}
-
-std::vector<Column> difference_columns(std::vector<Column> leading) {
-  for (const char* title : {"logits\ndiffering", "max ULP", "max abs.", "tokens\nrerouted", "other\nchanges"}) {
-    leading.push_back({title, Content::numbers});
-  }
-  return leading;
+Table difference_table(std::vector<Column> leading, const StageInfo& stage) {
+  Table table{std::move(leading)};
+  table.add_numbers({stage.value_noun + "s\ndiffering", "max ULP", "max abs."});
+  if (stage.chooses_experts) table.add_numbers({"tokens\nrerouted", "other\nchanges"});
+  return table;
 }
 
 double share(int64_t part, int64_t whole) {
@@ -27,18 +23,20 @@ double share(int64_t part, int64_t whole) {
 }
 
 // `routed` is false where ids were not compared, which a count of zero would hide.
-std::vector<Cell> difference_row(std::vector<Cell> row, const Difference& difference, bool routed) {
+std::vector<Cell> difference_row(std::vector<Cell> row, const Difference& difference, const StageInfo& stage,
+                                 bool routed) {
   if (difference.identical()) {
     row.push_back({"same bits"});
     return row;
   }
-  if (difference.logits > 0) {
-    row.insert(row.end(), {{short_number(100 * share(difference.logits_differing, difference.logits)) + "%"},
+  if (difference.values > 0) {
+    row.insert(row.end(), {{short_number(100 * share(difference.values_differing, difference.values)) + "%"},
                            {fmt::format("{} {}", ulp_text(difference.max_ulp), name_of(difference.ulp_dtype))},
                            {short_number(difference.max_absolute)}});
   } else {
     row.insert(row.end(), 3, {absent});
   }
+  if (!stage.chooses_experts) return row;
   const bool known = routed || difference.rerouted > 0;
   row.push_back({known ? fmt::format("{} of {}", difference.rerouted, difference.tokens) : absent,
                  difference.rerouted > 0 ? Tone::caution : Tone::plain});
@@ -53,9 +51,9 @@ Difference worst_of(const std::vector<const CaseResult*>& group) {
   Difference worst = group.front()->from_main_case;
   for (const CaseResult* result : group) {
     const Difference& other = result->from_main_case;
-    if (share(other.logits_differing, other.logits) > share(worst.logits_differing, worst.logits)) {
-      worst.logits_differing = other.logits_differing;
-      worst.logits = other.logits;
+    if (share(other.values_differing, other.values) > share(worst.values_differing, worst.values)) {
+      worst.values_differing = other.values_differing;
+      worst.values = other.values;
     }
     if (std::pair(other.rerouted, other.tokens) > std::pair(worst.rerouted, worst.tokens)) {
       worst.rerouted = other.rerouted;
@@ -71,7 +69,7 @@ Difference worst_of(const std::vector<const CaseResult*>& group) {
 
 bool has_routing(const VerifyRun& run, const std::string& name) {
   const auto found = std::ranges::find(run.tiers, name, &TierResult::name);
-  return found != run.tiers.end() && found->routing;
+  return found != run.tiers.end() && report_of(run.stage).has_judged_experts(found->details);
 }
 
 bool both_routed(const VerifyRun& run, const PairResult& pair) {
@@ -79,18 +77,19 @@ bool both_routed(const VerifyRun& run, const PairResult& pair) {
 }
 
 void add_pair_list(Document& document, const VerifyRun& run) {
-  Table table{difference_columns({{"pair", Content::prose}})};
+  const StageInfo& stage = stage_of(run.stage);
+  Table table = difference_table({{"pair", Content::prose}}, stage);
   for (const PairResult& pair : run.pairs) {
-    table.rows.push_back(
-        difference_row({{fmt::format("{} vs {}", pair.first, pair.second)}}, pair.difference, both_routed(run, pair)));
+    table.rows.push_back(difference_row({{fmt::format("{} vs {}", pair.first, pair.second)}}, pair.difference, stage,
+                                        both_routed(run, pair)));
   }
   document.table(std::move(table));
-  document.paragraph(other_changes_legend);
+  if (stage.chooses_experts) document.paragraph(other_changes_legend);
 }
 
 std::string matrix_ulp_text(const Difference& difference) {
   if (difference.identical()) return "=";
-  if (difference.logits == 0) return absent;
+  if (difference.values == 0) return absent;
   const DType type = difference.ulp_dtype;
   return ulp_text(difference.max_ulp) + (type == DType::bf16 ? "b" : type == DType::fp16 ? "h" : "");
 }
@@ -118,9 +117,11 @@ void add_pair_matrix(Document& document, const VerifyRun& run) {
     if (rerouted > 0 || both_routed(run, pair)) table.rows[high - 1][low] = {std::to_string(rerouted)};
   }
   document.table(std::move(table));
-  document.paragraph(
-      "Above the diagonal: the largest logit difference in ULPs of the coarser type (b: bf16, h: fp16, else fp32), or "
-      "= for the same bits. Below it: tokens sent to other experts. A dash: nothing to compare.");
+  const StageInfo& stage = stage_of(run.stage);
+  document.paragraph(fmt::format(
+      "Above the diagonal: the largest {} difference in ULPs of the coarser type (b: bf16, h: fp16, else fp32), or "
+      "= for the same bits.{} A dash: nothing to compare.",
+      stage.value_noun, stage.chooses_experts ? " Below it: tokens sent to other experts." : ""));
 }
 
 }  // namespace
@@ -132,7 +133,8 @@ std::string ulp_text(int64_t ulps) {
 }
 
 void add_batch_differences(Document& document, const VerifyRun& run) {
-  Table table{difference_columns({{"tier"}, {"M"}})};
+  const StageInfo& stage = stage_of(run.stage);
+  Table table = difference_table({{"tier"}, {"M"}}, stage);
   Remarks remarks;
   for (const TierResult& tier : run.tiers) {
     if (!tier.batch_invariant) continue;
@@ -158,8 +160,8 @@ void add_batch_differences(Document& document, const VerifyRun& run) {
       return difference.identical() ? std::nullopt : std::optional(difference.ulp_dtype);
     };
     for (const auto& group : group_neighbours(cases, outcome)) {
-      table.rows.push_back(
-          difference_row({{tier.name}, {batch_sizes_text(group)}}, worst_of(group), tier.routing.has_value()));
+      table.rows.push_back(difference_row({{tier.name}, {batch_sizes_text(group)}}, worst_of(group), stage,
+                                          has_routing(run, tier.name)));
     }
   }
   if (remarks.lines().empty()) return;
@@ -167,7 +169,8 @@ void add_batch_differences(Document& document, const VerifyRun& run) {
   document.list(remarks.lines());
   if (table.rows.empty()) return;
   document.table(std::move(table));
-  document.paragraph(fmt::format("A row gives the worst of its batch sizes. {}", other_changes_legend));
+  document.paragraph(fmt::format("A row gives the worst of its batch sizes.{}",
+                                 stage.chooses_experts ? std::string(" ") + other_changes_legend : ""));
 }
 
 void add_declined_cases(Document& document, const VerifyRun& run) {

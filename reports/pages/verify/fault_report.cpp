@@ -49,11 +49,14 @@ std::string fault_kinds_text(const TierResult& tier) {
 }  // namespace
 
 bool errors_mislead(const TierResult& tier) {
-  const auto is_wrong_value = [](const CheckResult& one) {
-    return one.verdict == Verdict::fail &&
-           (one.check == Check::logits || one.check == Check::routing || one.check == Check::weights);
+  const auto is_wrong_value = [&](const CheckResult& one) {
+    return one.verdict == Verdict::fail && stage_of(tier.stage).is_value_check(one.check);
   };
   return has_failed(tier) && std::ranges::none_of(tier.checks, is_wrong_value);
+}
+
+std::vector<Details> telling_errors(const TierResult& tier) {
+  return errors_mislead(tier) ? std::vector<Details>{} : std::vector{tier.details};
 }
 
 std::string replay_text(const Fault& fault) {

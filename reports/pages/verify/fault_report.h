@@ -11,6 +11,8 @@ void add_probes(Document& document, const VerifyRun& run);
 
 // Of a tier that failed elsewhere than in the values of the fixture, whose small errors would read as a pass.
 bool errors_mislead(const TierResult& tier);
+// Its details, unless they would.
+std::vector<Details> telling_errors(const TierResult& tier);
 
 std::string replay_text(const Fault& fault);
 

@@ -1,7 +1,7 @@
 #include "reports/pages/verify/layer_summary.h"
 
 #include <algorithm>
-#include "core/model/router.h"
+
 #include "core/support/names.h"
 #include "reports/pages/fixture_report.h"
 #include "reports/pages/sections.h"
@@ -15,48 +15,24 @@ std::string file_name(const VerifyRun& run) { return run.fixture.name.substr(run
 // Over the tiers of one layer, or the layers of one tier.
 struct Totals {
   std::vector<Verdict> verdicts;
-  std::optional<double> logit_error, share_of_tolerance;
-  std::optional<RoutingAgreement> routing;
+  std::vector<Details> errors;
   std::optional<bool> invariant;
 
   void add(const TierResult& tier) {
     verdicts.push_back(tier.verdict);
     if (tier.batch_invariant) invariant = invariant.value_or(true) && *tier.batch_invariant;
-    if (errors_mislead(tier)) return;
-    if (tier.logit_errors && tier.logit_errors->count > 0) {
-      logit_error = std::max(logit_error.value_or(0), tier.logit_errors->max_absolute);
-      share_of_tolerance = std::max(share_of_tolerance.value_or(0), tier.logit_errors->max_share_of_tolerance);
-    }
-    if (tier.routing) {
-      if (!routing) routing.emplace();
-      routing->tokens += tier.routing->tokens;
-      routing->near_ties += tier.routing->near_ties;
-      routing->faults += tier.routing->faults;
-    }
-  }
-
-  void append_errors(std::vector<Cell>& row) const {
-    row.push_back({logit_error ? short_number(*logit_error) : absent});
-    row.push_back({share_of_tolerance ? short_number(*share_of_tolerance) : absent,
-                   share_of_tolerance > 1 ? Tone::bad : Tone::plain});
-    row.push_back({routing ? fmt::format("{} / {}", routing->near_ties, routing->faults) : absent,
-                   routing && routing->faults > 0 ? Tone::bad : Tone::plain});
+    if (!errors_mislead(tier)) errors.push_back(tier.details);
   }
 };
-
-Table table_with_errors(std::vector<Column> columns) {
-  for (const char* title : {"max logit\nerror", "share of\ntolerance", "near-ties\n/ faults"})
-    columns.push_back({title, Content::numbers});
-  return {std::move(columns), {}};
-}
 
 void add_facts(Document& document, const std::vector<const VerifyRun*>& runs, const Environment& environment) {
   std::vector<std::string> facts;
   for (const VerifyRun* run : runs) {
     const FixtureSummary& fixture = run->fixture;
     const std::string model = fixture.model.empty() ? "" : ", for " + fixture.model;
-    add_once(facts, fmt::format("Fixtures: {}{}; {}; {}", origin_text(fixture.origin), model,
-                                describe_shape(fixture.spec), describe_rule(fixture.spec)));
+    add_once(facts, fmt::format("Fixtures: {}{}; {}", origin_text(fixture.origin), model,
+                                shape_and_rule_text(fixture.spec, run->stage)));
+    for (const std::string& fact : report_of(run->stage).facts(fixture, run->details)) add_once(facts, fact);
   }
   facts.push_back("Hardware: " + hardware_text(environment));
   if (std::ranges::any_of(runs, [](const VerifyRun* run) { return run->chunk_tokens > 0; }))
@@ -65,7 +41,9 @@ void add_facts(Document& document, const std::vector<const VerifyRun*>& runs, co
 }
 
 void add_layers(Document& document, const std::vector<const VerifyRun*>& runs) {
-  Table table = table_with_errors({{"layer"}, {"file"}, {"tokens", Content::numbers}, {"verdict"}});
+  const std::string& stage = runs.front()->stage;
+  Table table{{{"layer"}, {"file"}, {"tokens", Content::numbers}, {"verdict"}}};
+  add_figure_columns(table, stage, Place::layers);
   table.columns.push_back({"tiers that\nfailed", Content::prose});
   for (const VerifyRun* run : runs) {
     Totals totals;
@@ -79,13 +57,13 @@ void add_layers(Document& document, const std::vector<const VerifyRun*>& runs) {
                              {file_name(*run)},
                              {with_commas(run->tokens) + all},
                              verdict_cell(verdict_of(*run))};
-    totals.append_errors(row);
+    add_figure_cells(row, stage, Place::layers, totals.errors);
     row.push_back({join(failed, ", "), Tone::bad});
     table.rows.push_back(std::move(row));
   }
   document.heading(2, "By layer");
   document.table(std::move(table));
-  document.paragraph("A row gives the largest errors of any tier, and the near-ties and routing faults of them all.");
+  document.paragraph(report_of(stage).wording().layers_legend);
 }
 
 void add_tiers(Document& document, const std::vector<const VerifyRun*>& runs) {
@@ -99,14 +77,16 @@ void add_tiers(Document& document, const std::vector<const VerifyRun*>& runs) {
       if (tier.cases_run == 0 && !has_failed(tier)) not_run.push_back(static_cast<const TierOutcome&>(tier));
     }
   }
-  Table table = table_with_errors({{"tier"}, {"files", Content::prose}});
-  table.columns.push_back({"batch\ninvariant"});
+  const StageInfo& stage = stage_of(runs.front()->stage);
+  Table table{{{"tier"}, {"files", Content::prose}}};
+  add_figure_columns(table, stage.name, Place::layers);
+  if (stage.per_token) table.columns.push_back({"batch\ninvariant"});
   for (const std::string& name : names) {
     const Totals& tier = totals[name];
     if (std::ranges::count(not_run, name, &TierOutcome::name) == std::ssize(tier.verdicts)) continue;
     std::vector<Cell> row = {{name}, {verdict_counts(tier.verdicts)}};
-    tier.append_errors(row);
-    row.push_back({!tier.invariant ? absent : *tier.invariant ? "yes" : "no"});
+    add_figure_cells(row, stage.name, Place::layers, tier.errors);
+    if (stage.per_token) row.push_back({!tier.invariant ? absent : *tier.invariant ? "yes" : "no"});
     table.rows.push_back(std::move(row));
   }
   if (!table.rows.empty()) document.heading(2, "By tier");
@@ -120,8 +100,7 @@ void add_first_failures(Document& document, const std::vector<const VerifyRun*>&
     const auto tier = std::ranges::find_if(run->tiers, has_failed);
     if (tier == run->tiers.end()) continue;
     const bool has_message = tier->verdict == Verdict::fail && !tier->failures.empty();
-    // A traceback ends in its exception.
-    const std::string cause = has_message ? tier->failures.front().message : split(trimmed(tier->reason), '\n').back();
+    const std::string cause = has_message ? tier->failures.front().message : last_line(tier->reason);
     lines.push_back(fmt::format("{}, {}: {}", file_name(*run), tier->name, cause));
   }
   if (lines.empty()) return;

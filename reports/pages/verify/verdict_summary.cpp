@@ -11,12 +11,6 @@ namespace {
 
 bool has_run(const TierResult& tier) { return tier.cases_run > 0 || has_failed(tier); }
 
-Cell agreement_cell(const std::optional<RoutingAgreement>& routing) {
-  if (!routing) return {absent};
-  return {fmt::format("{} / {} / {} of {}", routing->same, routing->near_ties, routing->faults, routing->tokens),
-          routing->faults > 0 ? Tone::bad : Tone::plain};
-}
-
 Cell invariance_cell(const TierResult& tier) {
   if (!tier.batch_invariant) return {absent};
   if (*tier.batch_invariant) return {"yes"};
@@ -52,8 +46,7 @@ std::string example_of(const TierResult& tier) {
                        first_and_last_line(probe->detail));
   }
   if (tier.failures.empty()) return {};
-  const auto own =
-      std::ranges::find(tier.failures, found_by, [](const Failure& failure) { return name_of(failure.check); });
+  const auto own = std::ranges::find(tier.failures, found_by, &Failure::check);
   const Failure& failure = own == tier.failures.end() ? tier.failures.front() : *own;
   return (failure.batch_size > 0 ? fmt::format("at M = {}, ", failure.batch_size) : "") + failure.message;
 }
@@ -98,23 +91,21 @@ void add_verdict_table(Document& document, const VerifyRun& run) {
   Table table{{{"tier", Content::prose},  // a long name must not split the table
                {"verdict"},
                {"stage"},
-               {"probes\npassed", Content::numbers},
-               {"max logit\nerror", Content::numbers},
-               {"top-k same /\nnear-ties / faults", Content::numbers},
-               {"batch\ninvariant"}}};
+               {"probes\npassed", Content::numbers}}};
+  add_figure_columns(table, run.stage, Place::summary);
+  const bool per_token = stage_of(run.stage).per_token;
+  if (per_token) table.columns.push_back({"batch\ninvariant"});
   for (const TierResult& tier : run.tiers) {
     if (!has_run(tier)) continue;
-    const bool tells = !errors_mislead(tier);
-    const bool has_logits = tells && tier.logit_errors && tier.logit_errors->count > 0;
     const auto passed = std::ranges::count(tier.probes, Verdict::pass, &ProbeResult::verdict);
-    table.rows.push_back(
-        {{tier.name},
-         verdict_cell(tier.verdict),
-         {name_of(tier.stage)},
-         {tier.probes.empty() || has_failed(tier) ? absent : fmt::format("{} of {}", passed, tier.probes.size())},
-         {has_logits ? short_number(tier.logit_errors->max_absolute) : absent},
-         agreement_cell(tells ? tier.routing : std::nullopt),
-         invariance_cell(tier)});
+    std::vector<Cell> row = {
+        {tier.name},
+        verdict_cell(tier.verdict),
+        {tier.stage},
+        {tier.probes.empty() || has_failed(tier) ? absent : fmt::format("{} of {}", passed, tier.probes.size())}};
+    add_figure_cells(row, run.stage, Place::summary, telling_errors(tier));
+    if (per_token) row.push_back(invariance_cell(tier));
+    table.rows.push_back(std::move(row));
   }
   document.table(std::move(table));
 }
@@ -124,7 +115,7 @@ std::vector<std::string> declaration_costs(const TierResult& tier) {
   if (tier.verdict != Verdict::pass) return lines;
   if (!tier.relies_on.empty()) {
     lines.push_back(fmt::format("passes as declared ({}): {}", join(tier.relies_on, ", "),
-                                cost_text(tier.logit_errors, tier.routing, tier.weight_errors)));
+                                report_of(tier.stage).cost_text(tier.details)));
   }
   if (!tier.probe_cost.empty()) lines.push_back(tier.probe_cost);
   return lines;

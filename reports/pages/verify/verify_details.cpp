@@ -1,7 +1,6 @@
 #include "reports/pages/verify/verify_details.h"
 
 #include <algorithm>
-#include <set>
 
 #include "core/support/names.h"
 #include "reports/pages/kernel_table.h"
@@ -16,7 +15,7 @@ namespace {
 // That check passes a tier that varies, unless the tier must not.
 std::string outcome_of(const TierResult& tier, const CheckResult& result) {
   const bool varies =
-      result.check == Check::invariance && result.verdict == Verdict::pass && tier.batch_invariant == false;
+      result.check == checks::invariance && result.verdict == Verdict::pass && tier.batch_invariant == false;
   return varies ? "varies" : name_of(result.verdict);
 }
 
@@ -24,9 +23,9 @@ void add_failures(Document& document, const VerifyRun& run) {
   std::vector<std::string> lines;
   for (const TierResult& tier : run.tiers) {
     for (const Failure& failure : tier.failures) {
-      if (failure.check == Check::probes || failure.check == Check::races) continue;  // their own section has them
+      if (failure.check == checks::probes || failure.check == checks::races) continue;  // their own section has them
       const std::string where = failure.batch_size > 0 ? fmt::format(", M = {}", failure.batch_size) : "";
-      lines.push_back(fmt::format("{}, {}{}: {}", tier.name, name_of(failure.check), where, failure.message));
+      lines.push_back(fmt::format("{}, {}{}: {}", tier.name, failure.check, where, failure.message));
     }
   }
   if (lines.empty()) return;
@@ -44,7 +43,7 @@ void add_notes(Document& document, const VerifyRun& run) {
   document.list(notes.lines());
 }
 
-Cell check_cell(const TierResult& tier, Check check) {
+Cell check_cell(const TierResult& tier, const Check& check) {
   const auto found = std::ranges::find(tier.checks, check, &CheckResult::check);
   if (found == tier.checks.end()) return {absent};
   Cell cell = verdict_cell(found->verdict);
@@ -54,15 +53,15 @@ Cell check_cell(const TierResult& tier, Check check) {
 }
 
 void add_checks(Document& document, const VerifyRun& run) {
-  std::set<Check> checks;
+  std::vector<Check> checks;
   Remarks details;
   for (const TierResult& tier : run.tiers) {
     const auto outcome = [](const CheckResult& result) { return std::pair(result.verdict, result.detail); };
     for (const auto& group : group_neighbours(tier.checks, outcome)) {
       std::vector<std::string> names;
       for (const CheckResult* result : group) {
-        checks.insert(result->check);
-        names.push_back(name_of(result->check));
+        add_once(checks, result->check);
+        names.push_back(result->check);
       }
       const CheckResult& first = *group.front();
       if (first.detail.empty()) continue;
@@ -70,12 +69,14 @@ void add_checks(Document& document, const VerifyRun& run) {
     }
   }
   if (checks.empty()) return;
+  const std::vector<Check> all = stage_of(run.stage).all_checks();
+  std::ranges::stable_sort(checks, {}, [&](const Check& check) { return std::ranges::find(all, check); });
   Table table{{{"tier"}}};
-  for (const Check check : checks) table.columns.push_back({name_of(check)});
+  for (const Check& check : checks) table.columns.push_back({check});
   for (const TierResult& tier : run.tiers) {
     if (tier.checks.empty()) continue;
     std::vector<Cell> row = {{tier.name}};
-    for (const Check check : checks) row.push_back(check_cell(tier, check));
+    for (const Check& check : checks) row.push_back(check_cell(tier, check));
     table.rows.push_back(std::move(row));
   }
   document.heading(2, "Checks");
@@ -83,51 +84,23 @@ void add_checks(Document& document, const VerifyRun& run) {
   document.list(details.lines());
 }
 
-std::vector<Cell> accuracy_row(const TierResult& tier) {
-  std::vector<Cell> row = {{tier.name}};
-  if (const auto& errors = tier.logit_errors; errors && errors->count > 0) {
-    const double share = errors->max_share_of_tolerance;
-    row.insert(row.end(), {{name_of(tier.precision.logits)},
-                           {short_number(errors->max_absolute)},
-                           {short_number(errors->max_ut)},
-                           {ulp_text(errors->max_ulp)},
-                           {short_number(share), share > 1 ? Tone::bad : Tone::plain}});
-  } else {
-    row.insert(row.end(), 5, {absent});
-  }
-  if (const auto& errors = tier.weight_errors; errors && errors->count > 0) {
-    row.insert(row.end(), {{short_number(errors->max_absolute)}, {short_number(errors->max_relative)}});
-  } else {
-    row.insert(row.end(), 2, {absent});
-  }
-  row.push_back(
-      {tier.routing && tier.routing->near_ties > 0 ? short_number(tier.routing->max_near_tie_margin) : absent});
-  return row;
-}
-
 void add_accuracy(Document& document, const VerifyRun& run) {
-  Table table{{{"tier"}, {"logit type"}}};
-  for (const char* title :
-       {"logit abs.", "in uT", "in ULPs", "share of tolerance", "weight abs.", "weight rel.", "near-tie margin"}) {
-    table.columns.push_back({title, Content::numbers});
-  }
+  const StageReport& report = report_of(run.stage);
+  Table table{{{"tier"}}};
+  add_figure_columns(table, run.stage, Place::accuracy);
   for (const TierResult& tier : run.tiers) {
-    if ((tier.logit_errors || tier.weight_errors || tier.routing) && !errors_mislead(tier))
-      table.rows.push_back(accuracy_row(tier));
+    if (report.has_errors(tier.details) && !errors_mislead(tier))
+      add_figure_cells(table.rows.emplace_back(1, Cell{tier.name}), run.stage, Place::accuracy, {tier.details});
   }
   if (table.rows.empty()) return;
   document.heading(2, "Largest errors against FP64");
   document.table(std::move(table));
-  document.paragraph(
-      "u is 2^-24, and T is the sum of |x w| and |bias|. A share of tolerance over 1 fails. "
-      "ULPs grow large where a logit is near zero.");
+  document.paragraph(report.wording().accuracy_legend);
 }
 
 void add_late_loads(Document& document, const VerifyRun& run) {
   Table table{{{"tier"}}};
-  for (const char* title : {"M", "modules loaded", "files compiled", "cost (ms)"}) {
-    table.columns.push_back({title, Content::numbers});
-  }
+  table.add_numbers({"M", "modules loaded", "files compiled", "cost (ms)"});
   for (const TierResult& tier : run.tiers) {
     for (const LateLoad& load : tier.late_loads) {
       table.rows.push_back({{tier.name},
@@ -166,6 +139,7 @@ void add_details(Document& document, const VerifyRun& run) {
   add_notes(document, run);
   add_checks(document, run);
   add_accuracy(document, run);
+  document.append(report_of(run.stage).verify_sections(run).details);
   add_batch_differences(document, run);
   add_invariance_audit(document, run);
   add_declined_cases(document, run);

@@ -33,7 +33,7 @@ std::string title_of(const VerifyRun& run, const std::string& subject) {
 }
 
 std::string title_of(const Runs& runs, const VerifyResults& results) {
-  const std::string subject = results.partial() ? "This part" : "router-verify";
+  const std::string subject = results.partial() ? "This part" : command_title("router-verify", runs.front()->stage);
   if (runs.size() == 1 && !results.by_layer) return title_of(*runs.front(), subject);
   std::vector<Verdict> verdicts;
   int64_t tokens = 0;
@@ -49,7 +49,7 @@ std::string title_of(const Runs& runs, const VerifyResults& results) {
 
 void add_opening(Document& document, const VerifyRun& run, const VerifyResults& results) {
   if (!is_trace(run)) {
-    std::vector<std::string> facts = fixture_facts(run.fixture);
+    std::vector<std::string> facts = run_facts(run);
     if (run.tokens < run.fixture.tokens)
       facts.push_back((results.partial() ? "Checked: only " : "Checked: the first ") + counted(run.tokens, "token"));
     if (run.chunk_tokens > 0) {
@@ -60,6 +60,7 @@ void add_opening(Document& document, const VerifyRun& run, const VerifyResults& 
     document.list(std::move(facts));
   }
   add_verdict_table(document, run);
+  document.append(report_of(run.stage).verify_sections(run).summary);
 }
 
 void add_shapes(Document& document, const Runs& runs, const Environment& environment) {
@@ -67,7 +68,7 @@ void add_shapes(Document& document, const Runs& runs, const Environment& environ
   Table table{{{"fixture", Content::prose}, {"tiers", Content::prose}}};
   for (const VerifyRun* run : runs)
     table.rows.push_back(
-        {{fixture_label(run->fixture)}, {tally(run->tiers), has_failure(*run) ? Tone::bad : Tone::plain}});
+        {{fixture_label(run->fixture, run->stage)}, {tally(run->tiers), has_failure(*run) ? Tone::bad : Tone::plain}});
   document.table(std::move(table));
 }
 
@@ -107,7 +108,8 @@ void add_many(Document& document, Document& details, const Runs& runs, const Ver
   }
   int failures = 0;
   for (const VerifyRun* run : runs) {
-    const std::string title = title_of(*run, results.by_layer ? run->fixture.name : fixture_label(run->fixture));
+    const std::string title =
+        title_of(*run, results.by_layer ? run->fixture.name : fixture_label(run->fixture, run->stage));
     const bool is_shown = has_failure(*run) && failures++ < most_failures;
     if (is_shown) {
       document.heading(1, title);
@@ -135,9 +137,10 @@ void add_closing(Document& document, const Runs& runs, const VerifyResults& resu
     return run->fixture.spec.rule == runs.front()->fixture.spec.rule;
   };
   std::vector<Paragraph> lines;
-  if (std::ranges::count(tiers, Verdict::pass, &TierOutcome::verdict) > 0 && !is_trace(*runs.front()) &&
-      std::ranges::all_of(runs, has_that_rule))
-    lines.push_back({"A pass covers this one rule. --sweep tries other rules and shapes."});
+  const std::string limit = report_of(runs.front()->stage).wording().limit_of_a_pass;
+  if (!limit.empty() && std::ranges::count(tiers, Verdict::pass, &TierOutcome::verdict) > 0 &&
+      !is_trace(*runs.front()) && std::ranges::all_of(runs, has_that_rule))
+    lines.push_back({limit});
   lines.push_back(
       {fmt::format("--details prints the rest.{}", could_be_stricter ? " --strict makes findings fail." : "")});
   lines.push_back(verdict_line(title_of(runs, results), tiers, std::ssize(findings)));

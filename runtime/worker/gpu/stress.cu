@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <tuple>
 
 #include "kernels/common/launch.cuh"
 #include "kernels/common/ptx.cuh"
@@ -32,13 +32,20 @@ struct Hold {
   }
 };
 
-// Every type is a whole number of these, and a shifted row is aligned to no more.
-__device__ void copy_rows(const View& to, const View& from) {
-  const int64_t pieces = from.columns * size_of(from.dtype) / 2;
-  for (int64_t row = blockIdx.x; row < from.rows; row += gridDim.x) {
-    for (int64_t i = threadIdx.x; i < pieces; i += blockDim.x)
-      to.row<uint16_t>(row)[i] = from.row<volatile uint16_t>(row)[i];
+template <class Piece>
+__device__ void copy_pieces(const View& to, const View& from) {
+  const int64_t pieces = from.columns * size_of(from.dtype) / sizeof(Piece);
+  // A table is one column.
+  const int64_t lanes = from.columns == 1 ? 1 : blockDim.x;
+  const int64_t thread = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  for (int64_t row = thread / lanes; row < from.rows; row += gridDim.x * blockDim.x / lanes) {
+    for (int64_t i = thread % lanes; i < pieces; i += lanes) to.row<Piece>(row)[i] = from.row<volatile Piece>(row)[i];
   }
+}
+
+// A shifted row is aligned to no more than its element.
+__device__ void copy_rows(const View& to, const View& from) {
+  from.dtype == DType::uint8 ? copy_pieces<uint8_t>(to, from) : copy_pieces<uint16_t>(to, from);
 }
 
 __global__ void routerlab_late_producer(View to, View from, Hold hold) {
@@ -60,14 +67,13 @@ __global__ void routerlab_hold(Hold hold) {
 }
 
 struct Copies {
-  View to[3], from[3];
+  static constexpr int most = 16;
+  View to[most], from[most];
 };
 
-__global__ void routerlab_consumer(Copies copies) {
+__global__ void routerlab_consumer(const __grid_constant__ Copies copies) {
   ptx::wait_for_producer();
-  for (int i = 0; i < 3; ++i) {
-    if (copies.from[i]) copy_rows(copies.to[i], copies.from[i]);
-  }
+  for (int i = 0; i < Copies::most && copies.from[i]; ++i) copy_rows(copies.to[i], copies.from[i]);
 }
 
 __global__ void routerlab_scrub(int words) {
@@ -130,10 +136,9 @@ void hold_stream() {
 
 void release_held_kernels() { released_tickets() = next_hold().ticket; }
 
-void consume(const std::array<View, 3>& to, const std::array<View, 3>& from) {
+void consume(std::span<const std::pair<View, View>> pairs) {
   Copies copies;
-  std::copy(to.begin(), to.end(), copies.to);
-  std::copy(from.begin(), from.end(), copies.from);
+  for (size_t i = 0; i < pairs.size(); ++i) std::tie(copies.to[i], copies.from[i]) = pairs[i];
   check(kernels::launch(routerlab_consumer, {dim3(held_blocks), threads}, on_stream(true), copies),
         "launching the consumer");
 }

@@ -14,8 +14,6 @@ void produce_late(const View& /*to*/, const View& /*from*/) { throw std::logic_e
 void write_to_host_meanwhile() { throw std::logic_error(unavailable_reason()); }
 void hold_stream() { throw std::logic_error(unavailable_reason()); }
 void release_held_kernels() { throw std::logic_error(unavailable_reason()); }
-void consume(const std::array<View, 3>& /*to*/, const std::array<View, 3>& /*from*/) {
-  throw std::logic_error(unavailable_reason());
-}
+void consume(std::span<const std::pair<View, View>> /*pairs*/) { throw std::logic_error(unavailable_reason()); }
 
 }  // namespace routerlab::gpu

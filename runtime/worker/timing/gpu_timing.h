@@ -1,8 +1,8 @@
 // Graphs, traces, the kernels that stand around a timed call, and the card's own state, free of CUDA's headers.
 #pragma once
 
+#include "runtime/protocol/trace_records.h"
 #include "runtime/worker/gpu.h"
-#include "runtime/worker/timing/trace_records.h"
 
 namespace routerlab::gpu {
 

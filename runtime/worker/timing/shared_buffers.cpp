@@ -20,24 +20,12 @@ View Places::at(int index) const {
   return view;
 }
 
-SharedBuffers::Key SharedBuffers::key_of(Device device, Role role, const View& like, int count) {
-  return {device, role, like.dtype, like.rows, like.columns, like.stride, count};
-}
-
-const Places& SharedBuffers::filled(Device device, Role role, const View& contents, int count) {
-  const auto [entry, is_new] = places_.try_emplace(key_of(device, role, contents, count), device, contents, count);
-  for (int index = 0; is_new && index < count; ++index) copy(device, entry->second.at(index), contents);
+const Places& SharedBuffers::places(Device device, const std::string& name, const View& contents, int count,
+                                    bool filled) {
+  const Key key{device, name, contents.dtype, contents.rows, contents.columns, contents.stride, count, filled};
+  const auto [entry, is_new] = places_.try_emplace(key, device, contents, count);
+  for (int index = 0; is_new && filled && index < count; ++index) copy(device, entry->second.at(index), contents);
   return entry->second;
-}
-
-void SharedBuffers::place_outputs(Device device, Batch& batch, int index, int count) {
-  const auto place = [&](Role role, View& view) {
-    if (view)
-      view = places_.try_emplace(key_of(device, role, view, count), device, view, count).first->second.at(index);
-  };
-  if (batch.hidden) place(Role::logits, batch.logits);  // a gate reads them
-  place(Role::ids, batch.ids);
-  place(Role::weights, batch.weights);
 }
 
 }  // namespace routerlab

@@ -4,8 +4,8 @@
 
 #include <tuple>
 
-#include "runtime/plugins/tier.h"
 #include "runtime/worker/memory.h"
+#include "runtime/worker/tier.h"
 
 namespace routerlab {
 
@@ -22,16 +22,11 @@ class Places {
 
 class SharedBuffers {
  public:
-  enum class Role { source, input, logits, ids, weights };
-
-  // Each of the `count` places starts as a copy of `contents`.
-  const Places& filled(Device device, Role role, const View& contents, int count);
-  // Points the outputs of `batch` at place `index`.
-  void place_outputs(Device device, Batch& batch, int index, int count);
+  // Each of the `count` places starts as a copy of `contents`, if they are to be `filled`.
+  const Places& places(Device device, const std::string& name, const View& contents, int count, bool filled);
 
  private:
-  using Key = std::tuple<Device, Role, DType, int64_t, int64_t, int64_t, int>;
-  static Key key_of(Device device, Role role, const View& like, int count);
+  using Key = std::tuple<Device, std::string, DType, int64_t, int64_t, int64_t, int, bool>;
 
   std::map<Key, Places> places_;
 };

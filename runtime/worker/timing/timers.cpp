@@ -11,51 +11,76 @@ constexpr double host_round_us = 1000;  // far above the clock's own cost
 constexpr int most_host_calls = 1000;
 
 // Returns the number of copies to rotate through, each of which has by now been launched outside a graph.
-int ready_copies(Pipeline& pipeline, Call& call, ResidentFixture& fixture, const TimedCase& timed) {
-  if (fixture.device() != Device::gpu || call.is_gate() || !timed.cold_weights) return 1;
-  const int copies = fixture.rotation().copies;
+int ready_copies(Pipeline& pipeline, Call& call, Resident& problem, const TimedCase& timed) {
+  if (problem.device() != Device::gpu || !has_role(call.plan().signature(), Role::weight) || !timed.cold_weights)
+    return 1;
+  const int copies = problem.rotation().copies;
   // Another piece of a dispatch may take this batch size.
-  if (pipeline.first.size() > 1 || pipeline.gate.size() > 1) pipeline.copies_launched = 0;
+  if (pipeline.first.size() > 1 || pipeline.second.size() > 1) pipeline.copies_launched = 0;
   for (int copy = pipeline.copies_launched; copy < copies; ++copy) call.launch(copy);
-  for (const CallPlan::Step* step : {&call.plan().first, &call.plan().gate}) {
-    if (step->tier != nullptr) step->tier->state(fixture, copies - 1);
-  }
+  for (const PlannedStep& step : call.plan().steps) step.tier->state(problem, copies - 1);
   pipeline.copies_launched = copies;
   return copies;
 }
 
 // No more than stay in the L2 from one turn to the next, with all the weights that pass through it meanwhile.
-int places_for(const Call& call, const ResidentFixture& fixture) {
-  if (fixture.device() != Device::gpu) return 1;
-  const View weight = call.is_gate() ? View{} : fixture.router().weight;
-  const int64_t bytes = call.input().rows * call.input().stride_bytes() + weight.rows * weight.stride_bytes();
+int places_for(const Call& call, const Resident& problem) {
+  if (problem.device() != Device::gpu) return 1;
+  const Signature& signature = call.plan().signature();
+  int64_t bytes = 0;
+  for (const TensorSpec& spec : signature) {
+    if (spec.role == Role::weight || spec.role == Role::in_out || &spec == first_input(signature))
+      bytes += spec.shape.rows * spec.shape.stride_bytes();
+  }
   return static_cast<int>(std::clamp<int64_t>(gpu::l2_bytes() / 6 / bytes, 1, most_places));
 }
 
 }  // namespace
 
-TimedCalls::TimedCalls(Pipeline& pipeline, ResidentFixture& fixture, const TimedCase& timed, SharedBuffers& buffers)
-    : timed_(timed),
-      call_(CallPlan(pipeline, fixture, timed.which), fixture),
-      copies_(ready_copies(pipeline, call_, fixture, timed)),
-      places_(places_for(call_, fixture)),
-      input_(buffers.filled(fixture.device(), SharedBuffers::Role::input, call_.input(), places_)) {
-  if (timed.method == Method::behind_producer) {
-    source_ = &buffers.filled(Device::gpu, SharedBuffers::Role::source, call_.input(), 1);
+TimedCalls::TimedCalls(Pipeline& pipeline, Resident& problem, const TimedCase& timed, SharedBuffers& buffers)
+    : device_(problem.device()),
+      timed_(timed),
+      call_(CallPlan(pipeline, problem, timed.which), problem),
+      copies_(ready_copies(pipeline, call_, problem, timed)),
+      places_(places_for(call_, problem)) {
+  call_.load_tokens(0);
+  for (const PlannedStep& step : call_.plan().steps) {
+    for (const TensorSpec& spec : step.terms.signature) {
+      if (spec.shape.columns == 0 || !spec.offered) continue;
+      if (spec.role == Role::output) placed_[&spec] = &buffers.places(device_, spec.name, spec.shape, places_, false);
+      if (spec.role != Role::in_out && &spec != first_input(call_.plan().signature())) continue;
+      const View contents = call_.tensor(spec.name);
+      const bool produced = timed.method == Method::behind_producer;
+      placed_[&spec] = &buffers.places(device_, spec.name, contents, places_, true);
+      fed_.insert(fed_.begin(),
+                  {&spec, placed_[&spec],
+                   produced ? &buffers.places(device_, spec.name + " source", contents, 1, true) : nullptr});
+    }
   }
-  call_.place = [this, &buffers, device = fixture.device()](Batch& batch) {
-    buffers.place_outputs(device, batch, place_, places_);
-    if (batch.hidden || call_.is_gate()) (batch.hidden ? batch.hidden : batch.logits) = input_.at(place_);
+  call_.place = [this](Batch& batch, bool /*is_first*/) {
+    for (size_t i = 0; i < batch.signature->size(); ++i) {
+      if (const auto found = placed_.find(&(*batch.signature)[i]); found != placed_.end())
+        batch.views[i] = found->second->at(place_);
+    }
   };
   // Allocating and loading kernels must be over before a capture.
-  if (fixture.device() != Device::gpu) return;
+  if (problem.device() != Device::gpu) return;
   produce(0);
   launch(0, 0);
   gpu::synchronize();
 }
 
 void TimedCalls::produce(int place) const {
-  if (source_ != nullptr) gpu::produce(input_.at(place), source_->at(0), timed_.which.settings.pdl);
+  for (const Fed& fed : fed_) {
+    if (fed.source != nullptr) gpu::produce(fed.places->at(place), fed.source->at(0), timed_.which.settings.pdl);
+  }
+}
+
+void TimedCalls::restore() const {
+  for (const Fed& fed : fed_) {
+    for (int place = 0; fed.spec->role == Role::in_out && place < places_; ++place)
+      copy(device_, fed.places->at(place), call_.tensor(fed.spec->name));
+  }
 }
 
 void TimedCalls::launch(int copy, int place) {
@@ -68,9 +93,9 @@ void TimedCalls::cool() const {
   if (copies_ > 1) gpu::empty_l2();
 }
 
-Chain::Chain(Pipeline& pipeline, ResidentFixture& fixture, const TimedCase& timed, Bench& bench)
-    : device_(fixture.device()),
-      calls_(pipeline, fixture, timed, bench.buffers),
+Chain::Chain(Pipeline& pipeline, Resident& problem, const TimedCase& timed, Bench& bench)
+    : device_(problem.device()),
+      calls_(pipeline, problem, timed, bench.buffers),
       count_(chain_calls(timed.which.batch_size)) {
   if (device_ == Device::cpu) {
     double one_call = time_by_host(1);
@@ -118,6 +143,7 @@ double Chain::time_by_host(int calls) {
 }
 
 Replay Chain::replay() {
+  calls_.restore();
   if (device_ == Device::cpu) {
     if (count_ > 1) calls_.launch(0, 0);  // another tier has had the caches
     return {time_by_host(count_)};
@@ -141,10 +167,10 @@ Replay Chain::replay() {
   return {(whole - producers) / count_, gpu::probed_clock_mhz()};
 }
 
-SpanReply measure_spans(Pipeline& pipeline, ResidentFixture& fixture, const TimedCase& timed) {
+SpanReply measure_spans(Pipeline& pipeline, Resident& problem, const TimedCase& timed) {
   constexpr int count = 26;
   SharedBuffers buffers;
-  TimedCalls calls(pipeline, fixture, timed, buffers);
+  TimedCalls calls(pipeline, problem, timed, buffers);
   const auto marked_calls = [&] {
     for (int number = 0; number < count; ++number) {
       gpu::mark();

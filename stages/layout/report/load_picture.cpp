@@ -62,16 +62,16 @@ void draw(Svg& svg, const Chart& chart, Point corner, double chart_width) {
   }
 }
 
-void add_rows(const LayoutRun& run, const Load& load, bool names_run, std::vector<std::vector<Chart>>& rows) {
+void add_rows(const RunLoad& load, bool names_run, std::vector<std::vector<Chart>>& rows) {
   rows.push_back({{fmt::format("{}Pairs for each expert: the most is {:.2f} times the mean",
-                               names_run ? fixture_label(run.fixture) + ". " : "", load.expert_imbalance),
+                               names_run ? fixture_label(load.fixture) + ". " : "", load.expert_imbalance),
                    {&load.expert_pairs}}});
   for (const RankLoad& ranks : load.by_ranks) {
     if (ranks.ranks == 1) continue;
     rows.push_back({{fmt::format("Pairs for each of {} ranks, {}: imbalance {:.2f}", ranks.ranks,
                                  name_of(ranks.placement), ranks.imbalance),
                      {&ranks.pairs}}});
-    if (run.fixture.spec.hidden > 0) {
+    if (load.fixture.spec.hidden > 0) {
       rows.back().push_back({"MB sent: dispatch (blue), and combine above it (orange)",
                              {&ranks.dispatch_bytes, &ranks.combine_bytes},
                              1e6});
@@ -81,14 +81,12 @@ void add_rows(const LayoutRun& run, const Load& load, bool names_run, std::vecto
 
 }  // namespace
 
-std::string load_picture(const LayoutResults& results) {
+std::string load_picture(const std::vector<RunLoad>& loads) {
   std::vector<std::vector<Chart>> rows;
-  for (const LayoutRun& run : results.runs) {
-    if (run.load) add_rows(run, *run.load, results.runs.size() > 1, rows);
-  }
-  const LayoutRun& first = results.runs.front();
-  std::string subtitle = results.runs.size() > 1 ? counted(std::ssize(results.runs), "fixture")
-                                                 : fixture_label(first.fixture) + ", " + counted(first.tokens, "token");
+  for (const RunLoad& load : loads) add_rows(load, loads.size() > 1, rows);
+  const RunLoad& first = loads.front();
+  std::string subtitle = loads.size() > 1 ? counted(std::ssize(loads), "fixture")
+                                          : fixture_label(first.fixture) + ", " + counted(first.tokens, "token");
   subtitle += ". A dashed line is the mean.";
   if (rows.size() > most_rows) subtitle += fmt::format(" These are the first {} of {} rows.", most_rows, rows.size());
   rows.resize(std::min(rows.size(), most_rows));

@@ -50,12 +50,18 @@ void add_experts(Document& document, const Load& load) {
 }
 
 Table numbers_table(const char* first, const std::vector<std::string>& titles) {
-  Table table{{{first}}, {}};
-  for (const std::string& title : titles) table.columns.push_back({title, Content::numbers});
+  Table table{{{first}}};
+  table.add_numbers(titles);
   return table;
 }
 
-void add_summary(Document& document, const LayoutRun& run, const Load& load) {
+// "8", or "8 round-robin" where a run has both placements.
+std::string ranks_text(const RankLoad& ranks, const RunLoad& load) {
+  const bool both = ranks.ranks > 1 && load.parallelism.placements.size() > 1;
+  return both ? fmt::format("{} {}", ranks.ranks, name_of(ranks.placement)) : std::to_string(ranks.ranks);
+}
+
+void add_summary(Document& document, const RunLoad& load) {
   Table table = numbers_table("ranks", {"imbalance", "ranks\nper token", "dispatch\nMB in all", "most from\none rank",
                                         "combine\nMB in all", "most from\none rank"});
   std::vector<std::string> sizes;
@@ -63,7 +69,7 @@ void add_summary(Document& document, const LayoutRun& run, const Load& load) {
     sizes.push_back(std::to_string(batches.batch_size));
   Table by_size = numbers_table("ranks", sizes);
   for (const RankLoad& ranks : load.by_ranks) {
-    const Cell label{ranks_text(ranks.ranks, ranks.placement, run.parallelism)};
+    const Cell label{ranks_text(ranks, load)};
     table.rows.push_back({label,
                           {imbalance_text(ranks.imbalance)},
                           {fmt::format("{:.2f}", static_cast<double>(total(ranks.tokens)) / load.tokens)},
@@ -75,7 +81,7 @@ void add_summary(Document& document, const LayoutRun& run, const Load& load) {
     std::vector<Cell>& row = by_size.rows.emplace_back(std::vector{label});
     for (const BatchImbalance& batches : ranks.by_batch_size) row.push_back({imbalance_text(batches.mean)});
   }
-  if (run.fixture.spec.hidden == 0) {  // so no row has a size
+  if (load.fixture.spec.hidden == 0) {  // so no row has a size
     table.columns.resize(3);
     for (std::vector<Cell>& row : table.rows) row.resize(3);
   }
@@ -88,9 +94,8 @@ void add_summary(Document& document, const LayoutRun& run, const Load& load) {
   document.table(std::move(by_size));
 }
 
-void add_ranks(Document& document, const LayoutRun& run, const RankLoad& load) {
+void add_ranks(Document& document, const RankLoad& load, bool has_bytes) {
   document.heading(2, fmt::format("Each of {} ranks, {}", load.ranks, name_of(load.placement)));
-  const bool has_bytes = run.fixture.spec.hidden > 0;
   Table table = numbers_table("rank", {"experts", "tokens", "dispatch\nMB sent", "combine\nMB sent", "pairs"});
   table.columns.push_back({"share of the busiest"});
   const int64_t busiest = std::ranges::max(load.pairs);
@@ -110,28 +115,22 @@ void add_ranks(Document& document, const LayoutRun& run, const RankLoad& load) {
 
 }  // namespace
 
-std::string ranks_text(int ranks, Placement placement, const Parallelism& parallelism) {
-  const bool both = ranks > 1 && parallelism.placements.size() > 1;
-  return both ? fmt::format("{} {}", ranks, name_of(placement)) : std::to_string(ranks);
-}
-
-std::string imbalance_line(const LayoutRun& run, const Load& load) {
+std::string imbalance_line(const RunLoad& load) {
   std::vector<std::string> parts;
   for (const RankLoad& ranks : load.by_ranks)
-    parts.push_back(fmt::format("{} on {}", imbalance_text(ranks.imbalance),
-                                ranks_text(ranks.ranks, ranks.placement, run.parallelism)));
+    parts.push_back(fmt::format("{} on {}", imbalance_text(ranks.imbalance), ranks_text(ranks, load)));
   return fmt::format("The busiest rank's load over the mean{}, by the number of ranks: {}.",
-                     run.fixture.origin == Origin::synthetic ? " of this synthetic routing" : "", join(parts, "; "));
+                     load.fixture.origin == Origin::synthetic ? " of this synthetic routing" : "", join(parts, "; "));
 }
 
-void add_load(Document& document, const LayoutRun& run, const Load& load) {
+void add_load(Document& document, const RunLoad& load) {
   document.heading(2, "Load");
-  if (run.fixture.origin == Origin::synthetic)
+  if (load.fixture.origin == Origin::synthetic)
     document.paragraph("This routing is synthetic: its balance says nothing of the model's.", Tone::caution);
   add_experts(document, load);
-  add_summary(document, run, load);
+  add_summary(document, load);
   for (const RankLoad& ranks : load.by_ranks) {
-    if (ranks.ranks > 1 && ranks.ranks <= most_ranks_listed) add_ranks(document, run, ranks);
+    if (ranks.ranks > 1 && ranks.ranks <= most_ranks_listed) add_ranks(document, ranks, load.fixture.spec.hidden > 0);
   }
 }
 

@@ -1,14 +1,10 @@
-// The reports of router-verify --ep and router-profile --ep.
+// The part of every report that is particular to layout, dispatch and combine.
 #pragma once
 
-#include "reports/print/document.h"
-#include "stages/layout/results.h"
+#include "reports/stage_report.h"
 
 namespace routerlab {
 
-Document layout_verify_report(const LayoutResults& results);
-Document layout_profile_report(const LayoutResults& results);
-
-std::string to_json_text(const LayoutResults& results);
+const StageReport& layout_report();
 
 }  // namespace routerlab

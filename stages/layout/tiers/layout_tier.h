@@ -1,38 +1,36 @@
-// Layout tiers. Ours, a user's library and a Python function all stand behind the C interface.
+// What our two layout tiers share.
 #pragma once
 
-#include <memory>
-
 #include "kernels/layout/layout_tables.h"
-#include "routerlab/layout_plugin.h"
-#include "runtime/protocol/layout_requests.h"
-
-extern "C" {
-
-// Like rl_describe_layout, for a tier of the program that hosts the worker.
-using rl_layout_opener = const char* (*)(const char* target, rl_layout_tier* tier);
-
-// Python calls this before rl_worker_serve, and with NULL after it.
-__attribute__((visibility("default"))) void rl_worker_offer_layouts(rl_layout_opener opener);
-}
+#include "runtime/plugins/built_in.h"
 
 namespace routerlab {
 
-struct OpenLayoutTier {
-  std::string parameters;      // which the tier may still point into
-  rl_layout_tier functions{};  // with ours for the steps that it lacks
-  LayoutTierInfo info;
+class LayoutTier : public Tier {
+ public:
+  explicit LayoutTier(Device device) : device_(device) {}
+
+  TierInfo info() const override {
+    return {.stage = "layout", .device = device_, .other_steps = {"dispatch", "combine"}};
+  }
+  std::unique_ptr<TierState> prepare(const Resident& problem, int /*copy*/) override {
+    return std::make_unique<Rank>(problem.settings());
+  }
+
+ protected:
+  struct Rank : TierState {
+    explicit Rank(const Details& settings);
+
+    ExpertPlacement placed;
+    int number = 0;
+  };
+
+  static kernels::LayoutTables tables_of(const Batch& batch);
+
+ private:
+  Device device_;
 };
 
-std::unique_ptr<OpenLayoutTier> open_layout_tier(const std::string& name);
-
-void describe_cpu_layout(rl_layout_tier& tier);
-void describe_gpu_layout(rl_layout_tier& tier);
-
-inline View view_of(const rl_matrix& matrix) {
-  return {matrix.data, static_cast<DType>(matrix.dtype), matrix.rows, matrix.columns, matrix.stride};
-}
-ExpertPlacement placement_of(const rl_layout_batch& batch);
-kernels::LayoutTables tables_of(const rl_layout_batch& batch);
+std::unique_ptr<Tier> make_gpu_layout(TierParameters& parameters);
 
 }  // namespace routerlab

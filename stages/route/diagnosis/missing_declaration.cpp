@@ -15,7 +15,7 @@ struct Habit {
   std::function<void(Declaration&)> apply;
 };
 
-std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs, const Judgement& judgement) {
+std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs, const RouteJudgement& judgement) {
   const RouterSpec spec = spec_of(truth.router, truth.tokens);
   const DType narrow = spec.input_dtype == DType::fp16 ? DType::fp16 : DType::bf16;
   const Precision precision = Precision::of(outputs, outputs.declaration);
@@ -29,7 +29,7 @@ std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs, c
     habits.push_back({"tanh_sigmoid=True", [](Declaration& d) { d.tanh_sigmoid = true; }});
   }
   // Errors far smaller than its rounding are no sign of a narrow type, though declaring one would hide them.
-  if (outputs.weights && !judgement.faults.contains(Check::logits) &&
+  if (outputs.weights && !judgement.faults.contains(checks::logits) &&
       judgement.weights.max_relative < unit_roundoff(narrow) / 8)
     return habits;
   if (outputs.weights && precision.weights == DType::fp32) {
@@ -49,7 +49,7 @@ std::vector<Habit> possible_habits(const Truth& truth, const Outputs& outputs, c
 
 std::string missing_declaration(const Truth& truth, const Outputs& outputs, bool is_recording) {
   const Outputs sample = outputs.first(256);
-  const Judgement on_sample = judge(truth, sample);
+  const RouteJudgement on_sample = judge(truth, sample);
   const std::vector<Habit> habits = possible_habits(truth, outputs, on_sample);
   std::vector<unsigned> subsets;
   for (unsigned subset = 1; subset < 1U << habits.size(); ++subset) subsets.push_back(subset);

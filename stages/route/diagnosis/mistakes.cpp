@@ -44,7 +44,7 @@ Outputs right_outputs(const World& world, const Outputs& like) {
 // Rows of the outputs that have one right answer: first some that failed, and then some that passed.
 class Sample {
  public:
-  Sample(const Truth& truth, const Outputs& outputs, const Judgement& judgement, int64_t most_of_each)
+  Sample(const Truth& truth, const Outputs& outputs, const RouteJudgement& judgement, int64_t most_of_each)
       : judgement_(judgement) {
     const int64_t period = truth.logits.tokens();
     const auto has_answer = [&](int64_t row) {
@@ -74,8 +74,8 @@ class Sample {
       return judge(altered.truth(), outputs_).faults.empty() &&
              !judge(altered.truth(), right_outputs(world_, outputs_)).faults.empty();
     }
-    const bool could = mistake.returns_as_logits ? failed(Check::logits)
-                       : mistake.would_choose    ? failed(Check::routing) && !failed(Check::logits)
+    const bool could = mistake.returns_as_logits ? failed(checks::logits)
+                       : mistake.would_choose    ? failed(checks::routing) && !failed(checks::logits)
                                                  : can_be_weighed();
     const std::vector<int64_t> rows = run_of(0, outputs_.rows());
     return could && std::ranges::all_of(rows, [&](int64_t row) { return explains_row(mistake, row); });
@@ -108,16 +108,16 @@ class Sample {
   }
 
  private:
-  bool failed(Check check) const { return judgement_.faults.contains(check); }
+  bool failed(const char* check) const { return judgement_.faults.contains(check); }
   bool can_be_weighed() const {
-    return outputs_.ids && failed(Check::weights) && !failed(Check::logits) && judgement_.invalid_ids == 0;
+    return outputs_.ids && failed(checks::weights) && !failed(checks::logits) && !judgement_.has_invalid_ids;
   }
   Ids ids(int64_t row) const { return outputs_.ids.row<int32_t>(row).first(world_.router.rule.top_k); }
 
   // The tier's own, if they are right.
   std::vector<double> logits_of(int64_t row) const {
     std::vector<double> logits(world_.logits.row(row).begin(), world_.logits.row(row).end());
-    if (outputs_.logits && !failed(Check::logits)) std::ranges::copy(outputs_.logits.floats(row), logits.begin());
+    if (outputs_.logits && !failed(checks::logits)) std::ranges::copy(outputs_.logits.floats(row), logits.begin());
     return logits;
   }
   TokenRouting routing_of(int64_t row) const {
@@ -153,7 +153,7 @@ class Sample {
     return explains(mistake.returns_as_logits(right), logits, {returned.begin(), returned.end()}, precision.logits);
   }
 
-  const Judgement& judgement_;
+  const RouteJudgement& judgement_;
   int64_t failed_ = 0;
   World world_;
   Outputs outputs_;
@@ -161,13 +161,13 @@ class Sample {
 
 }  // namespace
 
-std::optional<Diagnosis> find_mistake(const Truth& truth, const Outputs& outputs, const Judgement& judgement,
+std::optional<Diagnosis> find_mistake(const Truth& truth, const Outputs& outputs, const RouteJudgement& judgement,
                                       bool is_gate) {
   // Every mistake is tried on a few rows, and one that fits them is then tried on many.
   const Sample few(truth, outputs, judgement, 16);
   if (few.empty()) return std::nullopt;
   const Sample many(truth, outputs, judgement, 512);
-  Symptoms symptoms{is_gate, !outputs.logits || judgement.faults.contains(Check::logits)};
+  Symptoms symptoms{is_gate, !outputs.logits || judgement.faults.contains(checks::logits)};
   many.estimate_constants(symptoms);
   for (const Mistake& mistake : known_mistakes(spec_of(truth.router, truth.tokens), symptoms)) {
     if (few.is_explained_by(mistake) && many.is_explained_by(mistake)) return Diagnosis{mistake.kind, mistake.sentence};

@@ -13,7 +13,8 @@ namespace {
 
 class RowJudge {
  public:
-  RowJudge(const Truth& truth, const Outputs& outputs, const Declaration& declared, int64_t row, Judgement& judgement)
+  RowJudge(const Truth& truth, const Outputs& outputs, const Declaration& declared, int64_t row,
+           RouteJudgement& judgement)
       : truth_(truth),
         router_(truth.router),
         outputs_(outputs),
@@ -46,7 +47,8 @@ class RowJudge {
 
  private:
   template <class... Arguments>
-  void fault(Check check, int expert, fmt::format_string<const Arguments&...> format, const Arguments&... arguments) {
+  void fault(const char* check, int expert, fmt::format_string<const Arguments&...> format,
+             const Arguments&... arguments) {
     judgement_.add_faulty_row(row_);
     if (expert >= 0 && expert < experts_) judgement_.experts.insert(expert);
     judgement_.add_fault(check, token_, expert,
@@ -69,9 +71,9 @@ class RowJudge {
       const int32_t id = chosen()[slot];
       const float weight = outputs_.weights ? outputs_.weights.floats(row_)[slot] : 0.0F;
       if (id == no_expert || id == stray_weight_id || (id >= 0 && id < experts_ && weight == 0)) continue;
-      ++judgement_.invalid_ids;
+      judgement_.has_invalid_ids = true;
       judgement_.slots.insert(slot);
-      return fault(Check::routing, id,
+      return fault(checks::routing, id,
                    " is padding, but slot {} holds expert {} with the weight {}: give -1, or a valid id with 0", slot,
                    outputs_.written_id(row_, slot), weight);
     }
@@ -97,12 +99,12 @@ class RowJudge {
       const double unit = fp32_roundoff * std::max(truth_.logits.magnitudes[token_ * experts_ + expert], FLT_MIN);
       if (!allowed_[expert].holds(logits[expert])) {
         own_are_wrong_ = true;
-        fault(Check::logits, expert,
+        fault(checks::logits, expert,
               ", expert {}: the logit is {:.9g} and FP64 gives {:.9g}. The error is {:.3g} ({:.3g} uT), "
               "where {} logits allow {:.3g}",
               expert, logits[expert], exact, error, error / unit, name_of(precision_.logits), room);
       }
-      judgement_.unwritten_logits += std::isnan(logits[expert]) ? 1 : 0;
+      judgement_.has_unwritten_logits |= std::isnan(logits[expert]);
       all_finite &= std::isfinite(logits[expert]);
       if (!std::isfinite(logits[expert])) continue;
       LogitErrors& errors = judgement_.logits;
@@ -127,26 +129,26 @@ class RowJudge {
       if (id == no_expert && may_be_unrouted) continue;
       const int64_t written = outputs_.written_id(row_, slot);
       if (written == unwritten_id || written == unwritten_wide_id) {
-        fault(Check::routing, no_expert, ": slot {} of its ids was never written", slot);
+        fault(checks::routing, no_expert, ": slot {} of its ids was never written", slot);
       } else if (id == surplus_expert_id) {
-        fault(Check::routing, no_expert, ": its map has more than {}", counted(std::ssize(ids), "expert"));
+        fault(checks::routing, no_expert, ": its map has more than {}", counted(std::ssize(ids), "expert"));
       } else if (id == stray_weight_id) {
-        fault(Check::routing, no_expert, ": it has a weight for an expert that is not in its map");
+        fault(checks::routing, no_expert, ": it has a weight for an expert that is not in its map");
       } else if (slot >= top_k_) {
         if (id == experts_ + slot - top_k_) continue;
-        fault(Check::routing, id, ": shared slot {} holds expert {} and not {}", slot, written,
+        fault(checks::routing, id, ": shared slot {} holds expert {} and not {}", slot, written,
               experts_ + slot - top_k_);
       } else if (!outputs_.wide_ids &&
                  (id == INT32_MAX || id == INT32_MIN)) {  // a file's ids are clamped as they are read
-        fault(Check::routing, no_expert, ": slot {} holds an id at or beyond the end of int32", slot);
+        fault(checks::routing, no_expert, ": slot {} holds an id at or beyond the end of int32", slot);
       } else if (id < 0 || id >= experts_) {
-        fault(Check::routing, id, ": slot {} holds expert {}, outside 0 to {}", slot, written, experts_ - 1);
+        fault(checks::routing, id, ": slot {} holds expert {}, outside 0 to {}", slot, written, experts_ - 1);
       } else if (earlier < slot && !router_.hash_table) {
-        fault(Check::routing, id, ": expert {} is a duplicate, in slots {} and {}", id, earlier, slot);
+        fault(checks::routing, id, ": expert {} is a duplicate, in slots {} and {}", id, earlier, slot);
       } else {
         continue;
       }
-      ++judgement_.invalid_ids;
+      judgement_.has_invalid_ids = true;
       judgement_.slots.insert(slot);
       return false;
     }
@@ -158,7 +160,7 @@ class RowJudge {
     const bool same = std::is_permutation(exact_.ids.begin(), exact_.ids.end(), chosen().begin());
     if (!same && router_.hash_table) {
       const auto [wanted, got] = std::mismatch(exact_.ids.begin(), exact_.ids.end(), chosen().begin());
-      fault(Check::routing, *got, ": it chose expert {} where the hash table has {} for token id {}", *got, *wanted,
+      fault(checks::routing, *got, ": it chose expert {} where the hash table has {} for token id {}", *got, *wanted,
             truth_.token_id(token_));
       return false;
     }
@@ -167,7 +169,7 @@ class RowJudge {
       for (const int32_t id : exact_.ids) {
         if (std::ranges::count(chosen(), id) == 0) judgement_.missed_experts.insert(id);
       }
-      fault(Check::routing, flip.chosen, ": {}. That FP64 margin is more than {} logits and {} scores can explain",
+      fault(checks::routing, flip.chosen, ": {}. That FP64 margin is more than {} logits and {} scores can explain",
             flip.text, name_of(precision_.logits), name_of(precision_.scores));
       return false;
     }
@@ -176,7 +178,7 @@ class RowJudge {
       if (!std::is_permutation(from_own.ids.begin(), from_own.ids.end(), chosen().begin()) &&
           !bounds(own_intervals_).admits(chosen())) {
         const Flip own_flip = describe_flip(router_, from_own, chosen());
-        fault(Check::routing, own_flip.chosen, ": its ids do not follow from its own logits. By those, {}",
+        fault(checks::routing, own_flip.chosen, ": its ids do not follow from its own logits. By those, {}",
               own_flip.text);
         return false;
       }
@@ -206,10 +208,10 @@ class RowJudge {
 
   void check_weight(int slot, int expert, float weight, double exact, Interval allowed) {
     if (!allowed.holds(weight) && slot >= top_k_) {
-      fault(Check::weights, expert, ": shared slot {} has the weight {:.9g}, and not the declared {:.9g}", slot, weight,
-            exact);
+      fault(checks::weights, expert, ": shared slot {} has the weight {:.9g}, and not the declared {:.9g}", slot,
+            weight, exact);
     } else if (!allowed.holds(weight)) {
-      fault(Check::weights, expert,
+      fault(checks::weights, expert,
             ", expert {}: the weight is {:.9g} and FP64 gives {:.9g}. From {}, {} scores and {} weights "
             "allow {:.9g} to {:.9g}",
             expert, weight, exact, own_.empty() ? "the reference logits" : "its own logits", name_of(precision_.scores),
@@ -217,7 +219,7 @@ class RowJudge {
     }
     if (!allowed.holds(weight) && outputs_.ids) judgement_.slots.insert(slot);
     if (!std::isfinite(weight)) {
-      ++judgement_.non_finite_weights;
+      judgement_.has_non_finite_weights = true;
       return;
     }
     WeightErrors& errors = judgement_.weights;
@@ -245,7 +247,7 @@ class RowJudge {
     std::vector<float> weights = outputs_.weights.floats(row_);
     weights.resize(top_k_);
     if (std::any_of(weights.begin(), weights.end(), [](float weight) { return std::isnan(weight); })) {
-      return fault(Check::weights, no_expert, ": a weight is NaN");
+      return fault(checks::weights, no_expert, ": a weight is NaN");
     }
     if (!router_.hash_table && !bounds(allowed_).forces(exact_.ids, exact_.kept_groups)) return;
     const std::vector<double> exact = exact_weights(exact_.ids);
@@ -270,7 +272,7 @@ class RowJudge {
   const Outputs& outputs_;
   const Declaration& declared_;
   const Precision precision_;
-  Judgement& judgement_;
+  RouteJudgement& judgement_;
   const int64_t row_, token_;
   const int experts_, top_k_;
   std::vector<Interval> allowed_;  // logits
@@ -282,18 +284,32 @@ class RowJudge {
 
 }  // namespace
 
-Judgement judge(const Truth& truth, const Outputs& outputs, const Declaration& declared) {
+void RouteJudgement::merge(const RouteJudgement& later) {
+  add_faults(later);
+  add_errors(logits, later.logits);
+  logit_squares += later.logit_squares;
+  logits.rms = logits.count > 0 ? std::sqrt(logit_squares / static_cast<double>(logits.count)) : 0;
+  add_errors(routing, later.routing);
+  add_errors(weights, later.weights);
+  experts.insert(later.experts.begin(), later.experts.end());
+  missed_experts.insert(later.missed_experts.begin(), later.missed_experts.end());
+  slots.insert(later.slots.begin(), later.slots.end());
+  has_unwritten_logits |= later.has_unwritten_logits;
+  has_non_finite_weights |= later.has_non_finite_weights;
+}
+
+RouteJudgement judge(const Truth& truth, const Outputs& outputs, const Declaration& declared) {
   // Fixed chunks, merged in order, give the same report on any number of threads.
   constexpr int64_t chunk_rows = 64;
-  std::vector<Judgement> chunks((outputs.rows() + chunk_rows - 1) / chunk_rows);
+  std::vector<RouteJudgement> chunks((outputs.rows() + chunk_rows - 1) / chunk_rows);
 #pragma omp parallel for schedule(dynamic) if (chunks.size() > 1)
   for (int64_t chunk = 0; chunk < std::ssize(chunks); ++chunk) {
     for (int64_t row = chunk * chunk_rows; row < std::min(outputs.rows(), (chunk + 1) * chunk_rows); ++row) {
       RowJudge(truth, outputs, declared, row, chunks[chunk]).judge();
     }
   }
-  Judgement all;
-  for (const Judgement& chunk : chunks) all.merge(chunk);
+  RouteJudgement all;
+  for (const RouteJudgement& chunk : chunks) all.merge(chunk);
   return all;
 }
 

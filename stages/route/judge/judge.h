@@ -1,11 +1,29 @@
 // The checks of logits, routing and weights against FP64.
 #pragma once
 
+#include <set>
+
+#include "stages/route/info.h"
 #include "stages/route/judge/reference_logits.h"
 #include "stages/route/judge/reference_routing.h"
+#include "stages/route/results.h"
 #include "verify/engine/judgement.h"
 
 namespace routerlab {
+
+struct RouteJudgement : Judgement {
+  LogitErrors logits;
+  double logit_squares = 0;
+  RoutingAgreement routing;
+  WeightErrors weights;
+  std::set<int64_t> experts, missed_experts, slots;  // where the faults lie
+  std::optional<double> weight_bias;                 // if it leans. All the rows that show that are faulty
+  bool has_unwritten_logits = false;                 // or NaN
+  bool has_non_finite_weights = false;
+
+  // Of the rows that follow.
+  void merge(const RouteJudgement& later);
+};
 
 // What outputs are judged against. Row r of them is token r modulo the number of tokens.
 struct Truth {
@@ -18,8 +36,8 @@ struct Truth {
 };
 
 // `declared` stands in for the outputs' own declaration, so that others can be tried.
-Judgement judge(const Truth& truth, const Outputs& outputs, const Declaration& declared);
-inline Judgement judge(const Truth& truth, const Outputs& outputs) {
+RouteJudgement judge(const Truth& truth, const Outputs& outputs, const Declaration& declared);
+inline RouteJudgement judge(const Truth& truth, const Outputs& outputs) {
   return judge(truth, outputs, outputs.declaration);
 }
 

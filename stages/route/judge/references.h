@@ -5,26 +5,15 @@
 
 #include "fixtures/fixture.h"
 #include "stages/route/judge/judge.h"
-#include "verify/engine/difference.h"
 
 namespace routerlab {
 
 // The root attribute of a fixture whose sums are exact in any order, so that its logits get no tolerance.
 constexpr const char* exact_sums_attribute = "exact_sums";
 
-// Any row may be taken, any number of times. An absent matrix stays absent.
-Matrix gather_rows(const Matrix& matrix, std::span<const int64_t> rows);
-Outputs gather_rows(const Outputs& outputs, std::span<const int64_t> rows);
-Tokens gather_rows(const Tokens& tokens, std::span<const int64_t> rows);
-
-// `count` numbers from `first` on, each modulo `period`.
-std::vector<int64_t> run_of(int64_t first, int64_t count, int64_t period = INT64_MAX);
-
 class References {
  public:
-  // The first keeps only a reference to the fixture.
-  explicit References(const Fixture& fixture);
-  explicit References(const std::shared_ptr<const Fixture>& fixture) : References(*fixture) { owned_ = fixture; }
+  explicit References(const std::shared_ptr<const Fixture>& fixture);
 
   // Of a fixture that has these tokens of this one, and no recordings.
   References sample(std::span<const int64_t> tokens) const;
@@ -43,11 +32,9 @@ class References {
 
   // False for padding, and for rows that are not finite. Comparisons leave those out.
   bool has_answer(int64_t row) const { return has_answer_[row % tokens()]; }
-  std::vector<int64_t> tokens_with_answers() const;
-  RowComparison compare(const Outputs& outputs, const Outputs& with_every_token) const;
 
  private:
-  References(const Fixture& fixture, ReferenceLogits logits);
+  References(std::shared_ptr<const Fixture> fixture, ReferenceLogits logits);
 
   std::shared_ptr<const Fixture> owned_;
   const Fixture& fixture_;

@@ -108,16 +108,17 @@ std::optional<double> weight_bias(const Truth& truth, const Outputs& outputs) {
   return test.fails() ? std::optional(test.mean()) : std::nullopt;
 }
 
-Judgement judge_with_bias(const Truth& truth, const Outputs& outputs, const Declaration& declared) {
-  Judgement judgement = judge(truth, outputs, declared);
+RouteJudgement judge_with_bias(const Truth& truth, const Outputs& outputs, const Declaration& declared) {
+  RouteJudgement judgement = judge(truth, outputs, declared);
   const Precision precision = Precision::of(outputs, declared);
   const bool is_narrow = coarser(precision.logits, coarser(precision.scores, precision.weights)) != DType::fp32;
   if (!is_narrow || !judgement.faults.empty() || !outputs.ids || !outputs.weights) return judgement;
   const BiasTest test(truth, outputs, declared);
   if (!test.fails()) return judgement;
+  judgement.leans = true;
   judgement.weight_bias = test.mean();
   judgement.faulty_rows = test.rows();
-  judgement.add_fault(Check::weights, -1, no_expert, [&] {
+  judgement.add_fault(checks::weights, -1, no_expert, [&] {
     return fmt::format("over {} its weights are {} on average. Each is within its bounds, but rounding has no bias",
                        counted(std::ssize(test.rows()), "token"), excess_text(test.mean()));
   });

@@ -9,8 +9,8 @@ namespace routerlab {
 std::optional<double> weight_bias(const Truth& truth, const Outputs& outputs);
 
 // As `judge`, and then that test. It needs ordinary tokens, whose errors are independent.
-Judgement judge_with_bias(const Truth& truth, const Outputs& outputs, const Declaration& declared);
-inline Judgement judge_with_bias(const Truth& truth, const Outputs& outputs) {
+RouteJudgement judge_with_bias(const Truth& truth, const Outputs& outputs, const Declaration& declared);
+inline RouteJudgement judge_with_bias(const Truth& truth, const Outputs& outputs) {
   return judge_with_bias(truth, outputs, outputs.declaration);
 }
 

@@ -13,10 +13,10 @@ constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 constexpr const char* rewrite_attribute = "rewritten_in_place";
 
-void add(Trials& trials, Fixture fixture) { trials.emplace_back(std::make_shared<const Fixture>(std::move(fixture))); }
+void add(Inputs& trials, Fixture fixture) { trials.emplace_back(std::make_shared<const Fixture>(std::move(fixture))); }
 
-Trials trials_of(const References& ordinary, const std::vector<Design>& designs) {
-  Trials trials;
+Inputs trials_of(const References& ordinary, const std::vector<Design>& designs) {
+  Inputs trials;
   for (const Design& design : designs) {
     for (Fixture& part : realise(ordinary.fixture(), design)) add(trials, std::move(part));
   }
@@ -49,16 +49,7 @@ void fill_row(const View& view, int64_t row, float value) {
 
 }  // namespace
 
-References ordinary_sample(const References& all) {
-  std::vector<int64_t> tokens = all.tokens_with_answers();
-  const int64_t available = std::ssize(tokens);
-  Random random(0);
-  while (std::ssize(tokens) < ordinary_tokens) tokens.push_back(tokens[random.below(available)]);
-  tokens.resize(ordinary_tokens);
-  return all.sample(tokens);
-}
-
-Trials negative_values(const References& ordinary) {
+Inputs negative_values(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   Random random(1);
   std::vector<Row> rows;
@@ -77,7 +68,7 @@ Trials negative_values(const References& ordinary) {
   return trials_of(ordinary, designs);
 }
 
-Trials strong_biases(const References& ordinary) {
+Inputs strong_biases(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   if (!spec.has_bias && !spec.has_selection_bias) return {};
   Random random(2);
@@ -89,7 +80,7 @@ Trials strong_biases(const References& ordinary) {
   return trials_of(ordinary, designs);
 }
 
-Trials group_edges(const References& ordinary) {
+Inputs group_edges(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   if (!spec.rule.drops_groups() || spec.hashed()) return {};
   Random random(3);
@@ -118,7 +109,7 @@ Trials group_edges(const References& ordinary) {
   return trials_of(ordinary, designs);
 }
 
-Trials every_expert(const References& ordinary) {
+Inputs every_expert(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   Random random(4);
   const int size = spec.experts / spec.rule.groups;
@@ -130,7 +121,7 @@ Trials every_expert(const References& ordinary) {
   return trials_of(ordinary, {{rows}});
 }
 
-Trials close_logits(const References& ordinary) {
+Inputs close_logits(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   Random random(5);
   std::vector<Row> rows;
@@ -141,7 +132,7 @@ Trials close_logits(const References& ordinary) {
   return trials_of(ordinary, {{.logits = rows, .every_bit = true}});
 }
 
-Trials close_biases(const References& ordinary) {
+Inputs close_biases(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   Random random(6);
   // Equal logits leave the choice to the biases. Nearly equal ones show what a kernel has made of them.
@@ -156,14 +147,14 @@ Trials close_biases(const References& ordinary) {
   return trials_of(ordinary, designs);
 }
 
-Trials one_hot(const References& ordinary) {
+Inputs one_hot(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   if (spec.hidden == 0) return {};
   Random random(7);
   // Every bit of the significand counts. It stays clear of 2, where a rounded first term would need one more.
   const auto full = [&] { return (1 + 0.9F * random.uniform()) * (random.below(2) == 0 ? 1.0F : -0.5F); };
   const auto power_of_two = [&] { return std::ldexp(1.0F, static_cast<int>(random.below(4)) - 2); };
-  Trials trials;
+  Inputs trials;
   for (const bool full_weights : {true, false}) {
     if (!full_weights && spec.input_dtype == DType::bf16) break;
     const int64_t count = std::min(spec.hidden, 48);
@@ -180,7 +171,7 @@ Trials one_hot(const References& ordinary) {
   return trials;
 }
 
-Trials whole_numbers(const References& ordinary) {
+Inputs whole_numbers(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   if (spec.hidden == 0) return {};
   Random random(8);
@@ -191,12 +182,12 @@ Trials whole_numbers(const References& ordinary) {
   fill_matrix(fixture.tokens.hidden, whole);
   for (Matrix* matrix : {&fixture.router.weight, &fixture.router.bias})
     fill_matrix(*matrix, [&] { return whole() * unit; });
-  Trials trials;
+  Inputs trials;
   add(trials, std::move(fixture));
   return trials;
 }
 
-Trials ties(const References& ordinary) {
+Inputs ties(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   Random random(9);
   std::vector<Row> rows = {Row(spec.experts), Row(spec.experts, 1.0F)};
@@ -212,7 +203,7 @@ Trials ties(const References& ordinary) {
   return trials_of(ordinary, {{rows}});
 }
 
-Trials extreme_logits(const References& ordinary) {
+Inputs extreme_logits(const References& ordinary) {
   const int experts = ordinary.fixture().spec().experts;
   Random random(10);
   std::vector<Row> rows;
@@ -228,12 +219,12 @@ Trials extreme_logits(const References& ordinary) {
   return trials_of(ordinary, {{rows}});
 }
 
-Trials non_finite_rows(const References& ordinary) {
+Inputs non_finite_rows(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   constexpr int64_t count = 31;
   constexpr std::array values = {not_a_number, infinity, -infinity};
   Random random(11);
-  Trials trials;
+  Inputs trials;
 
   // Each value fills one row, and is the first or the last element of two more.
   Fixture mixed = ordinary.sample(run_of(0, count)).fixture();
@@ -268,7 +259,7 @@ Trials non_finite_rows(const References& ordinary) {
   return trials;
 }
 
-Trials padding_rows(const References& ordinary) {
+Inputs padding_rows(const References& ordinary) {
   Random random(12);
   constexpr int64_t count = 67;
   Fixture fixture = ordinary.sample(run_of(0, count)).fixture();
@@ -277,13 +268,13 @@ Trials padding_rows(const References& ordinary) {
   // Scattered rows, and then a run, as at the end of a graph's batch.
   for (int64_t token = 1; token < count; ++token)
     fixture.tokens.is_padding.row<uint8_t>(token)[0] = token >= count - 18 || random.below(3) == 0 ? 1 : 0;
-  Trials trials;
+  Inputs trials;
   add(trials, std::move(fixture));
   return trials;
 }
 
 // Only where the logits decide, and the choice carries weight.
-Trials saturated_scores(const References& ordinary) {
+Inputs saturated_scores(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   const int rivals = spec.rule.top_k + 1;
   if (spec.rule.scoring != Scoring::sigmoid || spec.has_selection_bias || spec.rule.drops_groups() || spec.hashed() ||
@@ -296,7 +287,7 @@ Trials saturated_scores(const References& ordinary) {
   return trials_of(ordinary, {{rows}});
 }
 
-Trials rewritten_router(const References& ordinary) {
+Inputs rewritten_router(const References& ordinary) {
   Fixture after = ordinary.sample(run_of(0, 32)).fixture();
   Fixture before = after;
   after.provenance[rewrite_attribute] = "1";
@@ -306,7 +297,7 @@ Trials rewritten_router(const References& ordinary) {
   for (Matrix* vector : {&router.bias, &router.selection_bias, &router.expert_scale}) {
     if (*vector) std::ranges::rotate(vector->bytes(), vector->bytes().begin() + size_of(vector->dtype()));
   }
-  Trials trials;
+  Inputs trials;
   add(trials, std::move(before));
   add(trials, std::move(after));
   return trials;

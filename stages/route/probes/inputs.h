@@ -6,29 +6,23 @@
 
 namespace routerlab::probes {
 
-using Trials = std::vector<References>;
+using Inputs = std::vector<References>;
 
-// A prime, so that no two launches in a row hold the same tokens.
-constexpr int64_t ordinary_tokens = 257;
-
-// That many of a fixture's tokens that have answers, repeated at random if it has fewer. It must have one.
-References ordinary_sample(const References& all);
-
-Trials negative_values(const References& ordinary);
-Trials strong_biases(const References& ordinary);
-Trials group_edges(const References& ordinary);
-Trials every_expert(const References& ordinary);
-Trials close_logits(const References& ordinary);
-Trials close_biases(const References& ordinary);
-Trials one_hot(const References& ordinary);
-Trials whole_numbers(const References& ordinary);
-Trials ties(const References& ordinary);
-Trials extreme_logits(const References& ordinary);
-Trials non_finite_rows(const References& ordinary);
-Trials padding_rows(const References& ordinary);
-Trials saturated_scores(const References& ordinary);
+Inputs negative_values(const References& ordinary);
+Inputs strong_biases(const References& ordinary);
+Inputs group_edges(const References& ordinary);
+Inputs every_expert(const References& ordinary);
+Inputs close_logits(const References& ordinary);
+Inputs close_biases(const References& ordinary);
+Inputs one_hot(const References& ordinary);
+Inputs whole_numbers(const References& ordinary);
+Inputs ties(const References& ordinary);
+Inputs extreme_logits(const References& ordinary);
+Inputs non_finite_rows(const References& ordinary);
+Inputs padding_rows(const References& ordinary);
+Inputs saturated_scores(const References& ordinary);
 // Two routers. The second is to be written over the first.
-Trials rewritten_router(const References& ordinary);
+Inputs rewritten_router(const References& ordinary);
 bool is_rewrite(const References& trial);
 
 }  // namespace routerlab::probes

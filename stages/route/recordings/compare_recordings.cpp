@@ -4,6 +4,7 @@
 
 #include "core/support/names.h"
 #include "core/support/progress.h"
+#include "stages/route/judge/difference.h"
 #include "stages/route/judge/reference_routing.h"
 #include "stages/route/judge/references.h"
 #include "verify/shards/chunks.h"
@@ -39,7 +40,7 @@ bool is_admissible(const References& references, int64_t row, const Side& side, 
   chosen.declaration.logits_precision = precision.logits;
   chosen.declaration.scores_precision = precision.scores;
   return !judge({all.router, gather_rows(all.tokens, rows), all.logits.gather(rows)}, chosen)
-              .faults.contains(Check::routing);
+              .faults.contains(checks::routing);
 }
 
 std::vector<int32_t> missing_from(std::span<const int32_t> others, std::span<const int32_t> ids) {

@@ -3,9 +3,18 @@
 #include <fmt/format.h>
 
 #include "core/support/names.h"
+#include "reports/files/file_json.h"
 #include "reports/pages/sections.h"
+#include "stages/route/report/file_form.h"
 
 namespace routerlab {
+
+ROUTERLAB_JSON(RouteFlip, token, cause, only_first, only_second, margin, beyond_tolerance)
+ROUTERLAB_JSON(RecordingSide, fixture, recording)
+ROUTERLAB_JSON(RecordingComparison, command, first, second, two_inputs, same_router, has_weights, difference,
+               inputs_differing, max_input_difference, max_weight_difference, flips_by_cause, flips_beyond_tolerance,
+               flips)
+
 namespace {
 
 constexpr size_t most_flips_shown = 10;
@@ -33,7 +42,7 @@ void add_counts(Document& document, const RecordingComparison& comparison) {
   add("the order of the same set", found.reordered, found.tokens);
   if (comparison.has_weights)
     add("the weights of the same set", found.reweighted, found.tokens, comparison.max_weight_difference);
-  if (found.logits > 0) add("logits", found.logits_differing, found.logits, found.max_absolute);
+  if (found.values > 0) add("logits", found.values_differing, found.values, found.max_absolute);
   if (comparison.two_inputs)
     add("the router's input", comparison.inputs_differing, found.tokens, comparison.max_input_difference);
   document.table(std::move(table));
@@ -99,6 +108,12 @@ Document recordings_report(const RecordingComparison& comparison) {
   }
   document.code(comparison.command);
   return document;
+}
+
+std::string to_json_text(const RecordingComparison& comparison) {
+  Json file = comparison;
+  to_router_file(file);
+  return labelled_text(std::move(file), "routerlab-recordings");
 }
 
 }  // namespace routerlab

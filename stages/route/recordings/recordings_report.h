@@ -6,5 +6,6 @@
 namespace routerlab {
 
 Document recordings_report(const RecordingComparison& comparison);
+std::string to_json_text(const RecordingComparison& comparison);
 
 }  // namespace routerlab

@@ -1,20 +1,20 @@
 #include "kernels/route/cpu/cpu_kernels.h"
 #include "kernels/route/cpu/twin.h"
-#include "runtime/plugins/built_in.h"
+#include "stages/route/tiers/route_tier.h"
 
 namespace routerlab {
 namespace {
 
-class CpuTier : public Tier {
+class CpuTier : public RouteTier {
  public:
-  TierInfo info() const override { return {Stage::logits, Device::cpu, true}; }
+  TierInfo info() const override { return {"logits", Device::cpu, true}; }
   Contract contract(const RouterSpec& /*spec*/) const override { return {}; }
 
   std::unique_ptr<TierState> prepare(const RouterView& router, void* /*stream*/) override {
     return std::make_unique<State>(router);
   }
 
-  void launch(TierState* state, const RouterView& /*router*/, Batch& batch) override {
+  void launch(TierState* state, const RouterView& /*router*/, RouteBatch& batch) override {
     static_cast<State*>(state)->kernel.run(batch.hidden, batch.logits);
   }
 
@@ -25,30 +25,30 @@ class CpuTier : public Tier {
   };
 };
 
-class CpuGateTier : public Tier {
+class CpuGateTier : public RouteTier {
  public:
-  TierInfo info() const override { return {Stage::gate, Device::cpu, true}; }
+  TierInfo info() const override { return {"gate", Device::cpu, true}; }
   Contract contract(const RouterSpec& /*spec*/) const override { return gate_contract; }
 
-  void launch(TierState* /*state*/, const RouterView& router, Batch& batch) override {
+  void launch(TierState* /*state*/, const RouterView& router, RouteBatch& batch) override {
     kernels::cpu_gate(router, batch.logits, batch.inputs, batch.ids, batch.weights);
   }
 };
 
-class CpuTwinTier : public Tier {
+class CpuTwinTier : public RouteTier {
  public:
-  TierInfo info() const override { return {Stage::route, Device::cpu, true}; }
+  TierInfo info() const override { return {"route", Device::cpu, true}; }
   Contract contract(const RouterSpec& /*spec*/) const override { return gate_contract; }
 
-  void launch(TierState* /*state*/, const RouterView& router, Batch& batch) override {
+  void launch(TierState* /*state*/, const RouterView& router, RouteBatch& batch) override {
     kernels::twin_route(router, batch.hidden, batch.inputs, batch.logits, batch.ids, batch.weights);
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Tier> make_cpu(TierParameters& /*parameters*/) { return std::make_unique<CpuTier>(); }
-std::unique_ptr<Tier> make_cpu_gate(TierParameters& /*parameters*/) { return std::make_unique<CpuGateTier>(); }
-std::unique_ptr<Tier> make_cpu_twin(TierParameters& /*parameters*/) { return std::make_unique<CpuTwinTier>(); }
+std::unique_ptr<Tier> make_cpu(TierParameters& /*parameters*/) { return adapted(std::make_unique<CpuTier>()); }
+std::unique_ptr<Tier> make_cpu_gate(TierParameters& /*parameters*/) { return adapted(std::make_unique<CpuGateTier>()); }
+std::unique_ptr<Tier> make_cpu_twin(TierParameters& /*parameters*/) { return adapted(std::make_unique<CpuTwinTier>()); }
 
 }  // namespace routerlab

@@ -1,11 +1,6 @@
-#include "stages/route/tiers/plugin.h"
-
-#include <functional>
-
 #include "core/support/names.h"
-#include "runtime/plugins/built_in.h"
 #include "runtime/plugins/plugin_library.h"
-#include "runtime/worker/gpu.h"
+#include "stages/route/tiers/route_tier.h"
 
 namespace routerlab {
 namespace {
@@ -41,7 +36,7 @@ rl_router to_c(const RouterView& router) {
           .vocabulary = router.spec.vocabulary};
 }
 
-rl_batch to_c(const Batch& batch) {
+rl_batch to_c(const RouteBatch& batch) {
   return {.tokens = batch.tokens,
           .hidden = to_c(batch.hidden),
           .logits = to_c(batch.logits),
@@ -55,36 +50,24 @@ rl_batch to_c(const Batch& batch) {
           .verifying = batch.verifying ? (batch.poisoned ? 1 : 2) : 0};
 }
 
-void throw_if(const char* failure) {
-  if (failure != nullptr) throw TierCrash(failure);
-}
-
 std::optional<DType> optional_dtype(int32_t value) {
   return value == RL_DEFAULT ? std::nullopt : std::optional(static_cast<DType>(value));
 }
 
-class PluginTier : public Tier {
+class PluginTier : public RouteTier {
  public:
-  // `parameters` is kept, since the plug-in may hold on to the pointer that it was given.
-  PluginTier(const rl_tier& tier, std::unique_ptr<std::string> parameters)
-      : tier_(tier), parameters_(std::move(parameters)), versions_(parse_versions(tier.versions)) {
-    for (const std::string& entry : split(tier.preconditions != nullptr ? tier.preconditions : "", ';')) {
-      const size_t equals = entry.find('=');
-      const std::string probe(trimmed(entry.substr(0, equals)));
-      if (!probe.empty()) preconditions_[probe] = equals == std::string::npos ? "" : trimmed(entry.substr(equals + 1));
-    }
-    if (tier.warm_up_sizes != nullptr)
-      warm_up_sizes_.assign(tier.warm_up_sizes, tier.warm_up_sizes + tier.warm_up_count);
-    if (warm_up_sizes_.empty() && tier.warm_up == nullptr) warm_up_sizes_ = {smallest_batch};
+  PluginTier(const TierChoice& choice, rl_tier_opener opener) : described_(choice) {
+    rl_tier& tier = described_.tier;
+    tier.logits_dtype = tier.logits_precision = tier.scores_precision = tier.weights_precision = RL_DEFAULT;
+    tier.shared_weight = 1;
+    described_.fill("route", opener, "rl_describe_tier", "routerlab/plugin.h", RL_INTERFACE_VERSION);
+    if (tier.unavailable == nullptr) require_sound();
+    if (described_.warm_up_sizes.empty() && tier.warm_up == nullptr) described_.warm_up_sizes = {Tier::smallest_batch};
+    const bool has_step = tier.stage >= RL_STAGE_LOGITS && tier.stage <= RL_STAGE_ROUTE;
+    info_ = described_.info(has_step ? std::optional(name_of(static_cast<RouteStep>(tier.stage))) : std::nullopt);
   }
 
-  TierInfo info() const override {
-    return {tier_.stage == RL_DEFAULT ? std::nullopt : std::optional(static_cast<Stage>(tier_.stage)),
-            static_cast<Device>(tier_.device),
-            tier_.batch_invariant != 0,
-            {},
-            preconditions_};
-  }
+  TierInfo info() const override { return info_; }
 
   Contract contract(const RouterSpec& /*spec*/) const override {
     return {optional_dtype(tier_.logits_dtype),
@@ -101,13 +84,12 @@ class PluginTier : public Tier {
              .epsilon = tier_.epsilon > 0 ? std::optional(tier_.epsilon) : std::nullopt}};
   }
 
-  std::map<std::string, std::string> versions() const override { return versions_; }
+  std::map<std::string, std::string> versions() const override { return described_.versions; }
 
-  std::string declines(const RouterView& router, const Batch& shapes) override {
+  std::string declines(const RouterView& router, const RouteBatch& shapes) override {
     const rl_router c_router = to_c(router);
     const rl_batch c_batch = to_c(shapes);
-    const char* reason = tier_.declines != nullptr ? tier_.declines(tier_.context, &c_router, &c_batch) : nullptr;
-    return reason == nullptr ? "" : *reason == '\0' ? "it gives no reason" : reason;
+    return reason_of(tier_.declines != nullptr ? tier_.declines(tier_.context, &c_router, &c_batch) : nullptr);
   }
 
   std::unique_ptr<TierState> prepare(const RouterView& router, void* stream) override {
@@ -127,10 +109,10 @@ class PluginTier : public Tier {
   std::vector<int64_t> warm_up(TierState* state, const RouterView& /*router*/, void* stream) override {
     const auto& held = *static_cast<State*>(state);
     if (tier_.warm_up != nullptr) throw_if(tier_.warm_up(tier_.context, held.own, &held.router, stream));
-    return warm_up_sizes_;
+    return described_.warm_up_sizes;
   }
 
-  void launch(TierState* state, const RouterView& /*router*/, Batch& batch) override {
+  void launch(TierState* state, const RouterView& /*router*/, RouteBatch& batch) override {
     const auto& held = *static_cast<State*>(state);
     rl_batch c_batch = to_c(batch);
     throw_if(tier_.launch(tier_.context, held.own, &held.router, &c_batch));
@@ -154,71 +136,29 @@ class PluginTier : public Tier {
     bool prepared = false;
   };
 
-  rl_tier tier_;
-  std::unique_ptr<std::string> parameters_;
-  std::map<std::string, std::string> versions_, preconditions_;
-  std::vector<int64_t> warm_up_sizes_;
+  void require_sound() const {
+    described_.require(tier_.stage >= RL_DEFAULT && tier_.stage <= RL_STAGE_ROUTE, "stage must be one of RL_STAGE_*");
+    for (const int32_t dtype :
+         {tier_.logits_dtype, tier_.logits_precision, tier_.scores_precision, tier_.weights_precision}) {
+      described_.require(dtype >= RL_DEFAULT && dtype <= RL_FP32,
+                         "a type or precision must be RL_BF16, RL_FP16, RL_FP32 or RL_DEFAULT");
+    }
+    described_.require(
+        tier_.shared_slots >= 0 && tier_.shared_slots <= max_shared_slots && std::isfinite(tier_.shared_weight),
+        fmt::format("shared_slots must be from 0 to {}, and shared_weight finite", max_shared_slots));
+    described_.require(tier_.epsilon >= 0 && tier_.epsilon <= max_declared_epsilon,
+                       fmt::format("epsilon must be from 0 to {}", max_declared_epsilon));
+  }
+
+  Description<rl_tier> described_;
+  const rl_tier& tier_ = described_.tier;
+  TierInfo info_;
 };
-
-void require_sound(const rl_tier& tier, const std::string& target) {
-  const auto require = [&](bool holds, std::string_view fix) {
-    if (!holds) throw bad_input("{} describes itself wrongly: {}", target, fix);
-  };
-  require(tier.version >= 1, "set tier->version to RL_INTERFACE_VERSION");
-  require(tier.launch != nullptr, "set tier->launch");
-  require(tier.stage >= RL_DEFAULT && tier.stage <= RL_STAGE_ROUTE, "stage must be one of RL_STAGE_*");
-  require(tier.device == RL_DEVICE_CPU || tier.device == RL_DEVICE_GPU, "device must be one of RL_DEVICE_*");
-  for (const int32_t dtype :
-       {tier.logits_dtype, tier.logits_precision, tier.scores_precision, tier.weights_precision}) {
-    require(dtype >= RL_DEFAULT && dtype <= RL_FP32,
-            "a type or precision must be RL_BF16, RL_FP16, RL_FP32 or RL_DEFAULT");
-  }
-  require(tier.shared_slots >= 0 && tier.shared_slots <= max_shared_slots && std::isfinite(tier.shared_weight),
-          fmt::format("shared_slots must be from 0 to {}, and shared_weight finite", max_shared_slots));
-  require(tier.epsilon >= 0 && tier.epsilon <= max_declared_epsilon,
-          fmt::format("epsilon must be from 0 to {}", max_declared_epsilon));
-  require(tier.warm_up_count >= 0, "warm_up_count must not be negative");
-  for (int i = 0; tier.warm_up_sizes != nullptr && i < tier.warm_up_count; ++i) {
-    require(tier.warm_up_sizes[i] >= 0 && tier.warm_up_sizes[i] <= max_batch_size,
-            fmt::format("warm-up sizes must be from 0 to {}", max_batch_size));
-  }
-}
-
-std::unique_ptr<Tier> describe(const std::function<const char*(rl_tier*)>& describe_tier, const std::string& target,
-                               const std::string& parameters) {
-  auto kept_parameters = std::make_unique<std::string>(parameters);
-  WithRoomToGrow<rl_tier> padded{};
-  rl_tier& tier = padded.tier;
-  tier.host_version = RL_INTERFACE_VERSION;
-  tier.has_gpu = gpu::unavailable_reason().empty();
-  tier.parameters = kept_parameters->c_str();
-  tier.device = RL_DEVICE_GPU;
-  tier.logits_dtype = tier.logits_precision = tier.scores_precision = tier.weights_precision = RL_DEFAULT;
-  tier.shared_weight = 1;
-  if (const char* failure = describe_tier(&tier)) throw bad_input("{}: {}", target, failure);
-  require_known_version(target, tier.version, RL_INTERFACE_VERSION);
-  const Device device = tier.device == RL_DEVICE_CPU ? Device::cpu : Device::gpu;
-  const bool has_stage = tier.stage >= RL_STAGE_LOGITS && tier.stage <= RL_STAGE_ROUTE;
-  const auto stage = has_stage ? std::optional(static_cast<Stage>(tier.stage)) : std::nullopt;
-  if (tier.unavailable != nullptr) return make_unavailable(device, tier.unavailable, stage);
-  require_sound(tier, target);
-  if (device == Device::gpu && !gpu::unavailable_reason().empty())
-    return make_unavailable(device, gpu::unavailable_reason(), stage);
-  return std::make_unique<PluginTier>(tier, std::move(kept_parameters));
-}
 
 }  // namespace
 
-std::unique_ptr<Tier> open_library_tier(const std::string& path, const std::string& parameters) {
-  const auto entry =
-      reinterpret_cast<decltype(&rl_describe_tier)>(plugin_entry(path, "rl_describe_tier", "routerlab/plugin.h"));
-  return describe(entry, path, parameters);
-}
-
-std::unique_ptr<Tier> open_hosted_tier(rl_tier_opener opener, const std::string& target,
-                                       const std::string& parameters) {
-  if (opener == nullptr) return make_unavailable(Device::cpu, "it needs Python");
-  return describe([&](rl_tier* tier) { return opener(target.c_str(), tier); }, target, parameters);
+std::unique_ptr<Tier> open_route_plugin(const TierChoice& choice, rl_tier_opener opener) {
+  return adapted(std::make_unique<PluginTier>(choice, opener));
 }
 
 }  // namespace routerlab

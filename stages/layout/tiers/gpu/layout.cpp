@@ -2,43 +2,52 @@
 
 #include "core/support/error.h"
 #include "kernels/layout/exchange.h"
-#include "runtime/plugins/built_in.h"
+#include "runtime/worker/gpu/cuda_check.h"
 #include "stages/layout/tiers/layout_tier.h"
 
 namespace routerlab {
 namespace {
 
-kernels::LaunchOptions options_of(const rl_layout_batch& batch) {
-  return {static_cast<cudaStream_t>(batch.stream), batch.pdl != 0};
-}
+class GpuLayout : public LayoutTier {
+ public:
+  explicit GpuLayout(int direct_pairs) : LayoutTier(Device::gpu), direct_pairs_(direct_pairs) {}
 
-const char* failure_of(cudaError_t status) { return status == cudaSuccess ? nullptr : cudaGetErrorString(status); }
+  size_t workspace_bytes(const Resident& problem, const Batch& shapes) override {
+    return shapes.step == "layout" ? kernels::layout_workspace_bytes(Rank(problem.settings()).placed) : 0;
+  }
+
+  // One size for each way of sorting.
+  std::vector<int64_t> warm_up(TierState* /*state*/) override { return {1, kernels::max_direct_pairs + 1}; }
+
+  void launch(TierState* state, Batch& batch) override {
+    gpu::check(launch_step(*static_cast<Rank*>(state), batch), "launching a layout kernel");
+  }
+
+ private:
+  cudaError_t launch_step(const Rank& rank, const Batch& batch) const {
+    const kernels::LaunchOptions options{static_cast<cudaStream_t>(batch.stream), batch.pdl};
+    const kernels::LayoutTables tables = tables_of(batch);
+    if (batch.step == "layout") {
+      return kernels::layout(rank.placed, rank.number, batch["ids"], batch["weights"], tables, batch.workspace, options,
+                             direct_pairs_);
+    }
+    if (batch.step == "dispatch") {
+      return kernels::dispatch(batch["hidden"], rank.placed.ranks, tables, batch["packed"],
+                               batch["packed_tokens"].row<int32_t>(0), options);
+    }
+    return kernels::combine(batch["expert_rows"], tables.scatter, batch["weights"], batch["combined"], options);
+  }
+
+  int direct_pairs_;
+};
 
 }  // namespace
 
-void describe_gpu_layout(rl_layout_tier& tier) {
-  TierParameters parameters(gpu_layout_name, tier.parameters);
-  const intptr_t direct_pairs = parameters.take_integer("direct_pairs").value_or(kernels::usual_direct_pairs);
-  parameters.require_all_taken();
+std::unique_ptr<Tier> make_gpu_layout(TierParameters& parameters) {
+  const int direct_pairs = parameters.take_integer("direct_pairs").value_or(kernels::usual_direct_pairs);
   if (direct_pairs > kernels::max_direct_pairs)
     throw bad_input("direct_pairs is {}: give at most {}", direct_pairs, kernels::max_direct_pairs);
-  tier.context = reinterpret_cast<void*>(direct_pairs);
-  tier.workspace_bytes = [](void* /*context*/, const rl_layout_batch* batch) {
-    return kernels::layout_workspace_bytes(placement_of(*batch));
-  };
-  tier.layout = [](void* context, rl_layout_batch* batch) {
-    return failure_of(kernels::layout(placement_of(*batch), batch->rank, view_of(batch->ids), view_of(batch->weights),
-                                      tables_of(*batch), batch->workspace, options_of(*batch),
-                                      static_cast<int>(reinterpret_cast<intptr_t>(context))));
-  };
-  tier.dispatch = [](void* /*context*/, rl_layout_batch* batch) {
-    return failure_of(kernels::dispatch(view_of(batch->hidden), batch->ranks, tables_of(*batch), view_of(batch->packed),
-                                        static_cast<int32_t*>(batch->packed_tokens.data), options_of(*batch)));
-  };
-  tier.combine = [](void* /*context*/, rl_layout_batch* batch) {
-    return failure_of(kernels::combine(view_of(batch->expert_rows), tables_of(*batch).scatter, view_of(batch->weights),
-                                       view_of(batch->combined), options_of(*batch)));
-  };
+  return std::make_unique<GpuLayout>(direct_pairs);
 }
 
 }  // namespace routerlab

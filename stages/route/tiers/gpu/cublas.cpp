@@ -4,25 +4,25 @@
 #include <tuple>
 
 #include "core/support/names.h"
-#include "runtime/plugins/built_in.h"
 #include "runtime/worker/gpu/helper_kernels.h"
 #include "runtime/worker/memory.h"
 #include "stages/route/tiers/gpu/cublas_plan.h"
+#include "stages/route/tiers/route_tier.h"
 
 namespace routerlab {
 namespace {
 
-class CublasTier : public Tier {
+class CublasTier : public RouteTier {
  public:
   explicit CublasTier(bool fp32_logits) : fp32_logits_(fp32_logits) {}
 
-  TierInfo info() const override { return {Stage::logits, Device::gpu, false}; }
+  TierInfo info() const override { return {"logits", Device::gpu, false}; }
   // Its kernels for rows that are not multiples of 16 bytes add the bias to a product that is already rounded.
   Contract contract(const RouterSpec& spec) const override {
     return {.logits_dtype = logits_dtype(spec), .declaration = {.rounds_before_bias = spec.has_bias && !fp32_logits_}};
   }
 
-  std::string declines(const RouterView& router, const Batch& shapes) override {
+  std::string declines(const RouterView& router, const RouteBatch& shapes) override {
     const RouterSpec& spec = router.spec;
     if (!fp32_logits_ && mixed(spec)) {
       return fmt::format("takes one type, not {} states with {} weights", name_of(spec.input_dtype),
@@ -54,7 +54,7 @@ class CublasTier : public Tier {
     return sizes;
   }
 
-  void launch(TierState* state, const RouterView& router, Batch& batch) override {
+  void launch(TierState* state, const RouterView& router, RouteBatch& batch) override {
     if (batch.tokens == 0) return;
     const auto& own = *static_cast<State*>(state);
     View hidden = operand(batch.hidden, router.spec);
@@ -88,7 +88,7 @@ class CublasTier : public Tier {
     return buffer;
   }
 
-  const CublasPlan& plan(const RouterView& router, const Batch& batch) {
+  const CublasPlan& plan(const RouterView& router, const RouteBatch& batch) {
     if (!handle_) handle_ = make_cublas_handle();
     if (router.spec != planned_spec_) plans_.clear();
     planned_spec_ = router.spec;
@@ -107,7 +107,11 @@ class CublasTier : public Tier {
 
 }  // namespace
 
-std::unique_ptr<Tier> make_cublas(TierParameters& /*parameters*/) { return std::make_unique<CublasTier>(false); }
-std::unique_ptr<Tier> make_cublas_fp32(TierParameters& /*parameters*/) { return std::make_unique<CublasTier>(true); }
+std::unique_ptr<Tier> make_cublas(TierParameters& /*parameters*/) {
+  return adapted(std::make_unique<CublasTier>(false));
+}
+std::unique_ptr<Tier> make_cublas_fp32(TierParameters& /*parameters*/) {
+  return adapted(std::make_unique<CublasTier>(true));
+}
 
 }  // namespace routerlab

@@ -8,11 +8,11 @@ namespace {
 
 class GateTier : public KernelTier {
  public:
-  GateTier() : KernelTier(Stage::gate) {}
+  GateTier() : KernelTier("gate") {}
 
   Contract contract(const RouterSpec& /*spec*/) const override { return gate_contract; }
 
-  std::string declines(const RouterView& router, const Batch& /*shapes*/) override {
+  std::string declines(const RouterView& router, const RouteBatch& /*shapes*/) override {
     return declined_groups(router.spec);
   }
 
@@ -21,7 +21,7 @@ class GateTier : public KernelTier {
     return {1, 8192};
   }
 
-  void launch(TierState* /*state*/, const RouterView& router, Batch& batch) override {
+  void launch(TierState* /*state*/, const RouterView& router, RouteBatch& batch) override {
     gpu::check(kernels::gate(router, batch.logits, batch.inputs, batch.ids, batch.weights, options_of(batch)),
                "launching gate");
   }
@@ -29,6 +29,6 @@ class GateTier : public KernelTier {
 
 }  // namespace
 
-std::unique_ptr<Tier> make_gate(TierParameters& /*parameters*/) { return std::make_unique<GateTier>(); }
+std::unique_ptr<Tier> make_gate(TierParameters& /*parameters*/) { return adapted(std::make_unique<GateTier>()); }
 
 }  // namespace routerlab

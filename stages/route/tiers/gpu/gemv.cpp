@@ -8,11 +8,11 @@ namespace {
 
 class GemvTier : public KernelTier {
  public:
-  GemvTier() : KernelTier(Stage::logits) {}
+  GemvTier() : KernelTier("logits") {}
 
   Contract contract(const RouterSpec& /*spec*/) const override { return {}; }
 
-  std::string declines(const RouterView& router, const Batch& shapes) override {
+  std::string declines(const RouterView& router, const RouteBatch& shapes) override {
     const RouterSpec& spec = router.spec;
     if (!kernels::gemv_takes(spec.input_dtype, spec.weight_dtype)) {
       return fmt::format("takes weights in fp32 or in the hidden states' type, not {} states with {} weights",
@@ -28,13 +28,13 @@ class GemvTier : public KernelTier {
     return {1, 2, 4, 8, 16};
   }
 
-  void launch(TierState* /*state*/, const RouterView& router, Batch& batch) override {
+  void launch(TierState* /*state*/, const RouterView& router, RouteBatch& batch) override {
     gpu::check(kernels::gemv(router, batch.hidden, batch.logits, options_of(batch)), "launching gemv");
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Tier> make_gemv(TierParameters& /*parameters*/) { return std::make_unique<GemvTier>(); }
+std::unique_ptr<Tier> make_gemv(TierParameters& /*parameters*/) { return adapted(std::make_unique<GemvTier>()); }
 
 }  // namespace routerlab

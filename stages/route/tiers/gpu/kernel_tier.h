@@ -2,18 +2,18 @@
 #pragma once
 
 #include "kernels/route/gate/gate.h"
-#include "runtime/plugins/built_in.h"
 #include "runtime/worker/gpu/cuda_check.h"
+#include "stages/route/tiers/route_tier.h"
 
 namespace routerlab {
 
-class KernelTier : public Tier {
+class KernelTier : public RouteTier {
  public:
-  explicit KernelTier(Stage stage) : stage_(stage) {}
+  explicit KernelTier(const char* stage) : stage_(stage) {}
   TierInfo info() const override { return {stage_, Device::gpu, true}; }
 
  protected:
-  static kernels::LaunchOptions options_of(const Batch& batch) {
+  static kernels::LaunchOptions options_of(const RouteBatch& batch) {
     return {static_cast<cudaStream_t>(batch.stream), batch.pdl};
   }
 
@@ -23,7 +23,7 @@ class KernelTier : public Tier {
   }
 
  private:
-  Stage stage_;
+  const char* stage_;
 };
 
 }  // namespace routerlab

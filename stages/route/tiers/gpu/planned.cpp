@@ -17,7 +17,7 @@ using kernels::PlanKernel;
 enum class Types { any, tensor_cores, sixteen_bits, fp32_weights };
 
 struct Family {
-  Stage stage;
+  const char* stage;
   Types types;
   std::optional<PlanKernel> kernel;
 };
@@ -42,7 +42,7 @@ class PlannedTier : public KernelTier {
 
   Contract contract(const RouterSpec& /*spec*/) const override { return routes() ? gate_contract : Contract{}; }
 
-  std::string declines(const RouterView& router, const Batch& shapes) override {
+  std::string declines(const RouterView& router, const RouteBatch& shapes) override {
     const RouterSpec& spec = router.spec;
     if (std::string reason = declined_types(family_.types, spec); !reason.empty()) return reason;
     if (std::string reason = declined_groups(spec); routes() && !reason.empty()) return reason;
@@ -72,7 +72,7 @@ class PlannedTier : public KernelTier {
     return {sizes.begin(), sizes.end()};
   }
 
-  void launch(TierState* /*state*/, const RouterView& router, Batch& batch) override {
+  void launch(TierState* /*state*/, const RouterView& router, RouteBatch& batch) override {
     kernels::RouteBuffers buffers{batch.hidden, batch.logits, batch.ids, batch.weights, batch.inputs};
     buffers.use_workspace(batch.workspace, workspace_bytes(router, batch.tokens));
     const Plan chosen = plan(router.spec, batch.tokens);
@@ -80,7 +80,7 @@ class PlannedTier : public KernelTier {
   }
 
  private:
-  bool routes() const { return family_.stage == Stage::route; }
+  bool routes() const { return std::string_view(family_.stage) == "route"; }
 
   Plan plan(const RouterSpec& spec, int64_t tokens) const {
     if (fixed_) return *fixed_;
@@ -97,12 +97,12 @@ std::unique_ptr<Tier> make_planned(const Family& family, TierParameters& paramet
     throw bad_input("ROUTERLAB_TUNING: {}", error);
   }
   const std::optional<std::string> name = parameters.take_text("plan");
-  if (!name) return std::make_unique<PlannedTier>(family, std::nullopt);
+  if (!name) return adapted(std::make_unique<PlannedTier>(family, std::nullopt));
   std::vector<std::string> names;
   for (const Plan& plan : kernels::all_plans()) {
     if (family.kernel.value_or(plan.kernel) != plan.kernel) continue;
     names.push_back(kernels::plan_name(plan));
-    if (names.back() == *name) return std::make_unique<PlannedTier>(family, plan);
+    if (names.back() == *name) return adapted(std::make_unique<PlannedTier>(family, plan));
   }
   throw bad_input("this tier has no plan '{}'. It has {}", *name, join(names, ", "));
 }
@@ -110,27 +110,27 @@ std::unique_ptr<Tier> make_planned(const Family& family, TierParameters& paramet
 }  // namespace
 
 std::unique_ptr<Tier> make_mma(TierParameters& parameters) {
-  return make_planned({Stage::logits, Types::sixteen_bits, PlanKernel::mma}, parameters);
+  return make_planned({"logits", Types::sixteen_bits, PlanKernel::mma}, parameters);
 }
 
 std::unique_ptr<Tier> make_wgmma(TierParameters& parameters) {
-  return make_planned({Stage::route, Types::tensor_cores, PlanKernel::wgmma}, parameters);
+  return make_planned({"route", Types::tensor_cores, PlanKernel::wgmma}, parameters);
 }
 
 std::unique_ptr<Tier> make_bf16x3(TierParameters& parameters) {
-  return make_planned({Stage::logits, Types::fp32_weights, std::nullopt}, parameters);
+  return make_planned({"logits", Types::fp32_weights, std::nullopt}, parameters);
 }
 
 std::unique_ptr<Tier> make_fused(TierParameters& parameters) {
-  return make_planned({Stage::route, Types::tensor_cores, PlanKernel::fused}, parameters);
+  return make_planned({"route", Types::tensor_cores, PlanKernel::fused}, parameters);
 }
 
 std::unique_ptr<Tier> make_auto(TierParameters& parameters) {
-  return make_planned({Stage::route, Types::any, std::nullopt}, parameters);
+  return make_planned({"route", Types::any, std::nullopt}, parameters);
 }
 
 std::unique_ptr<Tier> make_auto_logits(TierParameters& parameters) {
-  return make_planned({Stage::logits, Types::any, std::nullopt}, parameters);
+  return make_planned({"logits", Types::any, std::nullopt}, parameters);
 }
 
 }  // namespace routerlab

@@ -1,0 +1,130 @@
+#include "runtime/plugins/stage_plugin.h"
+
+#include <algorithm>
+
+#include "core/support/text.h"
+#include "routerlab/stage.h"
+#include "runtime/plugins/plugin_library.h"
+
+namespace routerlab {
+namespace {
+
+rl_tensor to_c(const TensorSpec& spec, const View& view) {
+  rl_tensor tensor{spec.name.c_str(), view.data, static_cast<int32_t>(spec.role), static_cast<int32_t>(view.dtype)};
+  if (spec.shape.columns == 0) return tensor;
+  tensor.axes = spec.is_vector ? 1 : 2;
+  tensor.shape[0] = spec.is_vector ? view.rows * view.columns : view.rows;
+  tensor.strides[0] = spec.is_vector ? 1 : view.stride;
+  tensor.shape[1] = view.columns;
+  tensor.strides[1] = 1;
+  return tensor;
+}
+
+// The worker checks the shape, once it is a view.
+View from_c(const rl_tensor& tensor, const TensorSpec& spec) {
+  if (tensor.data == nullptr) return {};
+  if (tensor.dtype < RL_BF16 || tensor.dtype > RL_BOOL)
+    throw TierCrash(fmt::format("it returned {} of the unknown type {}", spec.name, tensor.dtype));
+  if (!spec.is_vector && tensor.shape[1] > 1 && tensor.strides[1] != 1)
+    throw TierCrash(fmt::format("it returned {} with gaps within a row: the last stride must be 1", spec.name));
+  return {tensor.data, static_cast<DType>(tensor.dtype), tensor.shape[0], spec.is_vector ? 1 : tensor.shape[1],
+          tensor.strides[0]};
+}
+
+class Settings : public TierState {
+ public:
+  explicit Settings(const Details& details) : entries_(details.entries()) {
+    for (const auto& [name, value] : entries_) {
+      rl_setting& setting =
+          all_.emplace_back(rl_setting{name.c_str(), nullptr, details.number(name).value_or(0), RL_FP32});
+      if (std::holds_alternative<std::string>(value)) setting.text = std::get<std::string>(value).c_str();
+      if (std::holds_alternative<bool>(value)) setting.dtype = RL_BOOL;
+      if (std::holds_alternative<int64_t>(value)) setting.dtype = RL_INT64;
+    }
+  }
+
+  // It points into both, and into this.
+  rl_call call(const Batch& batch, std::array<rl_tensor, max_tensors>& tensors) const {
+    const Signature& signature = *batch.signature;
+    for (size_t i = 0; i < signature.size(); ++i) tensors[i] = to_c(signature[i], batch.views[i]);
+    return {.step = batch.step.c_str(),
+            .tokens = batch.tokens,
+            .tensors = tensors.data(),
+            .settings = all_.data(),
+            .tensor_count = static_cast<int32_t>(signature.size()),
+            .setting_count = static_cast<int32_t>(all_.size()),
+            .workspace = batch.workspace,
+            .stream = batch.stream,
+            .pdl = batch.pdl,
+            .verifying = batch.verifying ? (batch.poisoned ? 1 : 2) : 0};
+  }
+
+ private:
+  std::vector<Details::Entry> entries_;
+  std::vector<rl_setting> all_;
+};
+
+class StagePlugin : public Tier {
+ public:
+  StagePlugin(const StageInfo& stage, const TierChoice& choice, rl_tier_opener opener) : described_(choice) {
+    described_.tier.stage = stage.name.c_str();
+    described_.tier.arguments = stage.arguments.c_str();
+    described_.fill(stage.name.c_str(), opener, "rl_describe_stage", "routerlab/stage.h", RL_STAGE_INTERFACE_VERSION);
+    info_ = described_.info(stage.name);
+    for (const auto& [step, unused] : parse_pairs(tier_.steps, ',')) {
+      described_.require(std::ranges::count(stage.steps, step) > 0, "steps may list only " + join(stage.steps, ", "));
+      if (step != stage.name) info_.other_steps.push_back(step);
+    }
+  }
+
+  TierInfo info() const override { return info_; }
+  std::map<std::string, std::string> versions() const override { return described_.versions; }
+
+  std::string declines(const Resident& problem, const Batch& shapes) override {
+    return reason_of(ask(tier_.declines, problem, shapes));
+  }
+
+  size_t workspace_bytes(const Resident& problem, const Batch& shapes) override {
+    return ask(tier_.workspace_bytes, problem, shapes);
+  }
+
+  std::unique_ptr<TierState> prepare(const Resident& problem, int /*copy*/) override {
+    return std::make_unique<Settings>(problem.settings());
+  }
+
+  std::vector<int64_t> warm_up(TierState* state) override {
+    return described_.warm_up_sizes.empty() ? Tier::warm_up(state) : described_.warm_up_sizes;
+  }
+
+  void launch(TierState* state, Batch& batch) override {
+    rl_call call = static_cast<Settings*>(state)->call(batch, tensors_);
+    throw_if(tier_.launch(tier_.context, &call));
+    for (size_t i = 0; const TensorSpec& spec : *batch.signature) {
+      if (is_result(spec.role)) batch.views[i] = from_c(tensors_[i], spec);
+      ++i;
+    }
+  }
+
+ private:
+  template <class Answer>
+  Answer ask(Answer (*function)(void*, const rl_call*), const Resident& problem, const Batch& shapes) {
+    const Settings settings(problem.settings());
+    const rl_call call = settings.call(shapes, tensors_);
+    return function != nullptr ? function(tier_.context, &call) : Answer{};
+  }
+
+  Description<rl_stage_tier> described_;
+  const rl_stage_tier& tier_ = described_.tier;
+  TierInfo info_;
+  std::array<rl_tensor, max_tensors> tensors_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Tier> open_stage_tier(const StageInfo& stage, std::span<const BuiltIn> built_in,
+                                      const TierChoice& choice, rl_tier_opener opener) {
+  if (choice.kind == TierKind::built_in) return make_built_in(built_in, choice);
+  return std::make_unique<StagePlugin>(stage, choice, opener);
+}
+
+}  // namespace routerlab

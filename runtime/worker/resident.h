@@ -1,0 +1,51 @@
+// A problem's tensors on one device.
+#pragma once
+
+#include "runtime/protocol/launches.h"
+#include "runtime/protocol/requests.h"
+#include "runtime/worker/memory.h"
+
+namespace routerlab {
+
+class Resident {
+ public:
+  // The problem must outlive this.
+  Resident(Device device, const Problem& problem);
+
+  Device device() const { return device_; }
+  const Details& settings() const { return problem_.settings; }
+  const Signature& signature() const { return problem_.tensors; }
+
+  // Absent if the problem lacks it. Copies from 1 on exist after `rotation`, and differ only in where the weight lies.
+  View constant(std::string_view name, int copy = 0) const;
+  // Every row of an input, rounded to this type.
+  const View& input(const std::string& name, DType dtype);
+
+  // Puts in mapped host memory the constants that this condition slows, and the rest on the device. No tier's state
+  // may outlive a move.
+  bool must_move_constants(Condition condition) const;
+  void move_constants(Condition condition);
+  // Those that no longer hold what they were given.
+  std::vector<std::string> changed_constants() const;
+  void restore_constants();
+  // After the problem has changed, but not the shapes of its constants, which keep their addresses.
+  void reload();
+  // The last use of this, where other constants follow.
+  void retire_constants();
+
+  // Makes enough copies of the weight that each has left the L2 before its turn comes again.
+  Rotation rotation();
+
+ private:
+  const TensorSpec& spec_of(std::string_view name) const { return *find_tensor(signature(), name); }
+  const Matrix& given(std::string_view name) const { return *problem_.values[&spec_of(name) - signature().data()]; }
+
+  Device device_;
+  const Problem& problem_;
+  Condition slowed_ = Condition::none;
+  std::map<std::string, Buffer, std::less<>> constants_;
+  std::map<std::pair<std::string, DType>, Buffer> inputs_;
+  Buffer copies_;  // one a row, from copy 1
+};
+
+}  // namespace routerlab
