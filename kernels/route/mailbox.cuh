@@ -1,6 +1,6 @@
 // How blocks of one launch pass sums through global memory, with no flag and no fence: each word is its own signal.
-// It holds minus the sum, which is never +0 because a sum from +0 is never -0. So zero means "not yet", and the reader
-// puts the zero back for the next call.
+// A partial sum starts at +0 and so is never -0, which means that its negation is never +0. A slot holds that negation,
+// and zero bits mean "not written yet". The reader puts the zeros back for the next call.
 #pragma once
 
 #include "kernels/common/ptx.cuh"

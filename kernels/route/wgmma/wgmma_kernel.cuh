@@ -106,14 +106,14 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
 
   float total[Tile::sums] = {};
   if (warp < Tile::multiplying_warps) {
-    if constexpr (Tile::borrows_registers) ptx::raise_registers<232>();
+    if constexpr (Tile::borrows_registers) ptx::raise_registers<multiplying_registers>();
     if constexpr (!Gates) {
       bias.load(problem);  // later than above, so that no copy waits for it
       ptx::synchronize_first<32 * Tile::multiplying_warps>();
     }
     block.multiply(stream, warp, total);
   } else {
-    if constexpr (Tile::borrows_registers) ptx::lower_registers<40>();
+    if constexpr (Tile::borrows_registers) ptx::lower_registers<copying_registers>();
     if (warp == Tile::multiplying_warps) stream.copy_weights();
     if (warp == Tile::multiplying_warps + 1) stream.copy_hidden_states();
     __syncwarp();

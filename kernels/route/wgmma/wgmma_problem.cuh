@@ -21,6 +21,15 @@ struct WgmmaProblem {
   GateProblem gate;
 };
 
+// A block of three warpgroups starts with 168 registers for each thread: a multiprocessor's 65,536 over 384 threads,
+// rounded down to a multiple of 8. That is too few for three wide accumulators, so the warpgroup that only copies keeps
+// enough for its addresses, and gives the rest to the two that multiply.
+constexpr int starting_registers = 168;
+constexpr int copying_registers = 40;
+constexpr int multiplying_registers = 232;
+static_assert(copying_registers + 2 * multiplying_registers <= 3 * starting_registers,
+              "a warpgroup would wait for ever for registers that its block does not have");
+
 // Warpgroups take 64 tokens by GroupExperts experts each, and with two Passes as many experts again. The second pass
 // reuses the registers of the slice and keeps its logits in shared memory, which lets a tile outgrow the registers.
 template <int TokenGroups, int ExpertGroups, int GroupExperts, int Passes = 1>

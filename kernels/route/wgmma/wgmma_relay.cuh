@@ -118,12 +118,12 @@ __global__ void __launch_bounds__(Tile::threads, 1) wgmma_relay_kernel(const __g
   ptx::launch_dependents();
 
   if (warp >= 2 * Tile::multiplying_warps) {
-    if constexpr (Tile::borrows_registers) ptx::lower_registers<40>();
+    if constexpr (Tile::borrows_registers) ptx::lower_registers<copying_registers>();
     const SliceStream<Tile> stream = stream_of(warp / 2 % 2);
     warp % 2 == 0 ? stream.copy_weights() : stream.copy_hidden_states();
     return;
   }
-  if constexpr (Tile::borrows_registers) ptx::raise_registers<232>();
+  if constexpr (Tile::borrows_registers) ptx::raise_registers<multiplying_registers>();
   const int group = warp / 4;
   bias.load(problem);
   PartMultiplier<Type, Tile> multiplier(stream_of(group), warp % 4);
