@@ -1,6 +1,8 @@
 #include "reports/compare/compare_results.h"
 
 #include <algorithm>
+#include <tuple>
+
 #include "core/support/names.h"
 #include "reports/compare/compare_figures.h"
 #include "reports/pages/fixture_report.h"
@@ -24,7 +26,9 @@ struct CaseKey {
   std::string stage;   // given only by a profile, which times one tier at several
   int64_t batch_size = 0;
 
-  auto operator<=>(const CaseKey&) const = default;
+  bool operator<(const CaseKey& other) const {
+    return std::tie(step, stage, batch_size) < std::tie(other.step, other.stage, other.batch_size);
+  }
 };
 
 struct TierEvidence : TierOutcome {

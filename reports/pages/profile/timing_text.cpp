@@ -28,7 +28,7 @@ std::vector<std::string> stages_of(const ProfileRun& run) {
 std::vector<std::string> stages_from(const ProfileRun& run, const std::string& step) {
   std::vector<std::string> stages = stages_of(run);
   for (const std::string& first : {stage_of(run.stage).name, step})
-    std::ranges::stable_partition(stages, [&](const std::string& one) { return step_in(one) == first; });
+    std::stable_partition(stages.begin(), stages.end(), [&](const std::string& one) { return step_in(one) == first; });
   return stages;
 }
 
