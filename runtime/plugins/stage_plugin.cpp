@@ -71,10 +71,11 @@ class StagePlugin : public Tier {
     described_.tier.arguments = stage.arguments.c_str();
     described_.fill(stage.name.c_str(), opener, "rl_describe_stage", "routerlab/stage.h", RL_STAGE_INTERFACE_VERSION);
     info_ = described_.info(stage.name);
-    for (const auto& [step, unused] : parse_pairs(tier_.steps, ',')) {
+    const std::map<std::string, std::string> listed = parse_pairs(tier_.steps, ',');
+    for (const auto& [step, unused] : listed)
       described_.require(std::ranges::count(stage.steps, step) > 0, "steps may list only " + join(stage.steps, ", "));
-      if (step != stage.name) info_.other_steps.push_back(step);
-    }
+    std::ranges::copy_if(stage.steps, std::back_inserter(info_.other_steps),
+                         [&](const std::string& step) { return step != stage.name && listed.contains(step); });
   }
 
   TierInfo info() const override { return info_; }

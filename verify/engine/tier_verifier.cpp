@@ -64,10 +64,10 @@ class TierVerifier {
         if (reason.empty()) taken_[size].push_back(which);
         if (declined.empty()) declined = reason;
       }
+      if (!taken_.contains(size) || !declined.empty()) ++result_.cases_declined;
       if (!taken_.contains(size)) {
         result_.cases.push_back(
             {size, Verdict::unsupported, declined.empty() ? "that step does not run at this size" : declined});
-        ++result_.cases_declined;
         continue;
       }
       result_.cases.push_back({size, Verdict::skipped});

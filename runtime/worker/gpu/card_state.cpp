@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "runtime/worker/gpu/cublas_plan.h"
 #include "runtime/worker/gpu/helper_kernels.h"
 #include "runtime/worker/memory.h"
 #include "runtime/worker/timing/gpu_timing.h"
-#include "stages/route/tiers/gpu/cublas_plan.h"
 
 namespace routerlab::gpu {
 namespace {

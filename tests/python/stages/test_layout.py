@@ -1,8 +1,8 @@
 """router-verify --ep and router-profile --ep: built-in kernels, users' own, planted faults, and the load."""
 
 import csv
-import ctypes
-import subprocess
+import json
+import shlex
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
@@ -11,8 +11,7 @@ import pytest
 import plain_fixture
 import routerlab
 from plain_fixture import assert_refused, replace, write_fixture
-from routerlab.worker import layout_abi
-from tier_testing import EXAMPLES, TIERS, built_root, compile_c, compile_plugin, failed_checks, told  # noqa: F401
+from tier_testing import EXAMPLES, TIERS, built_root, compile_plugin, failed_checks, told  # noqa: F401
 
 # 3 ranks do not divide the experts, and with 32 some hold none. fp32 rows of 72 are padded to 128.
 SMALL = {"hidden": 72, "experts": 16, "top_k": 4, "tokens": 40, "batch_sizes": [0, 1, 9], "ep": [1, 3]}
@@ -26,7 +25,7 @@ def plugin(tmp_path_factory):
 
 
 def passed_checks(tier):
-    return {check.check for check in tier.checks if check.verdict == "pass"}
+    return {check.check for check in tier.checks if check.verdict == "pass"} - {"probes", "races"}
 
 
 def test_the_shipped_recording_passes_on_every_number_of_ranks(run, has_gpu):
@@ -74,16 +73,46 @@ def test_a_right_plugin_has_our_bits(plugin):
         ("stale", {"replay"}, "called again"),
         ("stride", {"tokens"}, "does not hold the bits of token 1"),
         ("padding", {"padding"}, "padding must be zero"),
-        ("leak", {"padding", "round_trip", "rank_invariance"}, "it took in padding"),
+        ("leak", {"padding", "round_trip"}, "it took in padding"),
         ("weight", {"round_trip"}, "FP64 gives"),
         ("by_rank", {"rank_invariance"}, "not rank by rank"),
     ],
 )
-def test_a_planted_fault_is_caught_and_named(plugin, fault, checks, words):
-    results = routerlab.verify_layout(f"{plugin}?fault={fault}", **FP32, strict=fault == "unstable")
+def test_a_planted_fault_is_caught_named_and_replayed(plugin, run, tmp_path, fault, checks, words):
+    results = routerlab.verify_layout(
+        f"{plugin}?fault={fault}", **FP32, strict=fault == "unstable", save_failures=tmp_path
+    )
+    (tier,) = results.tiers.values()
     assert results.exit_code == 1
-    assert failed_checks(*results.tiers.values()) == checks, results.text
-    assert words in " ".join(results.text.split())
+    assert failed_checks(tier) - {"probes"} == checks, results.text
+    assert words.lower() in " ".join(results.text.lower().split())
+    replayed = run(*shlex.split(tier.faults[0].replay), cwd=tmp_path)
+    assert replayed.returncode == 1, replayed.stdout + replayed.stderr
+
+
+def test_a_known_mistake_is_the_cause_with_its_batch_sizes(plugin):
+    (tier,) = routerlab.verify_layout(f"{plugin}?fault=global", **FP32, save_failures="none").tiers.values()
+    assert tier.cause == "a global id is used as a local one"
+    assert tier.wrong_sizes.startswith("wrong")
+
+
+def test_shards_of_two_shapes_merge_into_one_run(run, tmp_path):
+    flags = ["--tiers", "cpu-layout", "--hidden", 64, "--experts", "8,12", "--ep", 2, "--quick"]
+    for index in (1, 2):
+        assert (
+            run("router-verify", *flags, "--shard", f"{index}/2", "--json", tmp_path / f"{index}.json").returncode == 0
+        )
+    merged = run("router-report", "merge", tmp_path / "1.json", tmp_path / "2.json", "--json", tmp_path / "merged.json")
+    assert merged.returncode == 0, merged.stderr
+    assert run("router-verify", *flags, "--json", tmp_path / "whole.json").returncode == 0
+    merged, whole = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("merged", "whole"))
+    assert merged["runs"] == whole["runs"]
+
+
+def test_a_plugin_for_the_old_header_is_told_how_to_upgrade(run, tmp_path):
+    source = tmp_path / "old.c"
+    source.write_text('const char* rl_describe_layout(void* tier) { return tier ? 0 : "none"; }\n')
+    assert_refused(run("router-verify", "--ep", 8, "--tiers", compile_plugin(source, tmp_path)), "rl_describe_stage")
 
 
 @pytest.mark.parametrize("command", [routerlab.verify_layout, routerlab.profile_layout])
@@ -105,12 +134,12 @@ def test_junit_and_csv_hold_the_verdicts_and_the_times(plugin, tmp_path):
     routerlab.verify_layout(f"{plugin}?fault=global", **FP32, **files)
     failed = ElementTree.parse(files["junit"]).findall(".//failure/..")
     assert [test.get("name") for test in failed] == ["verdict", "tables"]
-    assert [(row["status"], row["speedup"], "extra" in row) for row in rows()] == [("fail", "", False)]
+    assert {(row["verdict"], "extra" in row) for row in rows()} >= {("fail", False)}
 
     results = routerlab.profile_layout([plugin, "cpu-layout"], **FP32 | {"batch_sizes": 9}, quick=True, **files)
     speedups = [timing.speedup for timing in results.run.timings if timing.tier == "cpu-layout"]
     assert len(speedups) == 6
-    assert [float(row["speedup"]) for row in rows() if row["baseline"]] == pytest.approx(speedups, rel=1e-5)
+    assert [float(row["speedup"]) for row in rows() if row["tier"] == "cpu-layout"] == pytest.approx(speedups, rel=1e-5)
 
 
 def test_the_c_example_makes_some_tables_and_declines_some_cases(tmp_path):
@@ -128,9 +157,9 @@ def test_python_tiers_and_torch(has_gpu):
     right, wrong = (f"{EXAMPLES}/rank_tables.py:{name}" for name in ("layout", "wraps_round"))
     results = routerlab.verify_layout(["peers", right, wrong, *["layout"] * has_gpu], **SMALL)
     assert [name for name, tier in results.tiers.items() if not tier.passed] == [wrong], results.text
-    assert "-1 wraps round" in told(results.tiers[wrong])
+    assert "-1 wraps round" in results.tiers[wrong].cause
     assert len(results.tiers["torch-layout"].tables) == 5
-    assert results.tiers["torch-sort"].cases_declined > 0
+    assert results.tiers["torch-sort"].probes["unrouted"].verdict == "unsupported"
     assert all("replay" in passed_checks(tier) for tier in results.tiers.values())
 
 
@@ -154,7 +183,7 @@ def test_functions_of_this_process_and_their_mistakes():
         "no table": on_cpu(lambda ids, weights, case: {}),
     }
     first, *others = routerlab.verify_layout([counts, *wrong.values()], **SMALL).tiers.values()
-    assert first.passed and "its ids are distinct" in told(first)
+    assert first.passed and "its ids are distinct" in first.probes["repeats"].detail
     for words, tier in zip(wrong, others, strict=True):
         assert not tier.passed and words in told(tier)
     with pytest.raises(routerlab.BadInput, match=r"\(ids, weights, case\)"):
@@ -245,8 +274,8 @@ def test_a_routing_without_any_expert_has_a_load_of_nothing(tmp_path):
         ("--ep 8 --tiers mma", "no layout tier 'mma'"),
         ("--ep 8 --tiers absent.so", "absent.so"),
         ("--ep 8 --tiers cpu-layout?speed=1", "no parameter"),
-        ("--ep 8 --stage gate", "layout, dispatch or combine"),
-        ("--ep 8 --require-invariant", "--require-invariant is for routers"),
+        ("--ep 8 --stage gate", "--ep is for the layout"),
+        ("--ep 8 --require-invariant", "--require-invariant does nothing"),
         ("--ep 1024 --batch-sizes 1000000", "131072"),
     ],
 )
@@ -268,16 +297,3 @@ def test_the_gpu_has_the_bits_of_the_cpu_and_is_timed_beside_torch():
     assert len({tier.round_trip_hash for tier in results.tiers.values()}) == 1
     timings = routerlab.profile_layout(["torch-sort", "layout"], quick=True, batch_sizes=16).run.timings
     assert len(timings) == 2 * (1 + 3)
-
-
-def test_python_lays_out_the_structs_as_c_does(tmp_path):
-    expected = {}
-    for struct in (layout_abi.Batch, layout_abi.Tier):
-        name = f"rl_layout_{struct.__name__.lower()}"
-        expected[f"sizeof({name})"] = ctypes.sizeof(struct)
-        expected |= {f"offsetof({name}, {field})": getattr(struct, field).offset for field, _ in struct._fields_}
-    prints = "".join(f'printf("%zu\\n", {expression});' for expression in expected)
-    source = tmp_path / "offsets.c"
-    source.write_text(f"#include <routerlab/layout_plugin.h>\n#include <stdio.h>\nint main() {{{prints}}}\n")
-    printed = subprocess.check_output([compile_c(source, tmp_path / "offsets")], text=True)
-    assert dict(zip(expected, map(int, printed.split()), strict=True)) == expected

@@ -4,9 +4,9 @@
 #include <tuple>
 
 #include "core/support/names.h"
+#include "runtime/worker/gpu/cublas_plan.h"
 #include "runtime/worker/gpu/helper_kernels.h"
 #include "runtime/worker/memory.h"
-#include "stages/route/tiers/gpu/cublas_plan.h"
 #include "stages/route/tiers/route_tier.h"
 
 namespace routerlab {

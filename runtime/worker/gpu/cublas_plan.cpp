@@ -1,4 +1,4 @@
-#include "stages/route/tiers/gpu/cublas_plan.h"
+#include "runtime/worker/gpu/cublas_plan.h"
 
 namespace routerlab {
 namespace {
