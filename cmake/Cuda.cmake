@@ -2,13 +2,22 @@
 set(ROUTERLAB_CUDA AUTO CACHE STRING "Build the GPU tiers: AUTO, ON or OFF")
 set(ROUTERLAB_CUDA_ARCHITECTURES "" CACHE STRING "Such as 90a;100. Empty: this machine's GPU, else 80 and 90a")
 
+# From scripts/run on a machine without a GPU. It is not kept, so the folder's next configuration finds CUDA as usual.
+set(can_wait ${ROUTERLAB_CUDA_CAN_WAIT})
+unset(ROUTERLAB_CUDA_CAN_WAIT CACHE)
+
 set(ROUTERLAB_HAS_CUDA OFF)
 if(NOT ROUTERLAB_CUDA)
   message(STATUS "GPU tiers are left out: ROUTERLAB_CUDA is OFF")
   return()
 endif()
 
+# A folder that has been configured with CUDA has its compiler in the cache, and so stays as it is.
 if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  if(can_wait AND ROUTERLAB_CUDA STREQUAL "AUTO" AND NOT ROUTERLAB_CUDA_ARCHITECTURES AND NOT CUDAToolkit_ROOT)
+    message(STATUS "GPU tiers are left out: nvidia-smi lists no GPU. CMAKE_ARGS=-DROUTERLAB_CUDA=ON builds them anyway")
+    return()
+  endif()
   find_program(ROUTERLAB_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
   if(ROUTERLAB_NVCC)
     set(CMAKE_CUDA_COMPILER ${ROUTERLAB_NVCC} CACHE FILEPATH "")
@@ -39,7 +48,6 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # which CMake learns only in 3.25.2
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_EXTENSIONS OFF)
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake knows this flag only from 3.25.2
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
 find_package(CUDAToolkit 12.1 REQUIRED)

@@ -14,4 +14,6 @@ configure() {
   cmake -S "${repository:?}" -B "$ROUTERLAB_BUILD" "${options[@]}" "$@" >&2
 }
 
-build() { cmake --build "$ROUTERLAB_BUILD" >&2; }
+# build [TARGET...]; all of them by default.
+# shellcheck disable=SC2120 # the targets are optional
+build() { cmake --build "$ROUTERLAB_BUILD" ${1:+--target} "$@" >&2; }

@@ -15,6 +15,7 @@ cannot() {
 }
 
 has_command() { command -v "$1" >/dev/null; }
+has_gpu() { [[ $(nvidia-smi -L 2>/dev/null) == *"GPU "[0-9]* ]]; }
 
 # Prints the script's opening comment and exits, if the first argument asks for help.
 offer_help() {

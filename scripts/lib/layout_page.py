@@ -1,4 +1,4 @@
-"""The last step of scripts/report-layout: prints a summary, and then the reports that lie in the working folder.
+"""The last step of scripts/report-layout: prints a summary, and then the working folder's reports in short.
 
 Usage: layout_page.py FIXTURE...
 """
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pages import results_in, table
+from short_report import shortened
 
 SMALL_BATCH = 128
 METHODS = {"behind_producer": "behind a producer", "back_to_back": "back to back"}
@@ -55,6 +56,12 @@ def time_row(fixture: str, method: str) -> list[str]:
     return row
 
 
+def short_form(job: str, report: str) -> str:
+    """A synthetic fixture's load says nothing about a model."""
+    load = [] if job.endswith("granite") else ["Load"]
+    return shortened(report, ["Does H =", "Each of", *load])
+
+
 def main(fixtures: list[str]) -> None:
     verdicts = table(
         ["fixture", "origin", "ranks", "`layout`", "layouts checked", "the CPU's bits"],
@@ -66,7 +73,8 @@ def main(fixtures: list[str]) -> None:
     )
     jobs = [*(f"verify-{name}" for name in [*fixtures, "torch"]), *(f"profile-{name}" for name in fixtures)]
     picture = "![The load of the real recording on its experts and on 8 ranks](load.svg)\n"
-    print(OPENING, verdicts, TIMES, times, picture, *(Path(f"{job}.md").read_text() for job in jobs), sep="\n", end="")
+    reports = [short_form(job, Path(f"{job}.md").read_text()) for job in jobs]
+    print(OPENING, verdicts, TIMES, times, picture, *reports, sep="\n", end="")
 
 
 if __name__ == "__main__":

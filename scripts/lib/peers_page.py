@@ -1,4 +1,4 @@
-"""The last step of scripts/report-peers: tells failures from mishaps, and joins the commands' reports in one page.
+"""The last step of scripts/report-peers: tells failures from mishaps, and joins the reports' headlines in one page.
 
 Usage: peers_page.py FOLDER_OF_JOBS PAGE JOB...
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 import best_peers
 from pages import results_in, table
+from short_report import shortened
 
 from routerlab.peers import NAMES as PEERS
 
@@ -99,7 +100,7 @@ def main(work: Path, page: Path, jobs: list[str]) -> int:
     peers = [path for job in jobs if job.startswith("peer-") and (path := work / f"{job}.json").exists()]
     timed = {title: work / f"{job}.json" for job, title in SUMMARISED.items()}
     parts = [OPENING, *([peers_section(peers)] if peers else []), best_peers.summary(timed)]
-    text = "\n".join([*parts, *(section.read_text() for section in sections if section.exists())])
+    text = "\n".join([*parts, *(shortened(section.read_text()) for section in sections if section.exists())])
     if found:
         page = page.with_suffix(".incomplete.md")
     partial = page.with_name(f".{page.name}.partial")

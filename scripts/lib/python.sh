@@ -37,7 +37,7 @@ choose_python() {
       install_packages python3-venv
       python3 -m venv --clear "$venv"
     fi
-    mapfile -t missing < <(missing_requirements "$ROUTERLAB_PYTHON" "$@" scikit_build_core)
+    mapfile -t missing < <(missing_requirements "$ROUTERLAB_PYTHON" "$@" scikit_build_core xdist)
     if ((${#missing[@]})); then
       say "installing ${missing[*]} in $venv"
       # Python compiles a module when it is first imported, and most of torch and transformers never is.

@@ -18,6 +18,8 @@ HEADERS = (
     "zlib.h",
     "catch2/catch_test_macros.hpp",
 )
+SPREAD = "-n auto --maxprocesses 8 --dist loadfile"
+ONE_GPU = "echo 'GPU 0: NVIDIA H100'"
 
 
 class Machine:
@@ -70,6 +72,65 @@ def test_run_needs_neither_apt_nor_python_when_all_is_there(machine):
     assert machine.calls("build/bin/router-verify") == machine.calls("build/bin/router-profile") == ["--quick"]
 
 
+@pytest.mark.parametrize(
+    ("smi", "waits"), [(None, True), ("echo No devices were found; exit 6", True), (ONE_GPU, False)]
+)
+def test_run_lets_cuda_wait_only_without_a_gpu(machine, smi, waits):
+    if smi:
+        machine.mock("bin/nvidia-smi", smi)
+    assert machine.run("run").returncode == 0
+    assert ("-DROUTERLAB_CUDA_CAN_WAIT=ON" in machine.calls("bin/cmake")[0]) == waits
+
+
+def test_run_shows_results_before_it_builds_what_they_do_not_need(machine):
+    assert machine.run("run").returncode == 0
+    calls = (machine.folder / "calls").read_text().splitlines()
+    assert [call.partition("--target ")[2] or call.strip() for call in calls[1:]] == [
+        "router-verify router-profile routerlab-worker",
+        "build/bin/router-verify",
+        "build/bin/router-profile",
+        "router-fixture router-report routerlab_route",
+    ]
+
+
+def test_run_shows_a_failure_of_its_last_build(machine):
+    machine.mock("bin/cmake", 'case "$*" in *router-report*) echo "a compiler error"; exit 1 ;; esac')
+    result = machine.run("run")
+    assert result.returncode == 1
+    assert "a compiler error" in result.stderr
+
+
+@pytest.fixture
+def asks_for_cuda(tmp_path, repository):
+    """Runs the real cmake/Cuda.cmake in one build folder, as far as the line that would start the compiler."""
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.25)\nproject(trial NONE)\n"
+        'macro(enable_language)\nmessage(STATUS "asked for CUDA")\nreturn()\nendmacro()\n'
+        f'include("{repository}/cmake/Cuda.cmake")\n'
+    )
+    env = {name: value for name, value in os.environ.items() if name != "CUDACXX"}
+
+    def configure(*options, **variables):
+        command = ["cmake", "-S", tmp_path, "-B", tmp_path / "build", "-GNinja", "-DROUTERLAB_NVCC=/a/nvcc", *options]
+        result = subprocess.run(command, env=env | variables, capture_output=True, text=True, check=True)
+        return "asked for CUDA" in result.stdout
+
+    return configure
+
+
+def test_cuda_waits_for_one_configuration_and_then_stays(asks_for_cuda):
+    wait = "-DROUTERLAB_CUDA_CAN_WAIT=ON"
+    assert [asks_for_cuda(*options) for options in ([wait], [wait], [], [wait])] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    "option", ["ROUTERLAB_CUDA=ON", "ROUTERLAB_CUDA_ARCHITECTURES=90a", "CMAKE_CUDA_COMPILER=/b", "CUDAToolkit_ROOT=/b"]
+)
+def test_cuda_that_was_asked_for_does_not_wait(asks_for_cuda, option):
+    assert not asks_for_cuda("-DROUTERLAB_CUDA_CAN_WAIT=ON")
+    assert asks_for_cuda(f"-D{option}", "-DROUTERLAB_CUDA_CAN_WAIT=ON")
+
+
 def test_root_installs_only_what_is_missing(machine):
     machine.remove("ninja")
     assert machine.run("run").returncode == 0
@@ -105,8 +166,43 @@ def test_both_suites_run_and_either_can_fail(machine, ctest, python, status):
     assert machine.run("test", "-k", "gate", CMAKE_ARGS="-DROUTERLAB_WERROR=ON").returncode == status
     assert machine.calls("bin/cmake")[0].endswith("-DROUTERLAB_WERROR=ON -G Ninja -DROUTERLAB_TESTS=ON")
     assert len(machine.calls("bin/ctest")) == 1
-    assert machine.calls("bin/python3")[-1] == "-m pytest -k gate"
+    assert machine.calls("bin/python3")[-1] == f"-m pytest {SPREAD} -k gate"
     assert machine.calls("bin/apt-get") == []
+
+
+@pytest.mark.parametrize("arguments", ["-n 0", "-n3", "--numprocesses=2", "-p no:xdist", "--pdb", "-s", "-xsv"])
+def test_the_users_choice_of_processes_stands(machine, arguments):
+    assert machine.run("test", *arguments.split()).returncode == 0
+    assert machine.calls("bin/python3")[-1] == f"-m pytest {arguments}"
+    assert machine.run("test", PYTEST_ADDOPTS=arguments).returncode == 0
+    assert machine.calls("bin/python3")[-1] == "-m pytest"
+
+
+def test_fewer_processes_share_a_gpu(machine):
+    machine.mock("bin/nvidia-smi", ONE_GPU)
+    assert machine.run("test").returncode == 0
+    assert machine.calls("bin/python3")[-1] == "-m pytest -n auto --maxprocesses 4 --dist loadfile"
+
+
+def test_a_python_without_xdist_runs_the_tests_in_one_process(machine):
+    machine.mock("bin/python3", 'case "$*" in -c*xdist) echo xdist ;; esac')
+    assert machine.run("test").returncode == 0
+    assert [call for call in machine.calls("bin/python3") if call.startswith("-m")] == ["-m pytest"]
+
+
+def test_idle_threads_sleep_unless_the_user_says_otherwise(machine):
+    machine.mock("bin/python3", '[ "$2" != pytest ] || echo "$OMP_WAIT_POLICY"')
+    assert machine.run("test").stdout == "passive\n"
+    assert machine.run("test", OMP_WAIT_POLICY="active").stdout == "active\n"
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_the_sanitized_tests_have_their_own_build_and_need_no_python(machine, status):
+    machine.mock("build-sanitize/bin/routerlab-tests", f"exit {status}")
+    assert machine.run("test", "--sanitize", "[gate]").returncode == status
+    assert machine.calls("bin/cmake")[0].endswith("build-sanitize -G Ninja --preset sanitize")
+    assert machine.calls("build-sanitize/bin/routerlab-tests") == ["[gate]"]
+    assert machine.calls("bin/python3") == []
 
 
 def test_a_python_that_lacks_modules_gives_way_to_the_cached_environment(machine):
@@ -114,7 +210,8 @@ def test_a_python_that_lacks_modules_gives_way_to_the_cached_environment(machine
     machine.mock("bin/python3", "echo torch")
     machine.mock(venv, 'case "$*" in -c*h5py*) echo h5py ;; esac')
     assert machine.run("test").returncode == 0
-    assert machine.calls(venv)[-2:] == ["-m pip install -q --no-compile --disable-pip-version-check h5py", "-m pytest"]
+    modules = [call for call in machine.calls(venv) if call.startswith("-m")]
+    assert modules == ["-m pip install -q --no-compile --disable-pip-version-check h5py", f"-m pytest {SPREAD}"]
 
 
 def test_a_chosen_python_is_never_changed(machine):
@@ -163,6 +260,20 @@ def test_only_a_complete_run_replaces_the_peers_page(tmp_path, repository, tier,
     assert result.returncode == (0 if complete else 1), result.stderr
     assert ("## new" in page.read_text()) == complete
     assert (tmp_path / "peers.incomplete.md").exists() != complete
+
+
+@pytest.mark.parametrize("command", ["router-verify", "router-profile"])
+def test_a_short_report_keeps_the_headline_the_hardware_and_the_command(run, tmp_path, repository, command):
+    whole = tmp_path / "whole.md"
+    result = run(command, "--quick", "--tiers", "cpu", "--batch-sizes", "1", "--markdown", whole)
+    assert result.returncode == 0, result.stderr
+    script = repository / "scripts/lib/short_report.py"
+    short = subprocess.run([sys.executable, script, whole], capture_output=True, text=True, check=True).stdout
+    assert short.startswith(whole.read_text().partition("<details>")[0])
+    assert "- Hardware: " in short
+    assert f"```\n{command} --quick" in short
+    assert "<details>" not in short
+    assert set(short.splitlines()) - set(whole.read_text().splitlines()) <= {"#### Versions and command"}
 
 
 def test_auto_is_held_against_the_quickest_route_that_has_no_part_of_ours(tmp_path, repository):
