@@ -112,23 +112,69 @@ PlanCase case_of(const RouterView& router, const RouteBuffers& buffers) {
   return plan_case(router.spec, buffers.hidden.rows, static_cast<bool>(buffers.ids));
 }
 
-}  // namespace
-
-size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens) {
-  const size_t parts = std::min<size_t>(tokens * token_parts_bytes(spec.experts), max_parts_bytes);
-  return mailbox_bytes + terms_bytes(spec) + std::max(parts, logits_bytes(spec, tokens));
-}
-
-RouteNeeds route_needs(const RouterView& router, const RouteBuffers& buffers, const Plan& plan) {
+// Of a call whose rule is a quick gate's.
+RouteNeeds quick_needs(const RouterView& router, const RouteBuffers& buffers, const Plan& plan) {
   const RouterSpec& spec = router.spec;
   const int64_t tokens = buffers.hidden.rows;
-  const size_t logits = buffers.logits ? 0 : logits_bytes(spec, tokens);
+  const size_t logits = buffers.logits || !buffers.ids ? 0 : logits_bytes(spec, tokens);
   const std::optional<PlanKernel> kernel = kernel_for(router, buffers.hidden, plan);
   if (kernel == PlanKernel::fused)
     return {.mailbox = std::min(tokens, tokens_in_mailbox(spec)) * token_parts_bytes(spec.experts)};
   if (kernel != PlanKernel::wgmma) return {.scratch = logits};
   const size_t for_gate = plan.leaves_parts() ? tokens * token_parts_bytes(spec.experts) : plan.gates ? 0 : logits;
   return {plan.relays ? relay_bytes(plan, case_of(router, buffers)) : 0, terms_bytes(spec) + for_gate};
+}
+
+cudaError_t quick_route(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
+                        const LaunchOptions& options) {
+  const std::optional<PlanKernel> kernel = kernel_for(router, buffers.hidden, plan);
+  if (kernel == PlanKernel::fused) return by_fused(router, buffers, plan, options);
+  if (kernel == PlanKernel::wgmma) return by_wgmma(router, buffers, plan, options);
+  return then_gate(router, buffers, buffers.scratch.data(), options, [&](const View& logits) {
+    return kernel ? mma_logits(router, buffers.hidden, logits, plan, options)
+                  : core_logits(router, buffers.hidden, logits, options);
+  });
+}
+
+// What comes ahead of the full gate: the same plan, for logits alone. Its own scratch comes first, then the logits.
+struct LogitsCall {
+  RouterView router;
+  RouteBuffers buffers;
+  Plan plan;
+
+  LogitsCall(const RouterView& whole, const RouteBuffers& given, const Plan& chosen)
+      : router{whole.spec, whole.weight, whole.bias},
+        buffers{.hidden = given.hidden, .logits = given.logits, .mailbox = given.mailbox, .scratch = given.scratch},
+        plan(chosen) {
+    router.spec.rule = {};
+    plan.gates = false;
+  }
+
+  RouteNeeds needs() const { return quick_needs(router, buffers, plan); }
+};
+
+cudaError_t route_with_full_gate(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
+                                 const LaunchOptions& options) {
+  LogitsCall call(router, buffers, plan);
+  return then_gate(router, buffers, buffers.scratch.data() + call.needs().scratch, options, [&](const View& logits) {
+    call.buffers.logits = logits;
+    return quick_route(call.router, call.buffers, call.plan, options);
+  });
+}
+
+}  // namespace
+
+size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens) {
+  // Ahead of the full gate, parts and their logits are there together.
+  const size_t parts = std::min<size_t>(tokens * token_parts_bytes(spec.experts), max_parts_bytes);
+  return mailbox_bytes + terms_bytes(spec) + std::max(parts + parts / canonical::parts, logits_bytes(spec, tokens));
+}
+
+RouteNeeds route_needs(const RouterView& router, const RouteBuffers& buffers, const Plan& plan) {
+  if (!needs_full_gate(router.spec)) return quick_needs(router, buffers, plan);
+  RouteNeeds needs = LogitsCall(router, buffers, plan).needs();
+  if (!buffers.logits) needs.scratch += logits_bytes(router.spec, buffers.hidden.rows);
+  return needs;
 }
 
 PlanDevice plan_device() {
@@ -150,12 +196,8 @@ cudaError_t route(const RouterView& router, const RouteBuffers& buffers, const P
     return cudaErrorInvalidValue;
   const RouteNeeds needs = route_needs(router, buffers, plan);
   if (!holds(buffers.mailbox, needs.mailbox) || !holds(buffers.scratch, needs.scratch)) return cudaErrorInvalidValue;
-  if (kernel == PlanKernel::fused) return by_fused(router, buffers, plan, options);
-  if (kernel == PlanKernel::wgmma) return by_wgmma(router, buffers, plan, options);
-  return then_gate(router, buffers, buffers.scratch.data(), options, [&](const View& logits) {
-    return kernel ? mma_logits(router, buffers.hidden, logits, plan, options)
-                  : core_logits(router, buffers.hidden, logits, options);
-  });
+  return needs_full_gate(router.spec) ? route_with_full_gate(router, buffers, plan, options)
+                                      : quick_route(router, buffers, plan, options);
 }
 
 }  // namespace routerlab::kernels

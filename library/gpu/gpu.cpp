@@ -1,6 +1,5 @@
 #include "library/gpu.h"
 
-#include "kernels/route/gate/gate.h"
 #include "kernels/route/plan/tuning_table.h"
 #include "kernels/route/route.h"
 #include "library/gpu/cuda_check.h"
@@ -67,10 +66,6 @@ size_t workspace_bytes(const RouterSpec& spec, int64_t tokens) {
 
 void route_on_gpu(const Arguments& arguments, const rl_route_call& call, const Allocator& allocator) {
   const RouterView& router = arguments.router;
-  const RoutingRule& rule = router.spec.rule;
-  if (arguments.ids && rule.drops_groups() && rule.groups > kernels::max_gate_groups) {
-    throw std::invalid_argument("the GPU takes up to " + std::to_string(kernels::max_gate_groups) + " groups");
-  }
   if (const std::string& error = kernels::active_tuning_table().error(); !error.empty())
     throw std::runtime_error(error);
   require_gpu();

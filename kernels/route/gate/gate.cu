@@ -144,6 +144,7 @@ cudaError_t gate(const RouterView& router, const View& logits, const TokenInputs
   if (device_traits().status != cudaSuccess) return device_traits().status;
   if (!gate_takes(router.spec, tokens, ids, weights)) return cudaErrorInvalidValue;
   if (logits.rows == 0) return cudaSuccess;
+  if (needs_full_gate(router.spec)) return launch_full_gate(router, logits, tokens, ids, weights, options);
   const GateProblem problem(router, logits.dtype, tokens, ids, weights);
   cudaError_t status = cudaErrorInvalidValue;
   Shapes::visit_first(problem, [&]<class Shape>(Shape) { status = launch_gate<Shape>(logits, problem, options); });

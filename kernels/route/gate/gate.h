@@ -5,10 +5,9 @@
 
 namespace routerlab::kernels {
 
-constexpr int max_gate_groups = 32;
-
 // `ids` is int32 and `weights` is fp32, both [M, k]. Experts are listed by falling rank, and a tie goes to the lower
-// id. A padding row, or one whose token id is outside the hash table, gets id -1 and weight 0.
+// id. A row gets id -1 and weight 0 if it is padding, if its token id is outside the hash table, if the table or the
+// given ids list anything but experts, or if one of its experts has no replica.
 cudaError_t gate(const RouterView& router, const View& logits, const TokenInputs& tokens, const View& ids,
                  const View& weights, const LaunchOptions& options);
 

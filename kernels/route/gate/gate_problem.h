@@ -25,19 +25,33 @@ inline GateKind gate_kind(const RouterSpec& spec) {
 
 inline bool gate_takes(const RouterSpec& spec, const TokenInputs& tokens, const View& ids, const View& weights) {
   const RoutingRule& rule = spec.rule;
-  if (rule.top_groups < 1 || rule.top_groups > rule.groups || spec.experts % rule.groups != 0) return false;
-  const int candidates = spec.experts / rule.groups * rule.top_groups;
-  return spec.experts <= max_experts && rule.top_k >= 1 && rule.top_k <= std::min(max_top_k, candidates) &&
-         (!rule.drops_groups() || rule.groups <= max_gate_groups) && ids.rows <= max_batch_size &&
-         ids.dtype == DType::int32 && weights.dtype == DType::fp32 &&
-         (!spec.hashed() || tokens.token_ids != nullptr || ids.rows == 0);
+  const int ranked = spec.experts - rule.shared_experts;
+  if (rule.top_groups < 1 || rule.top_groups > rule.groups || ranked % rule.groups != 0) return false;
+  const int group_size = ranked / rule.groups;
+  const int candidates = std::min(group_size, rule.group_quota > 0 ? rule.group_quota : group_size) * rule.top_groups;
+  const bool has_inputs = (tokens.token_ids != nullptr || !(spec.hashed() || spec.has_image_bias)) &&
+                          (tokens.given_ids != nullptr) == spec.has_given_ids;
+  return spec.experts <= max_experts && rule.shared_experts >= 0 && rule.top_k > rule.shared_experts &&
+         rule.top_k <= std::min(max_top_k, candidates + rule.shared_experts) && ids.rows <= max_batch_size &&
+         ids.dtype == DType::int32 && weights.dtype == DType::fp32 && (has_inputs || ids.rows == 0);
 }
+
+// A GateProblem cannot state these rules. The quick gates give each group a lane.
+inline bool needs_full_gate(RouterSpec spec) {
+  spec.rule.zero_experts = 0;  // which are routed like any other
+  return spec.is_extended() || (spec.rule.drops_groups() && spec.rule.groups > 32);
+}
+
+// For gate(), which has checked the arguments and has at least one token.
+cudaError_t launch_full_gate(const RouterView& router, const View& logits, const TokenInputs& tokens, const View& ids,
+                             const View& weights, const LaunchOptions& options);
 
 struct GateProblem {
   int32_t* ids;  // null when logits are all that is wanted
   float* weights;
   int64_t ids_stride, weights_stride;
-  TokenInputs tokens;
+  const int32_t* token_ids;
+  const uint8_t* is_padding;
   const float* selection_bias;
   const float* expert_scale;
   const int32_t* hash_table;
@@ -62,7 +76,8 @@ struct GateProblem {
         weights(weights_out.row<float>(0)),
         ids_stride(ids_out.stride),
         weights_stride(weights_out.stride),
-        tokens(inputs),
+        token_ids(inputs.token_ids),
+        is_padding(inputs.is_padding),
         selection_bias(router.selection_bias),
         expert_scale(router.expert_scale),
         hash_table(router.hash_table),

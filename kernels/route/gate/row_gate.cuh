@@ -24,9 +24,9 @@ class SlotWriter {
   // By a whole warp, after the PDL wait.
   template <GateKind Kind>
   __device__ __forceinline__ void read_token(const GateProblem& gate, int token) {
-    if (gate.tokens.is_padding != nullptr) unrouted_ = gate.tokens.is_padding[token];
+    if (gate.is_padding != nullptr) unrouted_ = gate.is_padding[token];
     if (Kind == GateKind::general && gate.vocabulary > 0) {
-      const int64_t word = gate.tokens.token_ids[token];
+      const int64_t word = gate.token_ids[token];
       const int slot = threadIdx.x % 32;
       if (word < 0 || word >= gate.vocabulary) {
         unrouted_ = 1;

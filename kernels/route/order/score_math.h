@@ -54,6 +54,19 @@ ROUTERLAB_HOST_DEVICE float sqrt_softplus(float z) {
   return far_down ? t : sqrtf((z > 0 ? z : 0.0F) + log1p_unit(t));
 }
 
+// cap tanh(y / cap), for cap > 0.
+ROUTERLAB_HOST_DEVICE float capped(float y, float cap) {
+  const float x = fabsf(y) / cap;
+  if (x < 0.75F) {
+    // 1 - t would cancel here. This is 1 - tanh(x) / x, from five levels of Lambert's continued fraction.
+    const float x2 = x * x;
+    const float lost = x2 * fmaf(x2, 14.0F, 315.0F) / fmaf(fmaf(x2, 15.0F, 420.0F), x2, 945.0F);
+    return fmaf(-y, lost, y);
+  }
+  const float t = exp_nonpositive(-2.0F * x);
+  return copysignf(fmaf(-cap, (t + t) / (1.0F + t), cap), y);
+}
+
 // For the scorings that look at one logit alone.
 ROUTERLAB_HOST_DEVICE float pointwise(Scoring scoring, float z) {
   return scoring == Scoring::sigmoid ? sigmoid(z) : sqrt_softplus(z);

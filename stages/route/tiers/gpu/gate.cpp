@@ -12,10 +12,6 @@ class GateTier : public KernelTier {
 
   Contract contract(const RouterSpec& /*spec*/) const override { return gate_contract; }
 
-  std::string declines(const RouterView& router, const RouteBatch& /*shapes*/) override {
-    return declined_groups(router.spec);
-  }
-
   // One size for each of its two kernels.
   std::vector<int64_t> warm_up(TierState* /*state*/, const RouterView& /*router*/, void* /*stream*/) override {
     return {1, 8192};

@@ -45,7 +45,6 @@ class PlannedTier : public KernelTier {
   std::string declines(const RouterView& router, const RouteBatch& shapes) override {
     const RouterSpec& spec = router.spec;
     if (std::string reason = declined_types(family_.types, spec); !reason.empty()) return reason;
-    if (std::string reason = declined_groups(spec); routes() && !reason.empty()) return reason;
     const kernels::PlanDevice device = kernels::plan_device();
     if (family_.kernel == PlanKernel::wgmma && !device.has_wgmma) return "needs a Hopper GPU, and a build for sm_90a";
     if (family_.kernel == PlanKernel::wgmma && (spec.hidden % 8 != 0 || shapes.hidden.stride_bytes() % 16 != 0)) {
