@@ -39,7 +39,7 @@ def verdict_row(fixture: str) -> list[str]:
         run["fixture"]["origin"],
         ", ".join(map(str, run["parallelism"]["ranks"])),
         gpu["verdict"],
-        str(gpu["cases_run"]),
+        f"{sum(probe['verdict'] == 'pass' for probe in gpu['probes'])} of {len(gpu['probes'])}",
         "yes" if gpu["round_trip_hash"] == cpu["round_trip_hash"] else "NO",
     ]
 
@@ -64,7 +64,7 @@ def short_form(job: str, report: str) -> str:
 
 def main(fixtures: list[str]) -> None:
     verdicts = table(
-        ["fixture", "origin", "ranks", "`layout`", "layouts checked", "the CPU's bits"],
+        ["fixture", "origin", "ranks", "`layout`", "probes passed", "the CPU's bits"],
         [verdict_row(fixture) for fixture in fixtures],
     )
     times = table(
