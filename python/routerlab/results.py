@@ -39,7 +39,8 @@ class View(Mapping[str, Any]):
 class Difference(View):
     @property
     def identical(self) -> bool:
-        return not (self.logits_differing or self.rerouted or self.reordered or self.reweighted)
+        changes = ("values_differing", "logits_differing", "rerouted", "reordered", "reweighted")
+        return not any(self[key] for key in changes if key in self)
 
 
 class Timing(View):

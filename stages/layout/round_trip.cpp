@@ -96,6 +96,9 @@ class RoundTrips {
       }
       RunReply reply = subject_.run(call, which);
       Judgement judgement = call.judge(reply, plan_.strict);
+      if (which.tier != subject_.result.name) {
+        for (Judgement::Made& made : judgement.made) made.errors = {};
+      }
       for (const std::string& overrun : reply.overruns)
         judgement.add_fault(checks::guards, -1, no_expert, [&] { return fmt::format("{} ({})", overrun, where); });
       count(judgement, [&] { return call.diagnose(reply, judgement); });

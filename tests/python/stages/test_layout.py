@@ -296,4 +296,4 @@ def test_the_gpu_has_the_bits_of_the_cpu_and_is_timed_beside_torch():
     assert all(passed_checks(tier) == CHECKS for tier in results.tiers.values()), results.text
     assert len({tier.round_trip_hash for tier in results.tiers.values()}) == 1
     timings = routerlab.profile_layout(["torch-sort", "layout"], quick=True, batch_sizes=16).run.timings
-    assert len(timings) == 2 * (1 + 3)
+    assert len(timings) == 3 * (1 + 3)
