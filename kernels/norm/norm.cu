@@ -1,0 +1,241 @@
+// A block takes one token, a warp whole spans, and a lane one piece of each (kernels/norm/norm_order.h).
+#include <algorithm>
+
+#include "kernels/common/elements.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/common/ptx.cuh"
+#include "kernels/norm/norm.h"
+#include "kernels/norm/norm_order.h"
+
+namespace routerlab::kernels {
+namespace {
+
+using namespace norm_order;
+
+constexpr int max_warps = 32;
+constexpr int max_threads = max_warps * lanes;
+constexpr int held_spans = 2;  // by one warp: more loads in flight for each thread, and so more tokens on a processor
+
+// Every lane gets the sum.
+__device__ __forceinline__ float tree_sum(float sum) {
+#pragma unroll
+  for (int step = lanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(ptx::all_lanes, sum, step);
+  return sum;
+}
+
+// Element `index` of those that are packed in 32-bit words.
+template <DType Type>
+__device__ __forceinline__ float unpacked(const uint32_t* words, int index) {
+  if constexpr (Type == DType::fp32) return __uint_as_float(words[index]);
+  const uint32_t word = words[index / 2];
+  if constexpr (Type == DType::bf16) return __uint_as_float(index % 2 == 0 ? word << 16 : word & 0xFFFF0000U);
+  return widen_element(index % 2 == 0 ? word : word >> 16, Type);
+}
+
+template <class To, class From>
+__device__ __forceinline__ To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+template <DType Type>
+__device__ __forceinline__ uint32_t packed_word(const float* values, int word) {
+  if constexpr (Type == DType::fp32) {
+    return __float_as_uint(values[word]);
+  } else if constexpr (Type == DType::bf16) {
+    return same_bits<uint32_t>(__floats2bfloat162_rn(values[2 * word], values[2 * word + 1]));
+  } else {
+    return same_bits<uint32_t>(__floats2half2_rn(values[2 * word], values[2 * word + 1]));
+  }
+}
+
+// Adding in 16 bits equals adding in fp32 and rounding again, since fp32 has over twice the digits.
+template <DType Type>
+__device__ __forceinline__ uint32_t added_words(uint32_t a, uint32_t b) {
+  if constexpr (Type == DType::fp32) {
+    return __float_as_uint(__uint_as_float(a) + __uint_as_float(b));
+  } else {
+    using Pair = std::conditional_t<Type == DType::bf16, __nv_bfloat162, __half2>;
+    return same_bits<uint32_t>(__hadd2(same_bits<Pair>(a), same_bits<Pair>(b)));
+  }
+}
+
+template <int Bytes>
+struct alignas(Bytes < piece_bytes ? Bytes : piece_bytes) Words {
+  uint32_t words[Bytes / 4];
+};
+using Piece = Words<piece_bytes>;
+
+// For aligned rows of whole pieces, which stay in registers between the sum and the scaling.
+template <DType Type, DType GainType>
+__global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem problem) {
+  constexpr int width = piece_columns(Type);
+  using Gains = Words<width * size_of(GainType)>;
+  __shared__ float span_sums[max_warps * held_spans];
+  ptx::launch_dependents();
+  const int lane = threadIdx.x % lanes;
+  const int first_span = threadIdx.x / lanes * held_spans;
+  const int first_piece = first_span * lanes + lane;
+  const auto own_pieces = [&](const View& view) {
+    return ptx::computed_now(static_cast<uint4*>(view.data) +
+                             blockIdx.x * (static_cast<uint64_t>(view.stride) / width) + first_piece);
+  };
+  uint4* const x = own_pieces(problem.x);
+  uint4* const residual = own_pieces(problem.residual);
+  const bool adds = static_cast<bool>(problem.residual);
+  bool live[held_spans];
+  Gains gains[held_spans] = {};
+#pragma unroll
+  for (int i = 0; i < held_spans; ++i) {
+    live[i] = (first_piece + i * lanes) * width < static_cast<int>(problem.x.columns);
+    if (live[i]) gains[i] = static_cast<const Gains*>(problem.gain.data)[first_piece + i * lanes];
+  }
+
+  ptx::keep_order(static_cast<int>(problem.x.rows));
+  ptx::wait_for_producer();
+  Piece held[held_spans], addends[held_spans];
+#pragma unroll
+  for (int i = 0; i < held_spans; ++i) {
+    held[i] = same_bits<Piece>(ptx::load_input(x + i * lanes, live[i]));
+    addends[i] = same_bits<Piece>(ptx::load_input(residual + i * lanes, live[i] && adds));
+  }
+  ptx::keep_order(static_cast<int>(problem.gain.columns));  // or the residual's loads wait for each other
+
+  // While the row is on its way. Any earlier, a block that starts late would wait for the gain and the row in turn.
+  // The branch keeps the assembler from putting this off until after the sum.
+  float factors[held_spans][width] = {};
+  if (live[0]) {
+#pragma unroll
+    for (int i = 0; i < held_spans; ++i) {
+#pragma unroll
+      for (int j = 0; j < width; ++j) factors[i][j] = factor_of(problem, unpacked<GainType>(gains[i].words, j));
+    }
+  }
+
+  float squares[held_spans] = {};
+#pragma unroll
+  for (int i = 0; i < held_spans; ++i) {
+    if (adds) {  // adding zeros instead would turn -0 into +0
+#pragma unroll
+      for (int j = 0; j < 4; ++j) held[i].words[j] = added_words<Type>(held[i].words[j], addends[i].words[j]);
+      if (live[i]) ptx::store(residual + i * lanes, same_bits<uint4>(held[i]));
+    }
+#pragma unroll
+    for (int j = 0; j < width; ++j) squares[i] = add_square(squares[i], unpacked<Type>(held[i].words, j));
+  }
+#pragma unroll
+  for (float& sum : squares) sum = tree_sum(sum);
+#pragma unroll
+  for (int i = 0; i < held_spans; ++i) {
+    if (lane == 0) span_sums[first_span + i] = squares[i];
+  }
+  __syncthreads();
+
+  const int spans = blockDim.x / lanes * held_spans;
+  float total = 0;
+#pragma unroll
+  for (int i = 0; i < held_spans; ++i) total += lane + i * lanes < spans ? span_sums[lane + i * lanes] : 0.0F;
+  const float inverse = inverse_rms(problem, tree_sum(total));
+#pragma unroll
+  for (int i = 0; i < held_spans; ++i) {
+    float values[width];
+#pragma unroll
+    for (int j = 0; j < width; ++j) values[j] = normalized(unpacked<Type>(held[i].words, j), inverse, factors[i][j]);
+    const uint4 result{packed_word<Type>(values, 0), packed_word<Type>(values, 1), packed_word<Type>(values, 2),
+                       packed_word<Type>(values, 3)};
+    if (live[i]) ptx::store(x + i * lanes, result);
+  }
+}
+
+// For any row: an element at a time, and reading the row a second time to scale it.
+__global__ void __launch_bounds__(max_threads) any_norm_kernel(NormProblem problem) {
+  constexpr int most_width = piece_columns(DType::bf16);
+  __shared__ float span_sums[spans_in(max_hidden, DType::fp32)];
+  ptx::launch_dependents();
+  const DType type = problem.x.dtype;
+  const int columns = static_cast<int>(problem.x.columns);
+  const int width = piece_columns(type);
+  const int spans = spans_in(columns, type);
+  const int lane = threadIdx.x % lanes;
+  void* const x = problem.x.row(blockIdx.x);
+  void* const residual = problem.residual ? problem.residual.row(blockIdx.x) : nullptr;
+  const auto element = [](const void* row, DType of, int column) {
+    return widen_element(fetch_element(row, of, column), of);
+  };
+
+  ptx::wait_for_producer();
+  for (int span = threadIdx.x / lanes; span < spans; span += blockDim.x / lanes) {
+    const int first = (span * lanes + lane) * width;
+    const int count = min(width, columns - first);
+    uint32_t own[most_width] = {}, addends[most_width] = {};
+#pragma unroll
+    for (int j = 0; j < most_width; ++j) {
+      if (j < count) own[j] = fetch_element(x, type, first + j);
+      if (j < count && residual != nullptr) addends[j] = fetch_element(residual, type, first + j);
+    }
+    float squares = 0;
+#pragma unroll
+    for (int j = 0; j < most_width; ++j) {
+      const float sum = rounded_to(type, widen_element(own[j], type) + widen_element(addends[j], type));
+      if (j < count && residual != nullptr) store_element(residual, type, first + j, sum);
+      squares = add_square(squares, sum);
+    }
+    squares = tree_sum(squares);
+    if (lane == 0) span_sums[span] = squares;
+  }
+  __syncthreads();
+
+  float total = 0;
+  for (int span = lane; span < spans; span += lanes) total += span_sums[span];
+  const float inverse = inverse_rms(problem, tree_sum(total));
+  const void* const sums = residual != nullptr ? residual : x;
+  for (int column = threadIdx.x; column < columns; column += blockDim.x) {
+    const float factor = factor_of(problem, element(problem.gain.data, problem.gain.dtype, column));
+    store_element(x, type, column, normalized(element(sums, type, column), inverse, factor));
+  }
+}
+
+using Kernel = void (*)(NormProblem);
+
+template <DType Type>
+Kernel held_kernel_for(DType gain) {
+  return gain == DType::bf16   ? held_norm_kernel<Type, DType::bf16>
+         : gain == DType::fp16 ? held_norm_kernel<Type, DType::fp16>
+                               : held_norm_kernel<Type, DType::fp32>;
+}
+
+bool is_valid(const NormProblem& problem) {
+  const View& x = problem.x;
+  const View& residual = problem.residual;
+  return is_float(x.dtype) && x.columns >= 1 && x.columns <= max_hidden && x.rows >= 0 && x.rows <= max_batch_size &&
+         (x || x.rows == 0) && problem.gain && is_float(problem.gain.dtype) && problem.gain.columns == x.columns &&
+         (!residual || (residual.dtype == x.dtype && residual.rows == x.rows && residual.columns == x.columns));
+}
+
+bool in_pieces(const NormProblem& problem) {
+  return problem.x.row_bytes() % piece_bytes == 0 && problem.x.rows_aligned_to(piece_bytes) &&
+         (!problem.residual || problem.residual.rows_aligned_to(piece_bytes)) &&
+         reinterpret_cast<uintptr_t>(problem.gain.data) % piece_bytes == 0;
+}
+
+}  // namespace
+
+cudaError_t norm(const NormProblem& problem, const LaunchOptions& options) {
+  if (!is_valid(problem)) return cudaErrorInvalidValue;
+  const View& x = problem.x;
+  if (x.rows == 0) return cudaSuccess;
+  const int spans = spans_in(x.columns, x.dtype);
+  Kernel kernel = any_norm_kernel;
+  int warps = std::min(spans, max_warps);
+  if (spans <= max_warps * held_spans && in_pieces(problem)) {
+    kernel = x.dtype == DType::bf16   ? held_kernel_for<DType::bf16>(problem.gain.dtype)
+             : x.dtype == DType::fp16 ? held_kernel_for<DType::fp16>(problem.gain.dtype)
+                                      : held_kernel_for<DType::fp32>(problem.gain.dtype);
+    warps = static_cast<int>(ceil_div(spans, held_spans));
+  }
+  return launch(kernel, {.grid = dim3(x.rows), .threads = warps * lanes}, options, problem);
+}
+
+}  // namespace routerlab::kernels
