@@ -18,8 +18,8 @@ def declines(case: routerlab.Case) -> str | None:
     router = case.router
     if router.scoring == "sqrtsoftplus" or router.top_groups < router.groups:
         return "it takes softmax or sigmoid scores, with no groups"
-    if router.hash_table is not None or router.expert_scale is not None:
-        return "it takes no hash table and no expert scale"
+    if router.hash_table is not None or router.expert_scale is not None or router.options:
+        return "it takes no hash table, no expert scale and no further option"
     return None
 
 

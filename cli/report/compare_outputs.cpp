@@ -4,6 +4,7 @@
 
 #include "core/support/names.h"
 #include "stages/route/judge/difference.h"
+#include "stages/route/judge/replicas.h"
 
 namespace routerlab::cli {
 namespace {
@@ -93,9 +94,10 @@ const Outputs& outputs_at(const Recording& recording, int64_t batch_size) {
   return found == recording.differing.end() ? recording.outputs : found->second;
 }
 
-void compare_recordings(TierComparison& tier, const Recording& before, const Recording& after) {
+void compare_recordings(TierComparison& tier, const Recording& before, const Recording& after, const Matrix& replicas) {
   const auto compare = [&](int64_t batch_size, const std::string& opening) {
-    const std::string text = describe_difference(outputs_at(before, batch_size), outputs_at(after, batch_size));
+    const std::string text = describe_difference(with_logical_ids(replicas, outputs_at(before, batch_size)),
+                                                 with_logical_ids(replicas, outputs_at(after, batch_size)));
     if (!text.empty()) tier.add_change(ChangeKind::values, batch_size, opening + text);
   };
   const auto is_main = [&](int64_t size) {
@@ -144,7 +146,8 @@ RunComparison compare_alone(const Fixture& before, const Fixture& after, const F
       tier.add_change(ChangeKind::missing, no_batch_size, "ran before and not after");
       continue;
     }
-    compare_recordings(tier, *find_recording(before, tier.before), *find_recording(after, tier.after));
+    compare_recordings(tier, *find_recording(before, tier.before), *find_recording(after, tier.after),
+                       after.router.replicas);
     tier.add_note("kernels are not recorded with outputs: give the --json results too, to compare them");
   }
   return run;
@@ -176,7 +179,7 @@ void compare_outputs(Comparison& comparison, const Fixture& before, const Fixtur
       const Recording* was = find_recording(before, tier.before);
       const Recording* is = find_recording(after, tier.after);
       if (was == nullptr || is == nullptr) continue;
-      compare_recordings(tier, *was, *is);
+      compare_recordings(tier, *was, *is, after.router.replicas);
       any_compared = true;
     }
   }

@@ -1,5 +1,6 @@
 #include "core/model/router.h"
 
+#include "core/model/options.h"
 #include "core/support/names.h"
 
 namespace routerlab {
@@ -7,18 +8,26 @@ namespace {
 
 void validate_groups(const RouterSpec& spec) {
   const RoutingRule& rule = spec.rule;
-  if (rule.groups < 1 || spec.experts % rule.groups != 0) {
-    throw bad_input("{} experts do not divide into {} groups: set groups to a divisor", spec.experts, rule.groups);
+  const int ranked = ranked_experts(rule, spec.experts);
+  if (rule.groups < 1 || ranked % rule.groups != 0) {
+    throw bad_input("{} {}experts do not divide into {} groups: set groups to a divisor", ranked,
+                    rule.shared_experts > 0 ? "unshared " : "", rule.groups);
   }
   if (rule.top_groups < 1 || rule.top_groups > rule.groups) {
     throw bad_input("top_groups is {}: it must be from 1 to groups ({})", rule.top_groups, rule.groups);
   }
-  const int group_size = spec.experts / rule.groups;
-  if (rule.top_k > rule.top_groups * group_size) {
+  const int group_size = ranked / rule.groups;
+  if (ranked_slots(rule) > rule.top_groups * group_size) {
     throw bad_input("top_k is {}, but the kept groups hold {}: lower top_k or raise top_groups", rule.top_k,
                     counted(int64_t{rule.top_groups} * group_size, "expert"));
   }
-  if (rule.drops_groups() && rule.group_score == GroupScore::top2sum && group_size < 2) {
+  if (rule.group_quota > 0 && ranked_slots(rule) > rule.top_groups * rule.group_quota) {
+    throw bad_input("top_k is {}, but group_quota lets the kept groups give {}: lower top_k or raise group_quota",
+                    rule.top_k, counted(int64_t{rule.top_groups} * rule.group_quota, "expert"));
+  }
+  if (rule.group_best > group_size)
+    throw bad_input("group_best is {}, but a group has {}: lower it", rule.group_best, counted(group_size, "expert"));
+  if (rule.drops_groups() && group_terms(rule) > group_size) {
     throw bad_input("group_score top2sum needs two experts in a group: use max, or fewer groups");
   }
 }
@@ -26,13 +35,13 @@ void validate_groups(const RouterSpec& spec) {
 }  // namespace
 
 Tokens Tokens::first(int64_t count) const {
-  return {hidden.first_rows(count), logits.first_rows(count), token_ids.first_rows(count),
-          is_padding.first_rows(count)};
+  return {hidden.first_rows(count), logits.first_rows(count), token_ids.first_rows(count), is_padding.first_rows(count),
+          given_ids.first_rows(count)};
 }
 
 Tokens gather_rows(const Tokens& tokens, std::span<const int64_t> rows) {
   return {gather_rows(tokens.hidden, rows), gather_rows(tokens.logits, rows), gather_rows(tokens.token_ids, rows),
-          gather_rows(tokens.is_padding, rows)};
+          gather_rows(tokens.is_padding, rows), gather_rows(tokens.given_ids, rows)};
 }
 
 RouterSpec spec_of(const Router& router, const Tokens& tokens) {
@@ -47,6 +56,9 @@ RouterSpec spec_of(const Router& router, const Tokens& tokens) {
   spec.has_selection_bias = static_cast<bool>(router.selection_bias);
   spec.has_expert_scale = static_cast<bool>(router.expert_scale);
   spec.vocabulary = static_cast<int>(router.hash_table.rows());
+  spec.has_image_bias = static_cast<bool>(router.image_bias);
+  spec.replicas = static_cast<int>(router.replicas.columns());
+  spec.has_given_ids = static_cast<bool>(tokens.given_ids);
   return spec;
 }
 
@@ -66,6 +78,7 @@ void validate(const RouterSpec& spec) {
   if (!std::isfinite(static_cast<float>(rule.epsilon)) || rule.epsilon < 0) {
     throw bad_input("epsilon is {}: it must be finite and not negative", rule.epsilon);
   }
+  validate_options(spec);
   validate_groups(spec);
 }
 
@@ -80,16 +93,29 @@ std::string describe_shape(const RouterSpec& spec) {
 std::string describe_rule(const RouterSpec& spec) {
   const RoutingRule& rule = spec.rule;
   std::vector<std::string> parts = {name_of(rule.scoring)};
-  if (rule.renormalize) parts.emplace_back("renormalised");
-  if (rule.renormalize && rule.epsilon != 0) parts.push_back(fmt::format("epsilon {:g}", rule.epsilon));
-  if (rule.scale != 1) parts.push_back(fmt::format("scale {:g}", rule.scale));
-  if (spec.has_bias) parts.emplace_back("bias");
-  if (spec.has_selection_bias) parts.emplace_back("selection bias");
-  if (rule.drops_groups()) {
-    parts.push_back(fmt::format("{} of {} groups by {}", rule.top_groups, rule.groups, name_of(rule.group_score)));
-  }
-  if (spec.has_expert_scale) parts.emplace_back("expert scales");
-  if (spec.hashed()) parts.emplace_back("hash table");
+  const auto add = [&](bool applies, std::string part) {
+    if (applies) parts.push_back(std::move(part));
+  };
+  add(rule.logit_scale != 1, fmt::format("logit scale {:g}", rule.logit_scale));
+  add(rule.soft_cap > 0, fmt::format("soft cap {:g}", rule.soft_cap));
+  add(rule.mixer_threshold > 0, fmt::format("sparsemixer at {:g}", rule.mixer_threshold));
+  add(rule.renormalize, "renormalised");
+  add(rule.renormalize && rule.epsilon != 0, fmt::format("epsilon {:g}", rule.epsilon));
+  add(rule.sum_floor > 0, fmt::format("sum floor {:g}", rule.sum_floor));
+  add(rule.scale != 1, fmt::format("scale {:g}", rule.scale));
+  add(spec.has_bias, "bias");
+  add(spec.has_selection_bias, rule.bias_on_logits ? "selection bias on the logits" : "selection bias");
+  add(spec.has_image_bias, "image bias");
+  add(rule.drops_groups(),
+      fmt::format("{} of {} groups by {}", rule.top_groups, rule.groups,
+                  rule.group_best > 0 ? fmt::format("their best {}", rule.group_best) : name_of(rule.group_score)));
+  add(rule.group_quota > 0, fmt::format("at most {} from each of {} groups", rule.group_quota, rule.groups));
+  add(rule.shared_experts > 0, counted(rule.shared_experts, "shared expert"));
+  add(rule.zero_experts > 0, counted(rule.zero_experts, "zero expert"));
+  add(spec.has_expert_scale, "expert scales");
+  add(spec.hashed(), "hash table");
+  add(spec.has_given_ids, "given ids");
+  add(spec.replicas > 0, "replicas");
   return join(parts, ", ");
 }
 

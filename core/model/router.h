@@ -15,6 +15,8 @@ struct Router {
   Matrix selection_bias;  // [1, E] fp32
   Matrix expert_scale;    // [1, E] fp32
   Matrix hash_table;      // [vocabulary, k] int32
+  Matrix image_bias;      // [1, E] fp32
+  Matrix replicas;        // [E, the most of one expert] int32, padded with -1
 };
 
 struct Tokens {
@@ -22,6 +24,7 @@ struct Tokens {
   Matrix logits;      // [tokens, E]: what gates are given
   Matrix token_ids;   // [tokens, 1] int32
   Matrix is_padding;  // [tokens, 1] uint8
+  Matrix given_ids;   // [tokens, k] int32
 
   int64_t count() const { return hidden ? hidden.rows() : logits.rows(); }
   bool padding(int64_t token) const { return is_padding && is_padding.row<uint8_t>(token)[0] != 0; }

@@ -25,6 +25,19 @@ struct RoutingRule {
   int top_groups = 1;
   GroupScore group_score = GroupScore::top2sum;
 
+  // The further options, which few models use.
+  double logit_scale = 1;
+  double soft_cap = 0;
+  bool bias_on_logits = false;
+  int group_best = 0;      // how many of a group's values its score adds up; 0 for what group_score says
+  int group_quota = 0;     // the most experts from one group; 0 for any number
+  int shared_experts = 0;  // the last of the E. They are always chosen, and fill the last of the k slots
+  int zero_experts = 0;    // the last of the E. They are routed like any other, and compute nothing
+  double sum_floor = 0;
+  double mixer_threshold = 0;
+  int32_t image_token_first = 0;  // tokens with these ids take the image bias
+  int32_t image_token_last = -1;
+
   ROUTERLAB_HOST_DEVICE bool drops_groups() const { return top_groups < groups; }
   bool operator==(const RoutingRule&) const = default;
 };
@@ -40,6 +53,16 @@ struct RouterSpec {
   bool has_selection_bias = false;
   bool has_expert_scale = false;
   int vocabulary = 0;  // rows of the hash table; 0 without one
+  bool has_image_bias = false;
+  int replicas = 0;  // columns of their table; 0 without one
+  bool has_given_ids = false;
+
+  // Whether it needs any further option. A kernel that does not know those must decline it.
+  bool is_extended() const {
+    const RoutingRule plain{rule.top_k, rule.scoring, rule.renormalize, rule.epsilon,
+                            rule.scale, rule.groups,  rule.top_groups,  rule.group_score};
+    return !(rule == plain) || has_image_bias || replicas > 0 || has_given_ids;
+  }
 
   // Scores can tie or underflow where logits do not, so logits rank the experts whenever they can.
   ROUTERLAB_HOST_DEVICE bool ranks_on_logits() const { return !has_selection_bias && !rule.drops_groups(); }
@@ -55,12 +78,15 @@ struct RouterView {
   const float* selection_bias = nullptr;  // [E]
   const float* expert_scale = nullptr;    // [E]
   const int32_t* hash_table = nullptr;    // [vocabulary, k]
+  const float* image_bias = nullptr;      // [E]
+  const int32_t* replicas = nullptr;      // [E, spec.replicas], padded with -1
 };
 
 // What else is known of each token in a batch. Any member may be null.
 struct TokenInputs {
   const int32_t* token_ids = nullptr;
   const uint8_t* is_padding = nullptr;
+  const int32_t* given_ids = nullptr;  // [M, k], dense
 };
 
 }  // namespace routerlab

@@ -49,9 +49,10 @@ inline std::string json_text(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-ROUTERLAB_JSON(RoutingRule, top_k, scoring, renormalize, epsilon, scale, groups, top_groups, group_score)
-ROUTERLAB_JSON(RouterSpec, hidden, experts, rule, input_dtype, weight_dtype, bias_dtype, has_bias, has_selection_bias,
-               has_expert_scale, vocabulary)
+// The further options are written only where they are in use.
+void to_json(Json& out, const RouterSpec& spec);
+void from_json(const Json& in, RouterSpec& spec);
+
 ROUTERLAB_JSON(Declaration, logits_precision, scores_precision, weights_precision, rounds_before_bias, tanh_sigmoid,
                defers_scale, shared_slots, shared_weight, takes_padding, epsilon)
 ROUTERLAB_JSON(FixtureSummary, name, origin, model, revision, layer, license, hash, tokens, spec)

@@ -42,6 +42,7 @@ class Declaration:
     defers_scale: bool = False
     shared_slots: int = 0
     shared_weight: float = 1.0
+    packed: bool = False
     batch_invariant: bool = False
     min_tokens: int = 0
     max_tokens: int | None = None
@@ -77,6 +78,7 @@ def tier(
     defers_scale: bool = False,
     shared_slots: int = 0,
     shared_weight: float = 1.0,
+    packed: bool = False,
     batch_invariant: bool = False,
     min_tokens: int = 0,
     max_tokens: int | None = None,
@@ -113,6 +115,7 @@ def tier(
         defers_scale=bool(defers_scale),
         shared_slots=shared_slots,
         shared_weight=float(shared_weight),
+        packed=bool(packed),
         batch_invariant=bool(batch_invariant),
         min_tokens=min_tokens,
         max_tokens=max_tokens,

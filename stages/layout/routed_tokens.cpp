@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "core/model/options.h"
 #include "core/support/error.h"
 #include "core/support/progress.h"
 #include "core/support/text.h"
-#include "stages/route/judge/reference_logits.h"
-#include "stages/route/judge/reference_routing.h"
+#include "stages/route/judge/judge.h"
 
 namespace routerlab {
 namespace {
@@ -21,8 +21,7 @@ void route_by_formula(const Fixture& chunk, int64_t first, RoutedTokens& routed)
     const std::span<int32_t> ids = routed.ids.row<int32_t>(first + token);
     std::ranges::fill(ids, no_expert);
     if (!logits.finite(token) || tokens.padding(token)) continue;
-    const int32_t token_id = tokens.token_ids ? tokens.token_ids.row<int32_t>(token)[0] : 0;
-    const TokenRouting routing = reference_routing(chunk.router, logits.row(token), token_id);
+    const TokenRouting routing = Truth{chunk.router, tokens, logits}.routing(token);
     std::ranges::copy(routing.ids, ids.begin());
     std::ranges::transform(reference_weights(chunk.router, routing.scores, routing.ids),
                            routed.weights.row<float>(first + token).begin(),
@@ -58,7 +57,7 @@ void keep_rows(const Matrix& hidden, int64_t first, Matrix& kept) {
 
 RoutedTokens route_tokens(const ReadTokens& read, const RouterSpec& spec, int64_t tokens, const std::string& recording,
                           int64_t rows_kept, const RowFormat& rows) {
-  RoutedTokens routed{spec.experts, Matrix(DType::int32, tokens, spec.rule.top_k),
+  RoutedTokens routed{placed_experts(spec), Matrix(DType::int32, tokens, spec.rule.top_k),
                       Matrix(DType::fp32, tokens, spec.rule.top_k),
                       Matrix(rows.dtype, std::min(tokens, rows_kept), rows.hidden)};
   for (int64_t first = 0; first < tokens; first += chunk_tokens) {
@@ -71,7 +70,7 @@ RoutedTokens route_tokens(const ReadTokens& read, const RouterSpec& spec, int64_
   return routed;
 }
 
-std::vector<std::string> find_routing_faults(RoutedTokens& routed, const RouterSpec& spec) {
+std::vector<std::string> settle_routing(RoutedTokens& routed, const RouterSpec& spec) {
   std::vector<std::string> faults;
   const std::span<int32_t> ids = elements<int32_t>(routed.ids);
   const auto is_stray = [&](int32_t id) { return id < no_expert || id >= spec.experts; };
@@ -80,8 +79,11 @@ std::vector<std::string> find_routing_faults(RoutedTokens& routed, const RouterS
                                  (stray - ids.begin()) / spec.rule.top_k, *stray, spec.experts));
     std::ranges::replace_if(ids, is_stray, no_expert);
   }
-  if (const std::optional<int64_t> token = spec.hashed() ? std::nullopt : first_repeat(routed.ids))
+  if (const std::optional<int64_t> token =
+          spec.hashed() || spec.has_given_ids ? std::nullopt : first_repeat(routed.ids))
     faults.push_back(fmt::format("token {} has a top-k id repeated, which only a hash table may cause", *token));
+  std::ranges::replace_if(
+      ids, [&](int32_t id) { return id >= routed.experts; }, no_expert);
   return faults;
 }
 

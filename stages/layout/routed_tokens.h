@@ -11,7 +11,8 @@ namespace routerlab {
 RoutedTokens route_tokens(const ReadTokens& read, const RouterSpec& spec, int64_t tokens, const std::string& recording,
                           int64_t rows_kept, const RowFormat& rows);
 
-// What in a routing would break the next kernel. Ids out of range become -1, so that the other checks can go on.
-std::vector<std::string> find_routing_faults(RoutedTokens& routed, const RouterSpec& spec);
+// Returns what in a routing would break the next kernel. Ids out of range become -1, so that the other checks can go
+// on. So do those of zero experts and shared experts, which are sent nowhere.
+std::vector<std::string> settle_routing(RoutedTokens& routed, const RouterSpec& spec);
 
 }  // namespace routerlab

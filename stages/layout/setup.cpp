@@ -81,6 +81,10 @@ Fixture recall(const ReadTokens& read, const std::string& recording, std::span<c
 
 LayoutSetup::LayoutSetup(FixtureSource given, const StageRequest& asked) : Setup(std::move(given), asked) {
   const RouterSpec& spec = source.outline.spec;
+  if (spec.replicas > 0) {
+    throw bad_input("{} has replicas, and the layout places each expert once: use a fixture without /router/replicas",
+                    source.outline.name);
+  }
   run_ = {.routing = chosen_routing(source, request),
           .parallelism = chosen_parallelism(spec, request),
           .pdl = request.pdl,
@@ -126,7 +130,7 @@ std::shared_ptr<Trial> LayoutSetup::trial(const ReadTokens& read, int64_t /*firs
   std::erase_if(run_.exchange_sizes, [&](int64_t size) { return !plan_.moves_rows(size); });
   const int64_t rows_kept = std::max(ordinary_tokens, run_.exchange_sizes.empty() ? 0 : run_.exchange_sizes.back());
   RoutedTokens routed = route_tokens(read, source.outline.spec, count, recording, rows_kept, plan_.rows);
-  run_.routing_faults = find_routing_faults(routed, source.outline.spec);
+  run_.routing_faults = settle_routing(routed, source.outline.spec);
   if (!request.verifying) run_.load = measure_load(routed, run_.parallelism, batch_sizes);
   return std::make_shared<LayoutTrial>(std::move(routed), plan_, [read, recording](std::span<const int64_t> some) {
     return recall(read, recording, some);

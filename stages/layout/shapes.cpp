@@ -1,6 +1,7 @@
 #include "stages/layout/shapes.h"
 
 #include <fmt/format.h>
+#include "core/model/options.h"
 
 #include <algorithm>
 
@@ -102,7 +103,8 @@ std::string backend_obstacle(Backend backend, const RouterSpec& spec, const std:
   for (const int64_t count : ranks) {
     if (backend == Backend::deepep_ht && count != 2 && count != 4 && count != 8)
       return fmt::format("within a node it takes 2, 4 or 8 ranks, not {}", count);
-    if (spec.experts % count != 0) return fmt::format("{} experts do not divide among {} ranks", spec.experts, count);
+    if (placed_experts(spec) % count != 0)
+      return fmt::format("{} experts do not divide among {} ranks", placed_experts(spec), count);
   }
   return {};
 }

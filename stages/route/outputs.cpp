@@ -1,6 +1,7 @@
 #include "stages/route/outputs.h"
 
 #include "core/results/json.h"
+#include "stages/route/judge/replicas.h"
 
 namespace routerlab {
 namespace {
@@ -37,7 +38,7 @@ Precision precision_of(const Returned& returned) {
   return Precision::of(types, types.declaration);
 }
 
-void tidy_route_reply(RunReply& reply) {
+void tidy_route_reply(RunReply& reply, const Problem& problem) {
   Tensors& tensors = reply.outputs.tensors;
   const std::vector<Details>& declared = reply.outputs.declarations;
   Outputs outputs{.logits = std::move(tensors["logits"]), .declaration = unpack<Declaration>(declared.front())};
@@ -51,6 +52,8 @@ void tidy_route_reply(RunReply& reply) {
     std::optional<DType>& precision = outputs.declaration.logits_precision;
     precision = coarser(given, precision.value_or(DType::fp32));
   }
+  if (const TensorSpec* replicas = find_tensor(problem.tensors, "replicas"))
+    outputs = with_logical_ids(*problem.values[replicas - problem.tensors.data()], std::move(outputs));
   reply.outputs = returned_of(std::move(outputs));
 }
 

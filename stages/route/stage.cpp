@@ -60,7 +60,7 @@ class RouteJudge : public StageJudge {
     return probes::route_examiner(probe, subject, ordinary);
   }
 
-  void tidy(RunReply& reply) const override { tidy_route_reply(reply); }
+  void tidy(RunReply& reply, const Problem& problem) const override { tidy_route_reply(reply, problem); }
   std::string hash(const Returned& outputs) const override {
     return ContentHash()
         .add(outputs.tensors["logits"])

@@ -5,6 +5,7 @@
 #include "stages/route/diagnosis/diagnose.h"
 #include "stages/route/diagnosis/missing_declaration.h"
 #include "stages/route/judge/bounds.h"
+#include "stages/route/judge/replicas.h"
 #include "stages/route/judge/weight_bias.h"
 #include "stages/route/outputs.h"
 #include "stages/route/probes/inputs.h"
@@ -24,12 +25,15 @@ Problem problem_of(const std::shared_ptr<References>& references) {
   add({.name = "hidden", .strided = true, .label = "hidden states"}, fixture.tokens.hidden);
   add({.name = "logits", .strided = true}, references->gate_logits());
   add({.name = "token_ids", .label = "token ids"}, fixture.tokens.token_ids);
+  add({.name = "given_ids", .label = "given ids"}, fixture.tokens.given_ids);
   add({.name = "is_padding", .label = "padding mask"}, fixture.tokens.is_padding);
   add({"weight", Role::weight}, router.weight);
   add({"bias", Role::parameter}, router.bias);
   add({.name = "selection_bias", .role = Role::parameter, .label = "selection bias"}, router.selection_bias);
   add({.name = "expert_scale", .role = Role::parameter, .label = "expert scales"}, router.expert_scale);
   add({.name = "hash_table", .role = Role::parameter, .label = "hash table"}, router.hash_table);
+  add({.name = "image_bias", .role = Role::parameter, .label = "image bias"}, router.image_bias);
+  add({"replicas", Role::parameter}, router.replicas);
   return problem;
 }
 
@@ -125,22 +129,24 @@ std::vector<int64_t> RouteTrial::telling_order() const {
 
 int64_t RouteTrial::tokens_at_risk(double shift) const {
   const Truth truth = references_->from_hidden_states();
-  if (shift == 0 || truth.router.hash_table) return 0;
+  if (shift == 0) return 0;
   const Declaration plain;
   int64_t at_risk = 0;
 #pragma omp parallel for reduction(+ : at_risk)
   for (int64_t token = 0; token < truth.logits.tokens(); ++token) {
+    if (!truth.ranks(token)) continue;
     std::vector<Interval> logits;
     for (const double logit : truth.logits.row(token)) logits.push_back({logit - shift, logit + shift});
     const TokenRouting exact = truth.routing(token);
-    at_risk += TokenBounds(truth.router, {}, plain, std::move(logits)).forces(exact.ids, exact.kept_groups) ? 0 : 1;
+    const TokenBounds bounds(truth.router, {}, plain, std::move(logits), truth.token_id(token));
+    at_risk += bounds.forces(exact.ids, exact.kept_groups) ? 0 : 1;
   }
   return at_risk;
 }
 
 Recorded RouteTrial::recording(const std::string& name, const std::string& step) const {
   const Recording& held = *std::ranges::find(references_->fixture().recordings, name, &Recording::name);
-  Outputs outputs = held.outputs;
+  Outputs outputs = with_logical_ids(references_->fixture().router.replicas, held.outputs);
   const bool routes = outputs.ids || outputs.weights;
   if (step == "logits") outputs.ids = outputs.weights = {};
   if (step == "gate" && !routes) outputs = {};
@@ -148,7 +154,7 @@ Recorded RouteTrial::recording(const std::string& name, const std::string& step)
 }
 
 Recording RouteTrial::as_recording(const std::string& name, const Returned& outputs) const {
-  return {name, outputs_of(outputs)};
+  return {name, with_written_ids(outputs_of(outputs))};
 }
 
 }  // namespace routerlab

@@ -145,7 +145,7 @@ def test_neither_poison_nor_another_state_causes_a_recompilation(torch, poisoner
     for state, weight in enumerate(weights):
         source = abi.Router(hidden=8, experts=4, top_k=2, scale=2)
         source.weight = abi.Matrix(weight.data_ptr(), abi.FP32, 4, 8, 8)
-        router = tensors.router(source, weight.device)
+        router = tensors.router(abi.ExtendedRouter(source), weight.device)
         assert router.weight.data_ptr() == weight.data_ptr()
         assert (poisoner.call(state % 2 == 0, compiled, torch.ones(3, 8), router) == 16 * state).all()
     assert len(graphs) == 1

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/model/options.h"
 #include "core/support/content_hash.h"
 #include "core/support/names.h"
 #include "runtime/protocol/tier_name.h"
@@ -48,11 +49,24 @@ std::string python_call(const std::string& tier, const std::string& path, const 
   return call + ")";
 }
 
+// One id for every image token, and one for the rest. Absent without an image bias.
+Matrix image_marks(const Fixture& fixture) {
+  if (!fixture.router.image_bias) return {};
+  const RoutingRule& rule = fixture.router.rule;
+  Matrix marks = fixture.tokens.token_ids;
+  for (int64_t token = 0; token < marks.rows(); ++token) {
+    int32_t& id = marks.row<int32_t>(token)[0];
+    id = rule.image_token_first - (is_image_token(rule, id) ? 0 : 1);
+  }
+  return marks;
+}
+
 }  // namespace
 
 void save_failure(Subject& subject, Fixture evidence, const ReplayFlags& flags, Fault& fault) {
   if (!evidence.provenance.emplace(saved_failure_attribute, fault.found_by).second) return;
-  if (!evidence.router.hash_table) evidence.tokens.token_ids = {};  // they spell out the user's text
+  // Token ids spell out the user's text, so no more of them is kept than the router reads.
+  if (!evidence.router.hash_table) evidence.tokens.token_ids = image_marks(evidence);
   const std::string& folder = subject.settings.failure_folder;
   const std::filesystem::path path = path_for(evidence, folder, fault.found_by);
   try {

@@ -25,7 +25,7 @@ class StageJudge {
   }
 
   // Brings what a tier returned into the form that is judged and compared.
-  virtual void tidy(RunReply& /*reply*/) const {}
+  virtual void tidy(RunReply& /*reply*/, const Problem& /*problem*/) const {}
   virtual std::string hash(const Returned& outputs) const;
   // The type in whose ULPs the measured tensor is compared.
   virtual DType precision(const Returned& outputs) const { return outputs.tensors[info().measured].dtype(); }

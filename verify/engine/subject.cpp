@@ -51,8 +51,9 @@ std::string Subject::declines(Workload& workload, const Case& which) const {
 }
 
 RunReply Subject::run(Workload& workload, const Case& which, const Launches& launches) const {
-  RunReply reply = worker.on(workload.problem(which)).run(which, launches);
-  judge.tidy(reply);
+  const std::shared_ptr<const Problem> problem = workload.problem(which);
+  RunReply reply = worker.on(problem).run(which, launches);
+  judge.tidy(reply, *problem);
   return reply;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/model/options.h"
+
 namespace routerlab {
 namespace {
 
@@ -44,6 +46,8 @@ std::vector<Preset> sweep_shapes() {
     shapes.push_back({row.name, spec});
   }
   for (const Preset& preset : presets()) {
+    // A sweep tries shapes. A kernel that was written without a further option is not wrong for that.
+    if (!options_to_follow(preset.spec).empty()) continue;
     if (std::ranges::count(shapes, preset.spec, &Preset::spec) == 0) shapes.push_back(preset);
   }
   return shapes;

@@ -1,8 +1,8 @@
 """routerlab/plugin.h and stage.h, for ctypes. A test compares every offset with the C compiler's."""
 
-from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int32, c_int64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 STAGE_INTERFACE_VERSION = 1
 MAX_AXES = 4
 DEFAULT = -1
@@ -40,6 +40,31 @@ class Router(Structure):
     )
 
 
+class Options(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("logit_scale", c_double),
+        ("soft_cap", c_double),
+        ("sum_floor", c_double),
+        ("mixer_threshold", c_double),
+        ("bias_on_logits", c_int32),
+        ("group_best", c_int32),
+        ("group_quota", c_int32),
+        ("shared_experts", c_int32),
+        ("zero_experts", c_int32),
+        ("image_token_first", c_int32),
+        ("image_token_last", c_int32),
+        ("replica_columns", c_int32),
+        ("image_bias", c_void_p),
+        ("replicas", c_void_p),
+        ("has_given_ids", c_int32),
+    )
+
+
+class ExtendedRouter(Structure):
+    _fields_ = (("router", Router), ("options", Options))
+
+
 class Batch(Structure):
     _fields_ = (
         ("tokens", c_int64),
@@ -53,15 +78,16 @@ class Batch(Structure):
         ("stream", c_void_p),
         ("pdl", c_int32),
         ("verifying", c_int32),
+        ("given_ids", c_void_p),
     )
 
 
 # Messages are returned as addresses, since ctypes would leak a c_char_p.
-Declines = CFUNCTYPE(c_void_p, c_void_p, POINTER(Router), POINTER(Batch))
-Prepare = CFUNCTYPE(c_void_p, c_void_p, POINTER(Router), c_void_p, POINTER(c_void_p))
+Declines = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), POINTER(Batch))
+Prepare = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p, POINTER(c_void_p))
 Release = CFUNCTYPE(None, c_void_p, c_void_p)
-WarmUp = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(Router), c_void_p)
-Launch = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(Router), POINTER(Batch))
+WarmUp = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p)
+Launch = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(ExtendedRouter), POINTER(Batch))
 
 
 class Tier(Structure):
@@ -97,6 +123,7 @@ class Tier(Structure):
         ("launch", Launch),
         ("preconditions", c_void_p),
         ("epsilon", c_double),
+        ("options", c_void_p),
     )
 
 

@@ -34,6 +34,22 @@ def as_slots(weights: Tensor, ids: Tensor, experts: int, slots: int) -> tuple[Te
     return weights, ids
 
 
+def unpacked(packed: Tensor) -> tuple[Tensor, Tensor]:
+    """From int32 words that hold an id in the upper half, and a bf16 weight in the lower."""
+    return packed.to(torch.int16).view(torch.bfloat16), packed >> 16
+
+
+def count_of_valid(is_padding: Tensor) -> Tensor:
+    """The rows up to the last token, as an int32 tensor of one value."""
+    return (len(is_padding) - is_padding.flip(0).int().cumprod(0).sum(0, keepdim=True)).int()
+
+
+def without_inner_padding(ids: Tensor, is_padding: Tensor, count: Tensor) -> Tensor:
+    """A count cannot name padding rows that lie between tokens, so a tier that takes one does not answer for those."""
+    is_inner = is_padding & (torch.arange(len(ids), device=ids.device) < count)
+    return ids.masked_fill(is_inner[:, None], _NO_EXPERT)
+
+
 def _signed(ids: Tensor, experts: int) -> Tensor:
     """In an unsigned type, -1 is the largest value."""
     if ids.dtype.is_signed:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._paths import built_file
 from ..errors import Unavailable
+from ..router import OPTIONS
 from ..tier import Declaration, declaration_of
 from . import abi
 from .devices import place
@@ -92,6 +93,7 @@ class Host:
         if isinstance(description, abi.Tier):
             signature = read_signature(function, declared.stage, query)
             _declare_router(description, declared, signature)
+            description.options = self._address_of(",".join(OPTIONS))
             device = self._place(description, declared)
             self._connect_router(description, PythonTier(function, declared, signature, device, poisoner), declared)
         elif declared.prepare or callable(declared.warm_up):
@@ -180,7 +182,7 @@ class Host:
 def _declare_router(description: abi.Tier, declared: Declaration, signature: Signature) -> None:
     description.stage = abi.STAGES[signature.stage]
     description.writes_logits = 1
-    description.takes_padding = "is_padding" in signature.takes
+    description.takes_padding = "is_padding" in signature.takes or "valid_tokens" in signature.takes
     for name in ("logits_dtype", "logits_precision", "scores_precision", "weights_precision"):
         setattr(description, name, abi.FLOAT_TYPES[getattr(declared, name)])
     for name in ("rounds_before_bias", "tanh_sigmoid", "defers_scale", "shared_slots", "shared_weight", "epsilon"):

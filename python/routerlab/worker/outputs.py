@@ -27,6 +27,29 @@ def buffers(stage: str | None, batch: abi.Batch, device: torch.device) -> Any:
     return GateOut(weights, ids) if stage == "gate" else Out(tensors.matrix(batch.logits, device), weights, ids)
 
 
+def unpack(result: Any, stage: str | None, batch: abi.Batch, device: torch.device) -> tuple[Any, ...]:
+    """What a tier that declares `packed` returned, in the form of any other's."""
+    *logits, packed = result if isinstance(result, (tuple, list)) and result else (result,)
+    shape = (batch.ids.rows, batch.ids.columns)
+    if len(logits) > (stage != "gate") or getattr(packed, "dtype", None) != torch.int32 or packed.shape != shape:
+        raise TierError(
+            f"it declares packed=True, so it must return one int32 tensor of shape {list(shape)}"
+            + ("" if stage == "gate" else ", or (logits, that tensor)")
+        )
+    if batch.verifying:
+        return (*logits, *gate_forms.unpacked(tensors.plain(packed)))
+    return (*logits, tensors.matrix(batch.weights, device), packed)  # nothing reads them during a timing
+
+
+def drop_inner_padding(batch: abi.Batch, count: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Follows `hand_over`. The tensor that this returns must be kept alive."""
+    is_padding = tensors.vector(batch.is_padding, torch.bool, batch.tokens, device)
+    assert is_padding is not None
+    ids = gate_forms.without_inner_padding(tensors.matrix(batch.ids, device), is_padding, count)
+    _point(batch.ids, ids)
+    return ids
+
+
 def hand_over(
     result: Any, stage: str | None, batch: abi.Batch, experts: int, top_k: int, slots: int, device: torch.device
 ) -> list[torch.Tensor]:

@@ -8,7 +8,7 @@ import torch
 
 from ..router import Case, Router
 from ..tier import Declaration
-from . import abi, outputs, tensors
+from . import abi, gate_forms, outputs, tensors
 from .poison import Poisoner
 from .signature import Signature
 from .streams import on_stream
@@ -32,7 +32,7 @@ class PythonTier:
         self._state_numbers = itertools.count(1)
         self._last_outputs: list[torch.Tensor] = []
 
-    def declines(self, router: abi.Router, batch: abi.Batch) -> str | None:
+    def declines(self, router: abi.ExtendedRouter, batch: abi.Batch) -> str | None:
         source = self._input_of(batch)
         return self._declaration.refusal(
             batch.tokens,
@@ -45,7 +45,7 @@ class PythonTier:
             ),
         )
 
-    def prepare(self, source: abi.Router, stream: int | None) -> int:
+    def prepare(self, source: abi.ExtendedRouter, stream: int | None) -> int:
         with on_stream(self._device, stream):
             router = tensors.router(source, self._device)
             if self._declaration.prepare is not None:
@@ -66,25 +66,34 @@ class PythonTier:
         router, device, stage = self._routers[state], self._device, self._signature.stage
         with on_stream(device, batch.stream):
             source = tensors.matrix(self._input_of(batch), device)
-            keywords = self._keywords(batch)
+            keywords = self._keywords(batch, router.top_k)
             poisoned = batch.verifying == 1 and "out" not in keywords
             result = self._poisoner.call(poisoned, self._function, source, router, **keywords)
             if result is None:
                 result = keywords.get("out")
+            if self._declaration.packed:
+                result = outputs.unpack(result, stage, batch, device)
             self._last_outputs = outputs.hand_over(
                 result, stage, batch, router.experts, router.top_k, self._declaration.shared_slots, device
             )
+            if (count := keywords.get("valid_tokens")) is not None and batch.ids.data:
+                self._last_outputs.append(outputs.drop_inner_padding(batch, count, device))
 
     def _input_of(self, batch: abi.Batch) -> abi.Matrix:
         source: abi.Matrix = batch.logits if self._signature.stage == "gate" else batch.hidden
         return source
 
-    def _keywords(self, batch: abi.Batch) -> dict[str, Any]:
+    def _keywords(self, batch: abi.Batch, top_k: int) -> dict[str, Any]:
         keywords, takes = dict(self._signature.parameters), self._signature.takes
         if "out" in takes:
             keywords["out"] = outputs.buffers(self._signature.stage, batch, self._device)
         if "token_ids" in takes:
             keywords["token_ids"] = tensors.vector(batch.token_ids, torch.int32, batch.tokens, self._device)
+        if "given_ids" in takes:
+            keywords["given_ids"] = tensors.table(batch.given_ids, batch.tokens, top_k, self._device)
         if "is_padding" in takes:
             keywords["is_padding"] = tensors.vector(batch.is_padding, torch.bool, batch.tokens, self._device)
+        if "valid_tokens" in takes:  # counting would be timed, so a timing has no padding
+            mask = tensors.vector(batch.is_padding, torch.bool, batch.tokens, self._device)
+            keywords["valid_tokens"] = gate_forms.count_of_valid(mask) if mask is not None and batch.verifying else None
         return keywords

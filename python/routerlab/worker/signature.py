@@ -9,7 +9,7 @@ from typing import Any
 
 from .messages import TierError
 
-OFFERED = ("out", "token_ids", "is_padding")
+OFFERED = ("out", "token_ids", "given_ids", "is_padding", "valid_tokens")
 
 
 @dataclass(frozen=True)

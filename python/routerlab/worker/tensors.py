@@ -65,8 +65,13 @@ def vector(address: int | None, dtype: torch.dtype, length: int, device: torch.d
     return _tensor_at(address, dtype, (length,), (1,), device) if address else None
 
 
-def router(source: abi.Router, device: torch.device) -> Router:
-    experts, top_k, table = source.experts, source.top_k, source.hash_table
+def table(address: int | None, rows: int, columns: int, device: torch.device) -> torch.Tensor | None:
+    return _tensor_at(address, torch.int32, (rows, columns), (columns, 1), device) if address else None
+
+
+def router(extended: abi.ExtendedRouter, device: torch.device) -> Router:
+    source, options = extended.router, extended.options
+    experts, top_k = source.experts, source.top_k
     return Router(
         hidden=source.hidden,
         experts=experts,
@@ -82,5 +87,19 @@ def router(source: abi.Router, device: torch.device) -> Router:
         bias=vector(source.bias.data, DTYPES[source.bias.dtype], experts, device) if source.bias.data else None,
         selection_bias=vector(source.selection_bias, torch.float32, experts, device),
         expert_scale=vector(source.expert_scale, torch.float32, experts, device),
-        hash_table=_tensor_at(table, torch.int32, (source.vocabulary, top_k), (top_k, 1), device) if table else None,
+        hash_table=table(source.hash_table, source.vocabulary, top_k, device),
+        logit_scale=options.logit_scale,
+        soft_cap=options.soft_cap,
+        bias_on_logits=bool(options.bias_on_logits),
+        group_best=options.group_best,
+        group_quota=options.group_quota,
+        shared_experts=options.shared_experts,
+        zero_experts=options.zero_experts,
+        sum_floor=options.sum_floor,
+        mixer_threshold=options.mixer_threshold,
+        image_token_first=options.image_token_first,
+        image_token_last=options.image_token_last,
+        image_bias=vector(options.image_bias, torch.float32, experts, device),
+        replicas=table(options.replicas, experts, options.replica_columns, device),
+        has_given_ids=bool(options.has_given_ids),
     )

@@ -1,7 +1,8 @@
 /* routerlab's C interface for your own router kernel: `router-verify --tiers ./libmine.so`.
  *
  * Export rl_describe_tier. Nothing needs to be linked. Every function returns NULL when all is well, or else a message
- * that stays valid until the next call. Later versions only add members at the ends of structs (but not of rl_matrix).
+ * that stays valid until the next call. Later versions only add members at the ends of structs, and never to
+ * rl_matrix or rl_router.
  */
 #ifndef ROUTERLAB_PLUGIN_H
 #define ROUTERLAB_PLUGIN_H
@@ -13,7 +14,7 @@
 extern "C" {
 #endif
 
-#define RL_INTERFACE_VERSION 1
+#define RL_INTERFACE_VERSION 2
 
 enum { RL_DEFAULT = -1 };
 enum { RL_BF16 = 0, RL_FP16 = 1, RL_FP32 = 2, RL_INT32 = 3, RL_INT64 = 4 };
@@ -51,6 +52,39 @@ typedef struct rl_router {
   int32_t vocabulary;
 } rl_router;
 
+/* The further options of the formula (docs/routing.md). As constant as the router. */
+typedef struct rl_options {
+  size_t size; /* sizeof(rl_options) */
+  double logit_scale;
+  double soft_cap;
+  double sum_floor;
+  double mixer_threshold;
+  int32_t bias_on_logits;
+  int32_t group_best;
+  int32_t group_quota;
+  int32_t shared_experts;
+  int32_t zero_experts;
+  int32_t image_token_first;
+  int32_t image_token_last;
+  int32_t replica_columns;
+  const float* image_bias; /* [E], or NULL */
+  const int32_t* replicas; /* [E, replica_columns], padded with -1; or NULL */
+  int32_t has_given_ids;   /* whether every batch comes with given_ids */
+} rl_options;
+
+/* An initialiser for options that change nothing. */
+#define RL_DEFAULT_OPTIONS \
+  { sizeof(rl_options), 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, 0, NULL, NULL, 0 }
+
+/* Every rl_router that routerlab hands to a tier is the first member of one of these. */
+typedef struct rl_extended_router {
+  rl_router router;
+  rl_options options;
+} rl_extended_router;
+
+/* For the pointer that a tier's function was given, and not for a copy of the router. */
+#define RL_OPTIONS_OF(router) (&((const rl_extended_router*)(router))->options)
+
 /* Outputs arrive pre-filled and between guard bands. Instead of writing one, `launch` may point it at memory of the
  * tier's own, of any type and stride, that stays valid until the tier's next launch; or set `data` to NULL. */
 typedef struct rl_batch {
@@ -65,6 +99,7 @@ typedef struct rl_batch {
   void* stream;              /* the cudaStream_t for all work. It may be capturing a graph */
   int32_t pdl;               /* whether programmatic dependent launch is wanted */
   int32_t verifying;         /* 0 while the call is timed or traced. With 2, launch nothing ahead of the kernel */
+  const int32_t* given_ids;  /* [M, k] dense, or NULL */
 } rl_batch;
 
 /* routerlab fills in the defaults that the comments give. A tier must set `version` and `launch`. */
@@ -116,6 +151,10 @@ typedef struct rl_tier {
 
   /* 0, or what the tier adds to the sum of scores, or clamps that sum to, whatever the rule says. At most 1e-3. */
   double epsilon;
+
+  /* NULL, or the further options that the tier follows, by their names in docs/routing.md: "soft_cap,replicas". It
+   * counts as declining a router that needs any other. A tier of RL_STAGE_LOGITS needs none. */
+  const char* options;
 } rl_tier;
 
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/model/options.h"
 #include "core/support/names.h"
 #include "stages/route/judge/reference_routing.h"
 #include "stages/route/judge/weight_bias.h"
@@ -23,6 +24,11 @@ void change_values(Matrix& matrix, Change change) {
 template <class Round>
 void round_values(Matrix& matrix, Round round) {
   change_values(matrix, [&](float value, int64_t /*column*/) { return round(value); });
+}
+
+void round_selection_biases(World& world, float (*round)(float)) {
+  round_values(world.router.selection_bias, round);
+  if (world.router.image_bias) round_values(world.router.image_bias, round);
 }
 
 float to_bf16(float value) { return round_to(DType::bf16, value); }
@@ -54,9 +60,21 @@ void change_bias(World& world, Change change) {
   }
 }
 
+// To first replicas. An id that has no row in the table stays as it is.
+void map_ids(World& world, int times) {
+  const Matrix& table = world.router.replicas;
+  std::vector<int32_t> ids;
+  for (int32_t expert = 0; expert < table.rows(); ++expert) {
+    int32_t& id = ids.emplace_back(expert);
+    for (int i = 0; i < times && id < table.rows(); ++i) id = table.row<int32_t>(id)[0];
+  }
+  world.router.replicas = Matrix::from_integers(std::ssize(ids), 1, ids);
+}
+
 class Catalogue {
  public:
   Catalogue(const RouterSpec& spec, const Symptoms& symptoms) : spec_(spec) {
+    add_forgotten_options();
     add_selection_mistakes();
     add_weight_mistakes();
     add_extreme_mistakes();
@@ -77,23 +95,47 @@ class Catalogue {
     if (applies) mistakes_.push_back({kind, reproduced_by(habit), std::move(alter)});
   }
 
+  void add_forgotten_options() {
+    const RoutingRule& rule = spec_.rule;
+    using enum FaultKind;
+    add(rule.logit_scale != 1, weights, "ignores logit_scale", [](World& w) { w.router.rule.logit_scale = 1; });
+    add(rule.soft_cap > 0, weights, "ignores soft_cap", [](World& w) { w.router.rule.soft_cap = 0; });
+    add(rule.sum_floor > 0, weights, "ignores sum_floor", [](World& w) { w.router.rule.sum_floor = 0; });
+    add(rule.mixer_threshold > 0, weights, "ignores mixer_threshold",
+        [](World& w) { w.router.rule.mixer_threshold = 0; });
+    add(rule.mixer_threshold > 0, weights, "takes half of mixer_threshold",
+        [](World& w) { w.router.rule.mixer_threshold /= 2; });
+    add(rule.group_quota > 0, selection, "ignores group_quota", [](World& w) { w.router.rule.group_quota = 0; });
+    add(rule.shared_experts > 0 && rule.groups == 1, selection, "ranks the shared experts with the rest",
+        [](World& w) { w.router.rule.shared_experts = 0; });
+    add(spec_.has_image_bias, selection, "ignores the image bias", [](World& w) { w.router.image_bias = {}; });
+    add(spec_.has_given_ids, selection, "ignores the given ids", [](World& w) { w.tokens.given_ids = {}; });
+    add(spec_.replicas > 0, selection, "returns logical ids, and no replicas", [](World& w) { map_ids(w, 0); });
+    add(spec_.replicas > 0, selection, "maps ids to replicas twice", [](World& w) { map_ids(w, 2); });
+  }
+
   void add_selection_mistakes() {
     const RoutingRule& rule = spec_.rule;
     constexpr FaultKind kind = FaultKind::selection;
+    if (spec_.has_given_ids) return;
     if (spec_.hashed()) return add(true, kind, "ignores the hash table", [](World& w) { w.router.hash_table = {}; });
     if (spec_.has_selection_bias) {
-      add(true, kind, "ignores the selection bias", [](World& w) { w.router.selection_bias = {}; });
+      add(true, kind, "ignores the selection bias",
+          [](World& w) { w.router.selection_bias = w.router.image_bias = {}; });
+      add(true, kind, fmt::format("adds the selection bias to the {}", rule.bias_on_logits ? "scores" : "logits"),
+          [](World& w) { w.router.rule.bias_on_logits = !w.router.rule.bias_on_logits; });
       add(true, FaultKind::precision, "narrows the selection bias to bf16",
-          [](World& w) { round_values(w.router.selection_bias, to_bf16); });
+          [](World& w) { round_selection_biases(w, to_bf16); });
       add(true, FaultKind::precision, "narrows the selection bias to fp16",
-          [](World& w) { round_values(w.router.selection_bias, to_fp16); });
+          [](World& w) { round_selection_biases(w, to_fp16); });
     }
     if (rule.drops_groups()) {
       add(true, kind, "keeps every group", [](World& w) { w.router.rule.top_groups = w.router.rule.groups; });
-      const bool by_max = rule.group_score == GroupScore::max;
-      add(spec_.experts / rule.groups > 1, kind,
-          by_max ? "scores a group by its two best experts" : "scores a group by its best expert alone",
-          [=](World& w) { w.router.rule.group_score = by_max ? GroupScore::top2sum : GroupScore::max; });
+      for (const int terms : {1, 2}) {
+        add(terms != group_terms(rule) && terms <= ranked_experts(rule, spec_.experts) / rule.groups, kind,
+            terms == 2 ? "scores a group by its two best experts" : "scores a group by its best expert alone",
+            [=](World& w) { w.router.rule.group_best = terms; });
+      }
       mistakes_.push_back({.kind = kind,
                            .sentence = reproduced_by("fills dropped groups with 0 in place of minus infinity") +
                                        " Another finite fill may too.",
@@ -147,7 +189,7 @@ class Catalogue {
     if (!spec_.has_selection_bias) return;
     mistakes_.push_back({.kind = kind,
                          .sentence = reproduced_by("lets the selection bias into the weights"),
-                         .weigh = [](const World& world, auto /*logits*/, const TokenRouting& right, Ids ids) {
+                         .weigh = [](const World& world, const TokenRouting& right, Ids ids) {
                            return weights_from(world.router, right.ranking, ids);
                          }});
   }
@@ -159,6 +201,7 @@ class Catalogue {
     std::vector<double> weights = reference_weights(undivided, scores, ids);
     double sum = router.rule.epsilon < 1e-12 ? 0 : router.rule.epsilon;
     for (const int32_t id : ids) sum += scores[id];
+    if (router.rule.sum_floor > 0) sum = std::max(sum, router.rule.sum_floor);
     for (double& weight : weights) weight /= router.rule.renormalize ? sum : 1;
     return weights;
   }
@@ -168,11 +211,10 @@ class Catalogue {
     const char* text = scoring == Scoring::softmax   ? "takes e^z without first taking off the largest logit"
                        : scoring == Scoring::sigmoid ? "divides 0 by 0 when every chosen sigmoid underflows"
                                                      : "computes softplus as log(1 + e^z) in fp32";
-    const auto weigh = [scoring](const World& world, std::span<const double> logits, const TokenRouting& /*right*/,
-                                 Ids ids) {
+    const auto weigh = [scoring](const World& world, const TokenRouting& right, Ids ids) {
       std::vector<double> scores;
       float sum = 0;
-      for (const double logit : logits) {
+      for (const double logit : right.shaped) {
         const auto z = static_cast<float>(logit);
         sum += std::exp(z);
         scores.push_back(scoring == Scoring::softmax   ? std::exp(z)
@@ -184,10 +226,9 @@ class Catalogue {
     };
     mistakes_.push_back({.kind = FaultKind::extremes, .sentence = reproduced_by(text), .weigh = weigh});
     if (scoring != Scoring::sigmoid) return;
-    const auto weigh_by_tanh = [](const World& world, std::span<const double> logits, const TokenRouting& /*right*/,
-                                  Ids ids) {
+    const auto weigh_by_tanh = [](const World& world, const TokenRouting& right, Ids ids) {
       std::vector<double> scores;
-      for (const double logit : logits) scores.push_back((std::tanh(static_cast<float>(logit) / 2) + 1) / 2);
+      for (const double logit : right.shaped) scores.push_back((std::tanh(static_cast<float>(logit) / 2) + 1) / 2);
       return reference_weights(world.router, scores, ids);
     };
     mistakes_.push_back(
@@ -213,7 +254,7 @@ class Catalogue {
     const std::string text = fmt::format("{:.{}g}", estimate, digits);
     const double epsilon = parse_number(text).value_or(0);
     if (epsilon <= 0 || epsilon > max_declared_epsilon) return;
-    const auto weigh = [=](const World& world, auto /*logits*/, const TokenRouting& right, Ids ids) {
+    const auto weigh = [=](const World& world, const TokenRouting& right, Ids ids) {
       Router router{world.router.rule, {}, {}, {}, world.router.expert_scale};
       double sum = 0;
       for (const int32_t id : ids) sum += right.scores[id];
@@ -234,6 +275,9 @@ class Catalogue {
                            .sentence = fmt::format("Its logits are {}.", what),
                            .returns_as_logits = std::move(tensor)});
     };
+    if (spec_.rule.logit_scale != 1 || spec_.rule.soft_cap > 0)
+      returns("scaled or capped, and are to be returned as they are before that",
+              [](const TokenRouting& right) { return right.shaped; });
     returns("the scores", [](const TokenRouting& right) { return right.scores; });
     if (spec_.has_selection_bias)
       returns("the scores plus the selection bias", [](const TokenRouting& right) { return right.ranking; });
@@ -276,7 +320,7 @@ class Catalogue {
   }
 
   void add_lost_experts() {
-    if (spec_.hashed()) return;
+    if (spec_.hashed() || spec_.has_given_ids) return;
     for (const int kept : shortened(spec_.experts)) {
       const auto would_choose = [kept](const World& world, const TokenRouting& right, Ids ids) {
         std::vector<int32_t> best;

@@ -27,7 +27,7 @@ struct Mistake {
   std::function<void(World&)> alter;
   // For what no router can express. Each is given a token's right routing.
   std::function<bool(const World&, const TokenRouting&, Ids)> would_choose;
-  std::function<std::vector<double>(const World&, std::span<const double> logits, const TokenRouting&, Ids)> weigh;
+  std::function<std::vector<double>(const World&, const TokenRouting&, Ids)> weigh;
   std::function<std::vector<double>(const TokenRouting&)> returns_as_logits;
 };
 

@@ -30,7 +30,8 @@ Outputs right_outputs(const World& world, const Outputs& like) {
   std::vector<float> weights;
   for (int64_t row = 0; row < rows; ++row) {
     const TokenRouting right = world.truth().routing(row);
-    ids.insert(ids.end(), right.ids.begin(), right.ids.end());
+    for (const int32_t id : right.ids)
+      ids.push_back(world.router.replicas ? world.router.replicas.row<int32_t>(id)[0] : id);
     for (const double weight : reference_weights(world.router, right.scores, right.ids))
       weights.push_back(static_cast<float>(weight));
   }
@@ -120,9 +121,7 @@ class Sample {
     if (outputs_.logits && !failed(checks::logits)) std::ranges::copy(outputs_.logits.floats(row), logits.begin());
     return logits;
   }
-  TokenRouting routing_of(int64_t row) const {
-    return reference_routing(world_.router, logits_of(row), world_.truth().token_id(row));
-  }
+  TokenRouting routing_of(int64_t row) const { return world_.truth().routing(row, logits_of(row)); }
 
   std::vector<double> found_weights(int64_t row) const {
     const std::vector<float> returned = outputs_.weights.floats(row);
@@ -146,8 +145,8 @@ class Sample {
       return miss <= 2e-3 + 8 * unit_roundoff(type) && (row >= failed_ || 4 * miss < distance(wanted, found));
     };
     if (mistake.weigh) {
-      return explains(mistake.weigh(world_, logits, right, ids(row)),
-                      reference_weights(world_.router, right.scores, ids(row)), found_weights(row), precision.weights);
+      return explains(mistake.weigh(world_, right, ids(row)), reference_weights(world_.router, right.scores, ids(row)),
+                      found_weights(row), precision.weights);
     }
     const std::vector<float> returned = outputs_.logits.floats(row);
     return explains(mistake.returns_as_logits(right), logits, {returned.begin(), returned.end()}, precision.logits);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "core/model/options.h"
 #include "stages/route/judge/reference_logits.h"
 #include "stages/route/judge/reference_routing.h"
 
@@ -25,6 +26,18 @@ Interval with_rounding(Interval interval, DType type) {
 // What underflow can cost: kernels flush fp32 and bf16 subnormals to zero, and keep those of fp16.
 double underflow(DType type) { return type == DType::fp16 ? 0x1p-24 : 4 * static_cast<double>(FLT_MIN); }
 
+double largest_size(Interval interval) { return std::max(std::fabs(interval.low), std::fabs(interval.high)); }
+double least_size(Interval interval) { return std::max({interval.low, -interval.high, 0.0}); }
+
+// From z to y, in the precision of the scores. A tanh that is built from e^x has an absolute error.
+Interval shaped(const RoutingRule& rule, Interval logit, DType precision) {
+  const int roundings = (rule.logit_scale != 1 ? 1 : 0) + (rule.soft_cap > 0 ? 3 : 0);
+  if (roundings == 0) return logit;
+  return widened({shaped_logit(rule, logit.low), shaped_logit(rule, logit.high)},
+                 roundings * (unit_roundoff(precision) + 2 * u),
+                 8 * u * rule.soft_cap + underflow(precision) * (1 + rule.soft_cap));
+}
+
 }  // namespace
 
 Interval logit_interval(double exact, double tolerance, double bias, DType precision, bool rounds_before_bias) {
@@ -37,8 +50,13 @@ Interval logit_interval(double exact, double tolerance, double bias, DType preci
 }
 
 TokenBounds::TokenBounds(const Router& router, const Precision& precision, const Declaration& declared,
-                         std::vector<Interval> logits)
-    : router_(router), precision_(precision), declared_(declared), logits_(std::move(logits)) {
+                         std::vector<Interval> logits, int32_t token_id)
+    : router_(router),
+      precision_(precision),
+      declared_(declared),
+      selection_bias_(selection_bias_of(router, token_id)),
+      logits_(std::move(logits)) {
+  for (Interval& logit : logits_) logit = shaped(router.rule, logit, precision.scores);
   if (router.rule.scoring != Scoring::softmax) return;
   largest_logit_ = -std::numeric_limits<double>::infinity();
   for (const Interval& z : logits_) largest_logit_ = std::max(largest_logit_, z.high);
@@ -53,7 +71,7 @@ TokenBounds::TokenBounds(const Router& router, const Precision& precision, const
 Interval TokenBounds::score(int64_t expert, bool denominator_matters) const {
   const Interval& z = logits_[expert];
   const Scoring scoring = router_.rule.scoring;
-  double argument = std::max(std::fabs(z.low), std::fabs(z.high));
+  double argument = largest_size(z);
   double absolute = underflow(precision_.scores);
   int roundings = 2;
   Interval s;
@@ -77,41 +95,87 @@ Interval TokenBounds::score(int64_t expert, bool denominator_matters) const {
   return {std::max(s.low, 0.0), s.high};
 }
 
+// An expert shares its weight with those that are close to it and not chosen before it. Either may be in doubt.
+Interval TokenBounds::mixer_score(int32_t expert, std::span<const int32_t> ids) const {
+  const Interval& own = logits_[expert];
+  const double threshold = router_.rule.mixer_threshold;
+  const double roundoff = unit_roundoff(precision_.scores);
+  Interval sum{1, 1};
+  for (int32_t other = 0; other < std::ssize(logits_); ++other) {
+    const Interval& y = logits_[other];
+    const bool is_chosen = std::ranges::count(ids, other) > 0;
+    if (other == expert || (is_chosen && y.low > own.high)) continue;
+    const Interval gap{std::max(own.low - y.high, 0.0), std::max(own.high - y.low, 0.0)};
+    const Interval reach =
+        widened({threshold * std::max(least_size(y), own.low), threshold * std::max(largest_size(y), own.high)},
+                4 * roundoff, 0);
+    if (gap.low <= reach.high) sum.high += std::exp(-gap.low);
+    if (gap.high <= reach.low && !(is_chosen && y.high >= own.low)) sum.low += std::exp(-gap.high);
+  }
+  const double relative = u * (16 + 16 * largest_size(own) + 2 * std::sqrt(logits_.size())) + 3 * roundoff;
+  return widened({1 / sum.high, 1 / sum.low}, relative, 0);
+}
+
 TokenBounds::Ranking TokenBounds::ranking() const {
   const RoutingRule& rule = router_.rule;
-  const int64_t experts = std::ssize(logits_);
-  Ranking ranking{.group_size = rule.drops_groups() ? experts / rule.groups : experts};
+  const int64_t experts = ranked_experts(rule, std::ssize(logits_));
+  const bool has_bias = !selection_bias_.empty();
+  Ranking ranking{.group_size = experts};
+  if (rule.drops_groups() || rule.group_quota > 0) {
+    ranking.group_size = experts / rule.groups;
+    ranking.kept = rule.top_groups;
+  }
   for (int64_t expert = 0; expert < experts; ++expert) {
-    Interval value = score(expert, static_cast<bool>(router_.selection_bias));
-    if (router_.selection_bias) {
-      const double bias = router_.selection_bias.row<float>(0)[expert];
-      value = with_rounding({value.low + bias, value.high + bias}, DType::fp32);
-    }
+    Interval value = rule.bias_on_logits || rule.mixer_threshold > 0 ? logits_[expert] : score(expert, has_bias);
+    if (has_bias)
+      value = with_rounding({value.low + selection_bias_[expert], value.high + selection_bias_[expert]}, DType::fp32);
     ranking.low.push_back(value.low);
     ranking.high.push_back(value.high);
   }
+  if (!rule.drops_groups()) {
+    ranking.groups.resize(ranking.kept);
+    return ranking;
+  }
+  const DType type = has_bias ? DType::fp32 : precision_.scores;
+  const int terms = group_terms(rule);
   for (int64_t first = 0; first < experts; first += ranking.group_size) {
-    const Interval group{group_score(rule.group_score, std::span(ranking.low).subspan(first, ranking.group_size)),
-                         group_score(rule.group_score, std::span(ranking.high).subspan(first, ranking.group_size))};
-    ranking.groups.push_back(with_rounding(group, router_.selection_bias ? DType::fp32 : precision_.scores));
+    const auto lows = std::span(ranking.low).subspan(first, ranking.group_size);
+    const auto highs = std::span(ranking.high).subspan(first, ranking.group_size);
+    Interval group{group_score(rule, lows), group_score(rule, highs)};
+    if (terms > 2) {
+      // Each partial sum rounds too. None is further from 0 than the terms' sizes add up to.
+      const double sizes = std::max(2 * terms * std::max(std::ranges::max(highs), 0.0) - group.low, 0.0);
+      const double largest = std::ranges::min(lows) >= 0 ? group.high : sizes;
+      group = widened(group, 0, (terms - 2) * unit_roundoff(type) * largest);
+    }
+    ranking.groups.push_back(with_rounding(group, type));
   }
   return ranking;
 }
 
 bool TokenBounds::admits(std::span<const int32_t> ids) const {
+  const RoutingRule& rule = router_.rule;
   Ranking values = ranking();
-  const size_t kept = router_.rule.drops_groups() ? router_.rule.top_groups : 1;
-  std::vector<bool> needed(values.groups.size());
-  double weakest = std::numeric_limits<double>::infinity();
+  const size_t kept = values.kept;
+  const auto is_shared = [&](int32_t id) { return id >= std::ssize(values.low); };
+  if (std::ranges::count_if(ids, is_shared) != rule.shared_experts) return false;
+  std::vector<int> taken(values.groups.size());
+  std::vector<double> weakest_in(values.groups.size(), std::numeric_limits<double>::infinity());
   for (const int32_t id : ids) {
-    needed[id / values.group_size] = true;
-    weakest = std::min(weakest, values.high[id]);
+    if (is_shared(id)) continue;
+    const int64_t group = id / values.group_size;
+    if (++taken[group] > rule.group_quota && rule.group_quota > 0) return false;
+    weakest_in[group] = std::min(weakest_in[group], values.high[id]);
     values.low[id] = -std::numeric_limits<double>::infinity();
   }
-  // A group can be among the kept only if none of its other members must beat a chosen expert.
+  // A group can be among the kept only if none of its other members must beat a chosen expert. Once its quota is
+  // filled, they compete only within it.
+  const double weakest = std::ranges::min(weakest_in);
   std::vector<bool> harmless(values.groups.size(), true);
   for (size_t expert = 0; expert < values.low.size(); ++expert) {
-    if (values.low[expert] > weakest) harmless[expert / values.group_size] = false;
+    const size_t group = expert / values.group_size;
+    const bool is_full = rule.group_quota > 0 && taken[group] == rule.group_quota;
+    if (values.low[expert] > (is_full ? weakest_in[group] : weakest)) harmless[group] = false;
   }
   // Try each place where the cut between kept and dropped groups could fall.
   return std::any_of(values.groups.begin(), values.groups.end(), [&](const Interval& at) {
@@ -119,7 +183,7 @@ bool TokenBounds::admits(std::span<const int32_t> ids) const {
     size_t possible = 0;
     for (size_t group = 0; group < values.groups.size(); ++group) {
       const bool can_be_kept = harmless[group] && values.groups[group].high >= at.high;
-      const bool must_be_kept = needed[group] || values.groups[group].low > at.high;
+      const bool must_be_kept = taken[group] > 0 || values.groups[group].low > at.high;
       if (must_be_kept && !can_be_kept) return false;
       forced += must_be_kept ? 1 : 0;
       possible += can_be_kept ? 1 : 0;
@@ -136,7 +200,11 @@ bool TokenBounds::forces(std::span<const int32_t> ids, std::span<const int32_t> 
   for (int64_t other = 0; other < std::ssize(values.high); ++other) {
     const int64_t group = other / values.group_size;
     if (kept_groups.empty() || among(kept_groups, group)) {
-      const auto can_beat = [&](int32_t id) { return values.high[other] >= values.low[id]; };
+      const bool is_full = fills_quota(router_.rule, values.group_size, ids, group);
+      const auto can_beat = [&](int32_t id) {
+        const bool competes = is_full ? id / values.group_size == group : id < std::ssize(values.low);
+        return competes && values.high[other] >= values.low[id];
+      };
       if (!among(ids, other) && std::any_of(ids.begin(), ids.end(), can_beat)) return false;
     } else {
       const auto can_beat = [&](int32_t kept) { return values.groups[group].high >= values.groups[kept].low; };
@@ -153,7 +221,9 @@ std::vector<Interval> TokenBounds::weights(std::span<const int32_t> ids) const {
   const double declared_epsilon = 1.01 * declared_.epsilon.value_or(0);  // it is declared to three digits
   const Interval epsilon{declared_.epsilon ? 0 : least_epsilon, std::max(rule.epsilon, declared_epsilon)};
   std::vector<Interval> scores;
-  for (const int32_t id : ids) scores.push_back(score(id, !rule.renormalize || epsilon.high >= 1e-12));
+  for (const int32_t id : ids)
+    scores.push_back(rule.mixer_threshold > 0 ? mixer_score(id, ids)
+                                              : score(id, !rule.renormalize || epsilon.high >= 1e-12));
 
   std::vector<Interval> weights;
   for (size_t slot = 0; slot < ids.size(); ++slot) {
@@ -164,6 +234,10 @@ std::vector<Interval> TokenBounds::weights(std::span<const int32_t> ids) const {
         if (other != slot) others = {others.low + scores[other].low, others.high + scores[other].high};
       }
       weight = {weight.low > 0 ? weight.low / (weight.low + others.high) : 0, weight.high / (weight.high + others.low)};
+      if (rule.sum_floor > 0) {
+        const Interval whole = score(ids[slot], true);
+        weight = {std::min(weight.low, whole.low / rule.sum_floor), std::min(weight.high, whole.high / rule.sum_floor)};
+      }
     }
     const double scale = declared_.defers_scale ? 1 : rule.scale;
     const double factor = scale * (router_.expert_scale ? router_.expert_scale.row<float>(0)[ids[slot]] : 1.0);

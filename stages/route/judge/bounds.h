@@ -22,7 +22,7 @@ Interval logit_interval(double exact, double tolerance, double bias, DType preci
 class TokenBounds {
  public:
   TokenBounds(const Router& router, const Precision& precision, const Declaration& declared,
-              std::vector<Interval> logits);
+              std::vector<Interval> logits, int32_t token_id);
 
   // Whether some values within the intervals choose these experts, which must be valid and distinct.
   bool admits(std::span<const int32_t> ids) const;
@@ -34,18 +34,21 @@ class TokenBounds {
  private:
   struct Ranking {
     std::vector<double> low, high;
-    std::vector<Interval> groups;  // one that holds everyone, if none is dropped
+    std::vector<Interval> groups;  // one that holds every ranked expert, if groups do not matter
     int64_t group_size = 0;
+    size_t kept = 1;
   };
 
   // `denominator_matters` is false where the softmax's denominator cancels.
   Interval score(int64_t expert, bool denominator_matters) const;
+  Interval mixer_score(int32_t expert, std::span<const int32_t> ids) const;
   Ranking ranking() const;
 
   const Router& router_;
   Precision precision_;
   const Declaration& declared_;
-  std::vector<Interval> logits_;
+  std::span<const float> selection_bias_;
+  std::vector<Interval> logits_;  // y
   double largest_logit_ = 0;
   Interval denominator_;  // of the softmax, after taking off the largest logit
 };

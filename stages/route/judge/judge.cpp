@@ -4,8 +4,10 @@
 #include <cfloat>
 #include <numeric>
 
+#include "core/model/options.h"
 #include "core/support/names.h"
 #include "stages/route/judge/bounds.h"
+#include "stages/route/judge/replicas.h"
 #include "stages/route/recordings/flip.h"
 
 namespace routerlab {
@@ -56,7 +58,9 @@ class RowJudge {
   }
 
   std::span<const int32_t> chosen() const { return outputs_.ids.row<int32_t>(row_).first(top_k_); }
-  TokenBounds bounds(const std::vector<Interval>& logits) const { return {router_, precision_, declared_, logits}; }
+  TokenBounds bounds(const std::vector<Interval>& logits) const {
+    return {router_, precision_, declared_, logits, truth_.token_id(token_)};
+  }
   // The tier's own logits are the tighter guide, where it returned finite ones.
   TokenBounds tightest_bounds() const { return bounds(own_.empty() ? allowed_ : own_intervals_); }
 
@@ -137,13 +141,15 @@ class RowJudge {
       } else if (slot >= top_k_) {
         if (id == experts_ + slot - top_k_) continue;
         fault(checks::routing, id, ": shared slot {} holds expert {} and not {}", slot, written,
-              experts_ + slot - top_k_);
+              (router_.replicas ? physical_experts(router_.replicas) : experts_) + slot - top_k_);
+      } else if (id == unknown_replica_id && router_.replicas) {
+        fault(checks::routing, no_expert, ": slot {} holds the id {}, which is no expert's replica", slot, written);
       } else if (!outputs_.wide_ids &&
                  (id == INT32_MAX || id == INT32_MIN)) {  // a file's ids are clamped as they are read
         fault(checks::routing, no_expert, ": slot {} holds an id at or beyond the end of int32", slot);
       } else if (id < 0 || id >= experts_) {
         fault(checks::routing, id, ": slot {} holds expert {}, outside 0 to {}", slot, written, experts_ - 1);
-      } else if (earlier < slot && !router_.hash_table) {
+      } else if (earlier < slot && truth_.ranks(token_)) {
         fault(checks::routing, id, ": expert {} is a duplicate, in slots {} and {}", id, earlier, slot);
       } else {
         continue;
@@ -155,15 +161,40 @@ class RowJudge {
     return true;
   }
 
-  // Returns false for a fault.
-  bool check_choice() {
-    const bool same = std::is_permutation(exact_.ids.begin(), exact_.ids.end(), chosen().begin());
-    if (!same && router_.hash_table) {
-      const auto [wanted, got] = std::mismatch(exact_.ids.begin(), exact_.ids.end(), chosen().begin());
-      fault(checks::routing, *got, ": it chose expert {} where the hash table has {} for token id {}", *got, *wanted,
-            truth_.token_id(token_));
+  // What no logits could excuse. This and the next return false for a fault.
+  bool check_counts() {
+    const RoutingRule& rule = router_.rule;
+    const int ranked = ranked_experts(rule, experts_);
+    for (int shared = ranked; shared < experts_; ++shared) {
+      if (std::ranges::count(chosen(), shared) > 0) continue;
+      judgement_.missed_experts.insert(shared);
+      fault(checks::routing, no_expert, ": it leaves out expert {}, which is shared and so always chosen", shared);
       return false;
     }
+    const int size = ranked / rule.groups;
+    for (const int32_t id : chosen()) {
+      const auto taken = std::ranges::count_if(chosen(), [&](int32_t other) { return other / size == id / size; });
+      if (rule.group_quota == 0 || id >= ranked || taken <= rule.group_quota) continue;
+      fault(checks::routing, id, ": it chose {} experts of group {}, and the quota is {}", taken, id / size,
+            rule.group_quota);
+      return false;
+    }
+    return true;
+  }
+
+  bool check_choice() {
+    const bool same = std::is_permutation(exact_.ids.begin(), exact_.ids.end(), chosen().begin());
+    if (!same && exact_.is_listed) {
+      const auto [wanted, got] = std::mismatch(exact_.ids.begin(), exact_.ids.end(), chosen().begin());
+      if (truth_.tokens.given_ids) {
+        fault(checks::routing, *got, ": it chose expert {} where it was given {}", *got, *wanted);
+      } else {
+        fault(checks::routing, *got, ": it chose expert {} where the hash table has {} for token id {}", *got, *wanted,
+              truth_.token_id(token_));
+      }
+      return false;
+    }
+    if (!same && !check_counts()) return false;
     const Flip flip = same ? Flip{} : describe_flip(router_, exact_, chosen());
     if (!same && !bounds(allowed_).admits(chosen())) {
       for (const int32_t id : exact_.ids) {
@@ -173,8 +204,8 @@ class RowJudge {
             flip.text, name_of(precision_.logits), name_of(precision_.scores));
       return false;
     }
-    if (!own_.empty() && !own_are_wrong_ && !router_.hash_table) {
-      const TokenRouting from_own = reference_routing(router_, own_);
+    if (!own_.empty() && !own_are_wrong_ && truth_.ranks(token_)) {
+      const TokenRouting from_own = truth_.routing(token_, own_);
       if (!std::is_permutation(from_own.ids.begin(), from_own.ids.end(), chosen().begin()) &&
           !bounds(own_intervals_).admits(chosen())) {
         const Flip own_flip = describe_flip(router_, from_own, chosen());
@@ -249,7 +280,7 @@ class RowJudge {
     if (std::any_of(weights.begin(), weights.end(), [](float weight) { return std::isnan(weight); })) {
       return fault(checks::weights, no_expert, ": a weight is NaN");
     }
-    if (!router_.hash_table && !bounds(allowed_).forces(exact_.ids, exact_.kept_groups)) return;
+    if (truth_.ranks(token_) && !bounds(allowed_).forces(exact_.ids, exact_.kept_groups)) return;
     const std::vector<double> exact = exact_weights(exact_.ids);
     std::vector<int> order(top_k_);
     std::iota(order.begin(), order.end(), 0);
@@ -299,13 +330,14 @@ void RouteJudgement::merge(const RouteJudgement& later) {
 }
 
 RouteJudgement judge(const Truth& truth, const Outputs& outputs, const Declaration& declared) {
+  const Outputs logical = truth.router.replicas ? with_logical_ids(truth.router.replicas, outputs) : Outputs();
   // Fixed chunks, merged in order, give the same report on any number of threads.
   constexpr int64_t chunk_rows = 64;
   std::vector<RouteJudgement> chunks((outputs.rows() + chunk_rows - 1) / chunk_rows);
 #pragma omp parallel for schedule(dynamic) if (chunks.size() > 1)
   for (int64_t chunk = 0; chunk < std::ssize(chunks); ++chunk) {
     for (int64_t row = chunk * chunk_rows; row < std::min(outputs.rows(), (chunk + 1) * chunk_rows); ++row) {
-      RowJudge(truth, outputs, declared, row, chunks[chunk]).judge();
+      RowJudge(truth, truth.router.replicas ? logical : outputs, declared, row, chunks[chunk]).judge();
     }
   }
   RouteJudgement all;

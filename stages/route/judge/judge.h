@@ -31,8 +31,17 @@ struct Truth {
   const Tokens& tokens;
   const ReferenceLogits& logits;
 
-  int32_t token_id(int64_t token) const { return router.hash_table ? tokens.token_ids.row<int32_t>(token)[0] : 0; }
-  TokenRouting routing(int64_t token) const { return reference_routing(router, logits.row(token), token_id(token)); }
+  // False where its ids are listed, by a hash table or as given.
+  bool ranks(int64_t token) const {
+    return !tokens.given_ids && (!router.hash_table || takes_image_bias(router, token_id(token)));
+  }
+  int32_t token_id(int64_t token) const { return tokens.token_ids ? tokens.token_ids.row<int32_t>(token)[0] : 0; }
+  TokenRouting routing(int64_t token) const { return routing(token, logits.row(token)); }
+  // As if the token had these logits.
+  TokenRouting routing(int64_t token, std::span<const double> others) const {
+    return reference_routing(router, others, token_id(token),
+                             tokens.given_ids ? tokens.given_ids.row<int32_t>(token) : std::span<const int32_t>());
+  }
 };
 
 // `declared` stands in for the outputs' own declaration, so that others can be tried.

@@ -5,6 +5,7 @@
 
 #include "core/support/names.h"
 #include "stages/route/judge/bounds.h"
+#include "stages/route/judge/replicas.h"
 
 namespace routerlab {
 namespace {
@@ -24,7 +25,7 @@ class BiasTest {
  public:
   BiasTest(const Truth& truth, const Outputs& outputs, const Declaration& declared)
       : truth_(truth),
-        outputs_(outputs),
+        outputs_(with_logical_ids(truth.router.replicas, outputs.first(truth.logits.tokens()))),
         declared_(declared),
         precision_(Precision::of(outputs, declared)),
         narrowest_(coarser(precision_.weights, precision_.scores)) {
@@ -54,7 +55,7 @@ class BiasTest {
   double count() const { return static_cast<double>(rows_.size()); }
 
   std::vector<double> weights_from(const std::vector<double>& logits, int64_t row) const {
-    const TokenRouting routing = reference_routing(truth_.router, logits, truth_.token_id(row));
+    const TokenRouting routing = truth_.routing(row, logits);
     std::vector<double> weights = reference_weights(truth_.router, routing.scores, ids(row));
     for (double& weight : weights) weight /= declared_.defers_scale ? truth_.router.rule.scale : 1;
     return weights;
@@ -80,14 +81,14 @@ class BiasTest {
     // What its other declarations allow need not cancel.
     std::vector<Interval> points;
     for (const double logit : logits) points.push_back({logit, logit});
-    for (const Interval& allowed : TokenBounds(truth_.router, {}, declared_, std::move(points)).weights(ids(row)))
-      widths_ += (allowed.high - allowed.low) / sum;
+    const TokenBounds bounds(truth_.router, {}, declared_, std::move(points), truth_.token_id(row));
+    for (const Interval& allowed : bounds.weights(ids(row))) widths_ += (allowed.high - allowed.low) / sum;
     for (double& logit : logits) logit = round_to(precision_.logits, static_cast<float>(logit));
     from_rounded_logits_ += sum_of_sizes<double>(weights_from(logits, row)) / sum - 1;
   }
 
   const Truth& truth_;
-  const Outputs& outputs_;
+  const Outputs outputs_;
   const Declaration& declared_;
   const Precision precision_;
   const DType narrowest_;

@@ -12,12 +12,13 @@ using Row = std::vector<float>;
 struct Design {
   std::vector<Row> logits;  // before the bias, and below 256 in size
   Row bias;
-  Row selection_bias;
+  Row selection_bias;      // image tokens get it in reverse
   bool every_bit = false;  // that fp32 weights can hold, and not just 12 binary places
 };
 
-// `like`'s router with zero biases, and `count` tokens of zeros. It is marked as having exact sums.
-Fixture blank_like(const Fixture& like, int64_t count);
+// `like`'s router with zero biases, and `count` tokens of zeros. It is marked as having exact sums. `first`
+// numbers the tokens, for their token ids and given ids.
+Fixture blank_like(const Fixture& like, int64_t count, int64_t first = 0);
 
 // Fixtures whose products give those logits, to 12 binary places, exactly and in any order of additions. There are
 // several where H is too small for one.

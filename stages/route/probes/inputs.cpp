@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/model/options.h"
 #include "stages/route/probes/designs.h"
 
 namespace routerlab::probes {
@@ -47,6 +48,40 @@ void fill_row(const View& view, int64_t row, float value) {
   for (int64_t column = 0; column < view.columns; ++column) write_element(view, row, column, value);
 }
 
+// Each of the best experts trails the one before it by just less than the threshold, or just more. Below zero the gap
+// is measured against the trailing logit.
+Design around_the_mixer_threshold(const RouterSpec& spec, Random& random) {
+  Design design;
+  for (const float top : {6.0F, 1.5F, -1.5F, -6.0F}) {
+    for (const float share : {0.3F, 0.6F, 0.9F, 0.99F, 1.01F, 1.1F, 1.6F}) {
+      const float ratio = std::max(1 - share * static_cast<float>(spec.rule.mixer_threshold), 0.01F);
+      Row& row = design.logits.emplace_back(shuffled_steps(random, spec.experts, 0, 1));
+      for (float& place : row) {
+        const float logit = top * std::pow(ratio, top > 0 ? place : -place);
+        place = place <= static_cast<float>(spec.rule.top_k + 1) ? std::max(logit, -180.0F) : -200 - place / 64;
+      }
+    }
+  }
+  return design;
+}
+
+// A softmax's chosen scores are small only beside a star that the selection bias, or a list of ids, passes over.
+Design around_the_floor(const RouterSpec& spec, Random& random) {
+  const bool is_softmax = spec.rule.scoring == Scoring::softmax;
+  const float power = spec.rule.scoring == Scoring::sqrtsoftplus ? 2 : 1;
+  const auto at_floor = static_cast<float>(std::log(spec.rule.sum_floor / spec.rule.top_k));
+  Design design{.selection_bias = Row(spec.experts)};
+  if (is_softmax) design.selection_bias.front() = -250;
+  for (const float offset : {-8.0F, -4.0F, -2.0F, -1.0F, -0.5F, 0.0F, 0.5F, 1.0F, 2.0F}) {
+    const float level = std::clamp(power * (at_floor + offset), -200.0F, 200.0F);
+    for (Row& row : uniform_rows(random, 4, spec.experts, level - 0.5F, level)) {
+      if (is_softmax) row.front() = 0;
+      design.logits.push_back(std::move(row));
+    }
+  }
+  return design;
+}
+
 }  // namespace
 
 Inputs negative_values(const References& ordinary) {
@@ -70,21 +105,22 @@ Inputs negative_values(const References& ordinary) {
 
 Inputs strong_biases(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
-  if (!spec.has_bias && !spec.has_selection_bias) return {};
+  const bool biases_the_choice = spec.has_selection_bias || spec.has_image_bias;
+  if (!spec.has_bias && !biases_the_choice) return {};
   Random random(2);
   std::vector<Row> rows = uniform_rows(random, 15, spec.experts, -2, 2);
   rows.emplace_back(spec.experts);
   std::vector<Design> designs;
   if (spec.has_bias) designs.push_back({rows, uniform_row(random, spec.experts, -4, 4)});
-  if (spec.has_selection_bias) designs.push_back({rows, {}, uniform_row(random, spec.experts, 0, 2)});
+  if (biases_the_choice) designs.push_back({rows, {}, uniform_row(random, spec.experts, 0, 2)});
   return trials_of(ordinary, designs);
 }
 
 Inputs group_edges(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
-  if (!spec.rule.drops_groups() || spec.hashed()) return {};
+  if ((!spec.rule.drops_groups() && spec.rule.group_quota == 0) || spec.hashed() || spec.has_given_ids) return {};
   Random random(3);
-  const int size = spec.experts / spec.rule.groups;
+  const int size = ranked_experts(spec.rule, spec.experts) / spec.rule.groups;
   std::vector<Row> rows;
   const int groups_tried = std::min(spec.rule.groups, 16);
   for (int i = 0; i < groups_tried; ++i) {
@@ -112,10 +148,12 @@ Inputs group_edges(const References& ordinary) {
 Inputs every_expert(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   Random random(4);
-  const int size = spec.experts / spec.rule.groups;
+  const int ranked = ranked_experts(spec.rule, spec.experts);
+  const int size = ranked / spec.rule.groups;
   std::vector<Row> rows = uniform_rows(random, spec.experts, spec.experts, 0, 1);
-  for (int expert = 0; expert < spec.experts; ++expert) {
-    rows[expert][expert / size * size + (expert + 1) % size] = 2;  // so that its group is kept
+  for (int expert = 0; expert < ranked; ++expert) {
+    for (int mate = 1; mate < std::max(group_terms(spec.rule), 2); ++mate)  // so that its group is kept
+      rows[expert][expert / size * size + (expert + mate) % size] = 2;
     rows[expert][expert] = 3;
   }
   return trials_of(ordinary, {{rows}});
@@ -194,13 +232,21 @@ Inputs ties(const References& ordinary) {
   const auto last_place = static_cast<float>(spec.experts - spec.rule.top_k);
   for (int i = 0; i < 14; ++i) {
     // Two or three share rank k, and in some rows those above it are equal too.
-    Row& row = rows.emplace_back(shuffled_steps(random, spec.experts, 0, 1));
+    Row& row = rows.emplace_back(shuffled_steps(random, ranked_experts(spec.rule, spec.experts), 0, 1));
     for (float& place : row) {
       const float above = place - last_place;
       place = above > 0 ? (i % 4 < 2 ? 2 + above / 16 : 3) : above >= static_cast<float>(-1 - i % 2) ? 2 : 1;
     }
+    row.resize(spec.experts, 1);
   }
   return trials_of(ordinary, {{rows}});
+}
+
+Inputs thresholds(const References& ordinary) {
+  const RouterSpec spec = ordinary.fixture().spec();
+  Random random(13);
+  if (spec.rule.mixer_threshold > 0) return trials_of(ordinary, {around_the_mixer_threshold(spec, random)});
+  return spec.rule.sum_floor > 0 ? trials_of(ordinary, {around_the_floor(spec, random)}) : Inputs();
 }
 
 Inputs extreme_logits(const References& ordinary) {
@@ -278,7 +324,7 @@ Inputs saturated_scores(const References& ordinary) {
   const RouterSpec spec = ordinary.fixture().spec();
   const int rivals = spec.rule.top_k + 1;
   if (spec.rule.scoring != Scoring::sigmoid || spec.has_selection_bias || spec.rule.drops_groups() || spec.hashed() ||
-      rivals > spec.experts)
+      !options_to_follow(spec).empty() || rivals > spec.experts)
     return {};
   // Whole numbers that bf16 holds, in rising order and in falling order, so that no rule for ties is right by luck.
   const int step = std::min(12, 230 / rivals);
@@ -294,7 +340,8 @@ Inputs rewritten_router(const References& ordinary) {
   Router& router = before.router;
   const int64_t experts = before.spec().experts;
   router.weight = gather_rows(router.weight, run_of(1, experts, experts));
-  for (Matrix* vector : {&router.bias, &router.selection_bias, &router.expert_scale}) {
+  router.replicas = gather_rows(router.replicas, run_of(1, experts, experts));
+  for (Matrix* vector : {&router.bias, &router.selection_bias, &router.expert_scale, &router.image_bias}) {
     if (*vector) std::ranges::rotate(vector->bytes(), vector->bytes().begin() + size_of(vector->dtype()));
   }
   Inputs trials;

@@ -17,6 +17,7 @@ Inputs close_biases(const References& ordinary);
 Inputs one_hot(const References& ordinary);
 Inputs whole_numbers(const References& ordinary);
 Inputs ties(const References& ordinary);
+Inputs thresholds(const References& ordinary);
 Inputs extreme_logits(const References& ordinary);
 Inputs non_finite_rows(const References& ordinary);
 Inputs padding_rows(const References& ordinary);

@@ -29,7 +29,8 @@ Attempts if_it_takes_padding(const Subject& subject, Trial& trial) {
 Attempts around_a_rewrite(const Subject& subject, Trial& trial) {
   const References& references = RouteTrial::references_of(trial);
   const Router& router = references.fixture().router;
-  if (is_gate(subject) && !router.selection_bias && !router.expert_scale) return {};
+  if (is_gate(subject) && !router.selection_bias && !router.expert_scale && !router.image_bias && !router.replicas)
+    return {};
   Attempts attempts;
   for (const int64_t size : subject.telling_sizes()) {
     attempts.push_back({subject.case_at(size),
@@ -147,6 +148,7 @@ std::vector<Probe> route_probes() {
        {"one-hot", precision, trials_of(one_hot)},
        {"whole-numbers", precision, trials_of(whole_numbers)},
        {"ties", unknown, trials_of(ties)},
+       {"thresholds", weights, trials_of(thresholds)},
        {"extremes", extremes, trials_of(extreme_logits)},
        {"padding", invalid_ids, trials_of(padding_rows), if_it_takes_padding},
        {.name = "non-finite", .kind = invalid_ids, .trials = trials_of(non_finite_rows), .spoils_rows = true}},

@@ -7,7 +7,7 @@
 namespace routerlab::probes {
 
 void TieRule::observe(const Truth& truth, const Outputs& outputs) {
-  if (!outputs.ids || truth.router.hash_table) return;
+  if (!outputs.ids || truth.router.hash_table || truth.tokens.given_ids || truth.router.rule.shared_experts > 0) return;
   const Router unbiased{truth.router.rule};  // the probe's selection bias is zero
   for (int64_t row = 0; row < outputs.rows(); ++row) {
     const auto logits = truth.logits.row(row % truth.logits.tokens());

@@ -7,6 +7,7 @@
 #include "stages/route/judge/difference.h"
 #include "stages/route/judge/reference_routing.h"
 #include "stages/route/judge/references.h"
+#include "stages/route/judge/replicas.h"
 #include "verify/shards/chunks.h"
 
 namespace routerlab {
@@ -19,7 +20,9 @@ struct Side {
 
   Side(const NamedRecording& source, int64_t first, int64_t count)
       : fixture(source.file.read(first, count)),
-        outputs(std::move(std::ranges::find(fixture.recordings, source.name, &Recording::name)->outputs)) {}
+        outputs(with_logical_ids(
+            fixture.router.replicas,
+            std::move(std::ranges::find(fixture.recordings, source.name, &Recording::name)->outputs))) {}
 
   const Matrix& input() const { return fixture.tokens.hidden ? fixture.tokens.hidden : fixture.tokens.logits; }
   std::span<const int32_t> ids(int64_t row) const {
@@ -36,7 +39,8 @@ bool is_admissible(const References& references, int64_t row, const Side& side, 
   const Truth all = references.from_hidden_states();
   const std::array rows = {row};
   const Precision precision = Precision::of(side.outputs, side.outputs.declaration);
-  Outputs chosen{.ids = gather_rows(side.outputs.ids, std::array{token}), .declaration = side.outputs.declaration};
+  Outputs chosen = gather_rows(side.outputs, std::array{token});
+  chosen.logits = chosen.weights = {};
   chosen.declaration.logits_precision = precision.logits;
   chosen.declaration.scores_precision = precision.scores;
   return !judge({all.router, gather_rows(all.tokens, rows), all.logits.gather(rows)}, chosen)
@@ -52,7 +56,8 @@ std::vector<int32_t> missing_from(std::span<const int32_t> others, std::span<con
 bool same_numbers(const Router& a, const Router& b) {
   const auto same = [&](Matrix Router::*array) { return (a.*array).floats() == (b.*array).floats(); };
   return a.rule == b.rule && a.hash_table == b.hash_table &&
-         std::ranges::all_of(std::array{&Router::weight, &Router::bias, &Router::selection_bias, &Router::expert_scale},
+         std::ranges::all_of(std::array{&Router::weight, &Router::bias, &Router::selection_bias, &Router::expert_scale,
+                                        &Router::image_bias},
                              same);
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/model/options.h"
+
 namespace routerlab {
 namespace {
 
@@ -15,12 +17,10 @@ bool among(std::span<const int32_t> list, int32_t item) {
 
 Flip describe_flip(const Router& router, const TokenRouting& routing, std::span<const int32_t> ids) {
   const std::vector<double>& ranking = routing.ranking;
-  const int32_t missed =
-      *std::find_if(routing.ids.begin(), routing.ids.end(), [&](int32_t id) { return !among(ids, id); });
-  const auto group_of = [&](int32_t id) { return id / (static_cast<int32_t>(ranking.size()) / router.rule.groups); };
-  const auto dropped = [&](int32_t id) {
-    return router.rule.drops_groups() && !among(routing.kept_groups, group_of(id));
-  };
+  const RoutingRule& rule = router.rule;
+  const int size = ranked_experts(rule, std::ssize(ranking)) / rule.groups;
+  const auto group_of = [&](int32_t id) { return id / size; };
+  const auto dropped = [&](int32_t id) { return rule.drops_groups() && !among(routing.kept_groups, group_of(id)); };
 
   // The worst intruder: one from a dropped group, else the lowest ranked.
   int32_t chosen = no_expert;
@@ -29,7 +29,14 @@ Flip describe_flip(const Router& router, const TokenRouting& routing, std::span<
     if (chosen == no_expert || std::pair(!dropped(id), ranking[id]) < std::pair(!dropped(chosen), ranking[chosen]))
       chosen = id;
   }
-  const char* quantity = router.selection_bias ? "biased score" : router.rule.drops_groups() ? "score" : "logit";
+  // In a group whose quota is filled, it can only have taken the place of one of that group.
+  const bool is_full = fills_quota(rule, size, routing.ids, group_of(chosen));
+  const int32_t missed = *std::ranges::find_if(
+      routing.ids, [&](int32_t id) { return !among(ids, id) && (!is_full || group_of(id) == group_of(chosen)); });
+  const char* quantity = rule.bias_on_logits                          ? "biased logit"
+                         : router.selection_bias || router.image_bias ? "biased score"
+                         : rule.drops_groups()                        ? "score"
+                                                                      : "logit";
   const std::string swap = fmt::format("it chose expert {} ({} {:.9g}) in place of expert {} ({:.9g})", chosen,
                                        quantity, ranking[chosen], missed, ranking[missed]);
 

@@ -13,7 +13,7 @@ struct Flip {
   std::string text;
 };
 
-// `ids` must be valid, distinct, and not the set of `routing`.
+// `ids` must be valid, distinct, within any quota, hold every shared expert, and not be the set of `routing`.
 Flip describe_flip(const Router& router, const TokenRouting& routing, std::span<const int32_t> ids);
 
 }  // namespace routerlab

@@ -1,3 +1,4 @@
+#include "core/model/options.h"
 #include "core/support/names.h"
 #include "runtime/plugins/plugin_library.h"
 #include "stages/route/tiers/route_tier.h"
@@ -16,7 +17,7 @@ View from_c(const rl_matrix& matrix) {
   return {matrix.data, static_cast<DType>(matrix.dtype), matrix.rows, matrix.columns, matrix.stride};
 }
 
-rl_router to_c(const RouterView& router) {
+rl_router basics_of(const RouterView& router) {
   const RoutingRule& rule = router.spec.rule;
   return {.hidden = router.spec.hidden,
           .experts = router.spec.experts,
@@ -36,6 +37,27 @@ rl_router to_c(const RouterView& router) {
           .vocabulary = router.spec.vocabulary};
 }
 
+rl_extended_router to_c(const RouterView& router) {
+  const RoutingRule& rule = router.spec.rule;
+  return {basics_of(router),
+          {.size = sizeof(rl_options),
+           .logit_scale = rule.logit_scale,
+           .soft_cap = rule.soft_cap,
+           .sum_floor = rule.sum_floor,
+           .mixer_threshold = rule.mixer_threshold,
+           .bias_on_logits = rule.bias_on_logits,
+           .group_best = rule.group_best,
+           .group_quota = rule.group_quota,
+           .shared_experts = rule.shared_experts,
+           .zero_experts = rule.zero_experts,
+           .image_token_first = rule.image_token_first,
+           .image_token_last = rule.image_token_last,
+           .replica_columns = router.spec.replicas,
+           .image_bias = router.image_bias,
+           .replicas = router.replicas,
+           .has_given_ids = router.spec.has_given_ids}};
+}
+
 rl_batch to_c(const RouteBatch& batch) {
   return {.tokens = batch.tokens,
           .hidden = to_c(batch.hidden),
@@ -47,7 +69,8 @@ rl_batch to_c(const RouteBatch& batch) {
           .workspace = batch.workspace,
           .stream = batch.stream,
           .pdl = batch.pdl,
-          .verifying = batch.verifying ? (batch.poisoned ? 1 : 2) : 0};
+          .verifying = batch.verifying ? (batch.poisoned ? 1 : 2) : 0,
+          .given_ids = batch.inputs.given_ids};
 }
 
 std::optional<DType> optional_dtype(int32_t value) {
@@ -63,6 +86,7 @@ class PluginTier : public RouteTier {
     described_.fill("route", opener, "rl_describe_tier", "routerlab/plugin.h", RL_INTERFACE_VERSION);
     if (tier.unavailable == nullptr) require_sound();
     if (described_.warm_up_sizes.empty() && tier.warm_up == nullptr) described_.warm_up_sizes = {Tier::smallest_batch};
+    followed_ = parse_pairs(tier.options, ',');
     const bool has_step = tier.stage >= RL_STAGE_LOGITS && tier.stage <= RL_STAGE_ROUTE;
     info_ = described_.info(has_step ? std::optional(name_of(static_cast<RouteStep>(tier.stage))) : std::nullopt);
   }
@@ -87,35 +111,39 @@ class PluginTier : public RouteTier {
   std::map<std::string, std::string> versions() const override { return described_.versions; }
 
   std::string declines(const RouterView& router, const RouteBatch& shapes) override {
-    const rl_router c_router = to_c(router);
+    for (const std::string& option : options_to_follow(router.spec)) {
+      if (tier_.stage == RL_STAGE_LOGITS || followed_.contains(option)) continue;
+      return fmt::format("the router uses {}: follow that and name it in tier->options (routerlab/plugin.h)", option);
+    }
+    const rl_extended_router c_router = to_c(router);
     const rl_batch c_batch = to_c(shapes);
-    return reason_of(tier_.declines != nullptr ? tier_.declines(tier_.context, &c_router, &c_batch) : nullptr);
+    return reason_of(tier_.declines != nullptr ? tier_.declines(tier_.context, &c_router.router, &c_batch) : nullptr);
   }
 
   std::unique_ptr<TierState> prepare(const RouterView& router, void* stream) override {
     auto state = std::make_unique<State>(tier_, to_c(router));
     if (tier_.prepare != nullptr) {
-      throw_if(tier_.prepare(tier_.context, &state->router, stream, &state->own));
+      throw_if(tier_.prepare(tier_.context, &state->extended.router, stream, &state->own));
       state->prepared = true;
     }
     return state;
   }
 
   size_t workspace_bytes(const RouterView& router, int64_t tokens) override {
-    const rl_router c_router = to_c(router);
-    return tier_.workspace_bytes != nullptr ? tier_.workspace_bytes(tier_.context, &c_router, tokens) : 0;
+    const rl_extended_router c_router = to_c(router);
+    return tier_.workspace_bytes != nullptr ? tier_.workspace_bytes(tier_.context, &c_router.router, tokens) : 0;
   }
 
   std::vector<int64_t> warm_up(TierState* state, const RouterView& /*router*/, void* stream) override {
     const auto& held = *static_cast<State*>(state);
-    if (tier_.warm_up != nullptr) throw_if(tier_.warm_up(tier_.context, held.own, &held.router, stream));
+    if (tier_.warm_up != nullptr) throw_if(tier_.warm_up(tier_.context, held.own, &held.extended.router, stream));
     return described_.warm_up_sizes;
   }
 
   void launch(TierState* state, const RouterView& /*router*/, RouteBatch& batch) override {
     const auto& held = *static_cast<State*>(state);
     rl_batch c_batch = to_c(batch);
-    throw_if(tier_.launch(tier_.context, held.own, &held.router, &c_batch));
+    throw_if(tier_.launch(tier_.context, held.own, &held.extended.router, &c_batch));
     if (tier_.stage != RL_STAGE_GATE) batch.logits = from_c(c_batch.logits);
     batch.ids = from_c(c_batch.ids);
     batch.weights = from_c(c_batch.weights);
@@ -123,7 +151,7 @@ class PluginTier : public RouteTier {
 
  private:
   struct State : TierState {
-    State(const rl_tier& owner, const rl_router& of) : tier(owner), router(of) {}
+    State(const rl_tier& owner, const rl_extended_router& of) : tier(owner), extended(of) {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     ~State() override {
@@ -131,7 +159,7 @@ class PluginTier : public RouteTier {
     }
 
     const rl_tier& tier;
-    rl_router router;
+    rl_extended_router extended;
     void* own = nullptr;
     bool prepared = false;
   };
@@ -153,6 +181,7 @@ class PluginTier : public RouteTier {
   Description<rl_tier> described_;
   const rl_tier& tier_ = described_.tier;
   TierInfo info_;
+  std::map<std::string, std::string> followed_;  // options
 };
 
 }  // namespace

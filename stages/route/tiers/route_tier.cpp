@@ -12,14 +12,16 @@ RouterView router_of(const Resident& problem, int copy = 0) {
           problem.constant("bias"),
           problem.constant("selection_bias").row<float>(0),
           problem.constant("expert_scale").row<float>(0),
-          problem.constant("hash_table").row<int32_t>(0)};
+          problem.constant("hash_table").row<int32_t>(0),
+          problem.constant("image_bias").row<float>(0),
+          problem.constant("replicas").row<int32_t>(0)};
 }
 
 RouteBatch route_batch(const Batch& batch) {
-  return {batch.tokens,    batch["hidden"],  batch["logits"],
-          batch["ids"],    batch["weights"], {batch["token_ids"].row<int32_t>(0), batch["is_padding"].row<uint8_t>(0)},
-          batch.workspace, batch.stream,     batch.pdl,
-          batch.verifying, batch.poisoned};
+  const TokenInputs inputs{batch["token_ids"].row<int32_t>(0), batch["is_padding"].row<uint8_t>(0),
+                           batch["given_ids"].row<int32_t>(0)};
+  return {batch.tokens,    batch["hidden"], batch["logits"], batch["ids"],    batch["weights"], inputs,
+          batch.workspace, batch.stream,    batch.pdl,       batch.verifying, batch.poisoned};
 }
 
 class Adapter : public Tier {
