@@ -110,7 +110,7 @@ class Catalogue {
         [](World& w) { w.router.rule.shared_experts = 0; });
     add(spec_.has_image_bias, selection, "ignores the image bias", [](World& w) { w.router.image_bias = {}; });
     add(spec_.has_given_ids, selection, "ignores the given ids", [](World& w) { w.tokens.given_ids = {}; });
-    add(spec_.replicas > 0, selection, "returns logical ids, and no replicas", [](World& w) { map_ids(w, 0); });
+    add(spec_.replicas > 0, selection, "ignores the replicas", [](World& w) { map_ids(w, 0); });
     add(spec_.replicas > 0, selection, "maps ids to replicas twice", [](World& w) { map_ids(w, 2); });
   }
 

@@ -6,7 +6,7 @@ import torch
 
 import routerlab
 
-fp32 = routerlab.tier(precision="fp32")
+fp32 = routerlab.tier(precision="fp32", device="cpu")
 
 
 def _mixer(y, router):
@@ -79,14 +79,14 @@ def maps_twice(logits, router):
     return weights, router.replicas[ids, 0]
 
 
-@routerlab.tier(packed=True)
+@routerlab.tier(packed=True, device="cpu")
 def packed(logits, router, swap=False):
     weights, ids = gate(logits, router)
     bits = weights.bfloat16().view(torch.int16).int() & 0xFFFF
     return (bits << 16 | ids if swap else ids << 16 | bits).int()
 
 
-@routerlab.tier(packed=True)
+@routerlab.tier(packed=True, device="cpu")
 def not_packed(logits, router):
     return gate(logits, router)
 
