@@ -5,7 +5,7 @@
 test_modules=(pytest torch transformers h5py)
 
 # What pip calls a module, where that differs. The linters are pinned, because a new release brings new findings.
-declare -A pinned=([transformers]="transformers>=5.17" [xdist]=pytest-xdist [ruff]=ruff==0.17.8 [mypy]=mypy==2.5.0)
+declare -A pinned=([transformers]=transformers==5.27.1 [xdist]=pytest-xdist [ruff]=ruff==0.17.8 [mypy]=mypy==2.5.0)
 
 # missing_requirements PYTHON MODULE...: prints what pip must install, one a line.
 missing_requirements() {

@@ -1,12 +1,18 @@
 """What the recorder's tests share."""
 
+import shutil
+
 import h5py
 import torch
+import transformers
 
+import tiny_models
 from routerlab.record import cli, prompts
 
 TEXT = prompts.read_prompts(None)[0][:200]
 OUTPUTS = ("logits", "expert_ids", "expert_weights")
+# transformers 5.17 mixes types in DeepSeek-V4's attention, so that it runs in fp32 only.
+V4_RUNS_IN_BF16 = tuple(map(int, transformers.__version__.split(".")[:2])) >= (5, 27)
 
 
 def record(folder, *options, layer=1, code=0, token_ids=True):
@@ -15,6 +21,18 @@ def record(folder, *options, layer=1, code=0, token_ids=True):
     arguments = ["--model", folder, "--layers", layer, "--prompts", text, "--device", "cpu", "-o", output, *options]
     assert cli.main([str(argument) for argument in arguments] + ["--token-ids"] * token_ids) == code
     return output
+
+
+def dtype_of(model_type):
+    return "fp32" if model_type == "deepseek_v4" and not V4_RUNS_IN_BF16 else "auto"
+
+
+def record_from_shards(folder, model_type):
+    """Layer 1, from a copy that lacks what comes after its router."""
+    partial = shutil.copytree(folder, folder.with_name("tiny"))
+    tiny_models.shard(partial)
+    tiny_models.delete_shards_after_router(partial, 1)
+    return record(partial, "--dtype", dtype_of(model_type))
 
 
 def read(path, name):
@@ -35,3 +53,16 @@ def assert_verifies(run, path):
 def assert_same_recording(first, second):
     for name in ("hidden_states", "router/weight", *(f"outputs/model/{part}" for part in OUTPUTS)):
         assert read(first, name).numpy().tobytes() == read(second, name).numpy().tobytes(), name
+
+
+def norm_members(path):
+    with h5py.File(path) as file:
+        return set(file.get("norm", ()))
+
+
+def assert_gives_the_hidden_states(path, tolerance=0.02):
+    stated = attributes(path, "norm")
+    total = sum(read(path, f"norm/{name}").double() for name in norm_members(path) - {"gain"})
+    exact = torch.nn.functional.rms_norm(total, total.shape[1:], eps=stated["epsilon"])
+    exact *= (stated["gain_offset"] + read(path, "norm/gain").double()) * stated["scale"]
+    assert torch.allclose(read(path, "hidden_states").double(), exact, rtol=tolerance, atol=1e-7)

@@ -32,6 +32,11 @@ def moe_layer_paths(model: torch.nn.Module, family: Family) -> dict[int, str]:
     return paths
 
 
+def stack_path(model: torch.nn.Module, family: Family) -> str:
+    """Where the list of those layers is."""
+    return next(iter(moe_layer_paths(model, family).values())).rpartition(".")[0]
+
+
 def moe_layers(model: torch.nn.Module, family: Family) -> dict[int, torch.nn.Module]:
     return {number: model.get_submodule(path) for number, path in moe_layer_paths(model, family).items()}
 
@@ -61,10 +66,9 @@ def choose_layers(model: Any, family: Family, wanted: Sequence[int] | None, name
     chosen = sorted(layers if wanted is None else set(wanted))
     for number in chosen:
         if number not in layers:
-            exists = 0 <= number < model.config.get_text_config().num_hidden_layers
+            exists = 0 <= number < len(model.get_submodule(stack_path(model, family)))
             cause = f"layer {number} of {name} is dense" if exists else f"{name} has no layer {number}"
             raise InputError(f"{cause}; give --layers some of its MoE layers: {_ranges(sorted(layers))}")
-        family.rule(lookup(layers[number], family.router))  # Refuses an unsupported rule.
         for path in family.required_tensors:
             if not isinstance(lookup(layers[number], path), torch.Tensor):
                 raise InputError(f"layer {number} of {name} has no tensor '{path}'; give its path within the layer")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from .families import find_family
-from .messages import InputError
+from .messages import InputError, say
+from .model_config import find_family
 from .outputs import plan_outputs
 from .overrides import Overrides
 
@@ -61,7 +61,7 @@ def record_routers(
     `router-fixture record` takes for an unknown family, such as router_module="mlp.gate". If the block raises,
     nothing is written.
     """
-    from .layers import choose_layers
+    from .layers import choose_layers, lookup, moe_layers
     from .passes import Passes
     from .saving import describe_software, save_recordings
 
@@ -70,9 +70,15 @@ def record_routers(
     if tokens is not None and tokens < 1:
         raise InputError(f"tokens must be positive, not {tokens}")
     provenance = _provenance(model.config)
-    family = find_family(model.config.model_type, Overrides(**router))
+    family = find_family(model.config.to_dict(), Overrides(**router))
     wanted = _layer_numbers(layers)
     chosen = choose_layers(model, family, wanted, provenance["model"])
+    biases = [lookup(layer, family.selection_bias) for layer in moe_layers(model, family).values()]
+    if any(bias is not None and bias.dtype.itemsize < 4 for bias in biases):
+        say(
+            f"warning: this model holds {family.selection_bias} in 16 bits, and checkpoints and engines keep it in "
+            "fp32; for the checkpoint's own values, use router-fixture record"
+        )
     paths = plan_outputs(os.fspath(output), chosen, wanted is None, None)
     recorded = Recorded({layer: path.absolute() for layer, path in paths.items()})  # The block may change folder.
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -10,12 +10,21 @@ import torch
 import transformers
 
 from .checkpoint import Reader, open_checkpoint
-from .families import SAME_ARCHITECTURE, Family
+from .families import ANY_TENSORS, SAME_ARCHITECTURE, TEXT_MODEL_OF, Family
+from .layers import moe_layers, stack_path
 from .messages import InputError, MachineError, RecordError, summarize
 from .pruning import Pruning
 from .quantization import check_quantization, expand
 from .recording import DTYPES
 from .source import Source
+from .widening import widen_router
+
+# The first that has a class for the config builds the model.
+_AUTO_CLASSES = {
+    "AutoModelForCausalLM": "MODEL_FOR_CAUSAL_LM_MAPPING",
+    "AutoModelForMultimodalLM": "MODEL_FOR_MULTIMODAL_LM_MAPPING",
+    "AutoModel": "MODEL_MAPPING",
+}
 
 
 def choose_device(name: str) -> str:
@@ -54,6 +63,8 @@ def load_config(source: Source) -> Any:
     # An implementation can name code on the hub.
     dropped = ("quantization_config", "auto_map", "_implementation", "_implementation_internal")
     settings = {name: value for name, value in copy.deepcopy(source.config).items() if not name.endswith(dropped)}
+    if model_type in TEXT_MODEL_OF:
+        model_type, settings = TEXT_MODEL_OF[model_type], {"text_config": settings, "dtype": settings.get("dtype")}
     with _loading("configuration", source):
         check_quantization(_quantization(source), source.name)
         return transformers.CONFIG_MAPPING[model_type].from_dict({**settings, "model_type": model_type})
@@ -79,11 +90,11 @@ def load_tokenizer(source: Source) -> Any:
 def load_skeleton(source: Source, family: Family) -> Any:
     """The model's modules without weights, to check a request before gigabytes are downloaded."""
     config = load_config(source)
-    auto_class: Any = transformers.AutoModelForCausalLM
     with _loading("architecture", source), torch.device("meta"):
         if family.encoder_class:
             return getattr(transformers, family.encoder_class)(config)
-        return auto_class.from_config(config, trust_remote_code=False)
+        fitting = (name for name, table in _AUTO_CLASSES.items() if type(config) in getattr(transformers, table))
+        return getattr(transformers, next(fitting, "AutoModel")).from_config(config, trust_remote_code=False)
 
 
 class _Unread:
@@ -116,29 +127,40 @@ def _check_complete(model: Any, missing: Iterable[str], pruning: Pruning, source
             tensors[name].fill_(torch.nan)
 
 
-def _router_unrounded(model_class: Any, family: Family) -> AbstractContextManager[Any]:
-    """For some families transformers would round to the model's type what engines keep in fp32."""
-    ours = [family.selection_bias, family.fp32_weight and f"{family.router}.weight"]
-    kept = [*(model_class._keep_in_fp32_modules_strict or ()), *filter(None, ours)]
-    return mock.patch.object(model_class, "_keep_in_fp32_modules_strict", kept)
+def _stores_router_wider(readers: Mapping[str, Reader], source: Source, family: Family) -> bool:
+    """Whether a checkpoint of 16 bits holds a router's weight in fp32."""
+    names = tuple(f".{name}" for name in (f"{family.linear_path}.weight", *ANY_TENSORS["weight"]))
+    is_narrow = _choose_dtype("auto", source, readers) != torch.float32
+    return is_narrow and any(read().dtype == torch.float32 for name, read in readers.items() if name.endswith(names))
 
 
 def load_model(source: Source, skeleton: Any, family: Family, last_layer: int, dtype: str) -> Any:
-    """As much of the model as leads up to the router of `last_layer`."""
+    """As much of the model as leads up to the router of `last_layer`, with no tensor of a router rounded."""
     text_config = skeleton.config.get_text_config()
     last_block = family.router.rpartition(".")[0] if family.known else None
-    pruning = Pruning(last_layer, text_config.num_hidden_layers, last_block, family.encoder_class is not None)
+    layer_count = len(skeleton.get_submodule(stack_path(skeleton, family)))
+    pruning = Pruning(last_layer, layer_count, last_block, family.encoder_class is not None)
     tied_head = any(getattr(config, "tie_word_embeddings", False) for config in (skeleton.config, text_config))
     readers = open_checkpoint(source, pruning.needs)
-    with _loading("weights", source), pruning.applied(tied_head), _router_unrounded(type(skeleton), family):
+    with _loading("weights", source), pruning.applied(tied_head):
         chosen = _choose_dtype(dtype, source, readers)
-        model, report = type(skeleton).from_pretrained(
-            None,
-            config=skeleton.config,
-            state_dict={name: _Unread(read) for name, read in expand(readers, _quantization(source), chosen).items()},
-            dtype=chosen,
-            use_kernels=False,  # A fused block would bypass the router module.
-            output_loading_info=True,
-        )
+        widens = family.fp32_weight or _stores_router_wider(readers, source, family)
+        # transformers rounds to the model's type whatever its list lacks.
+        ours = [family.selection_bias, family.scale_tensor]
+        ours += [f"{family.linear_path}.weight", f"{family.linear_path}.bias", family.expert_scale] if widens else []
+        kept = [*(skeleton._keep_in_fp32_modules_strict or ()), *filter(None, ours)]
+        with mock.patch.object(type(skeleton), "_keep_in_fp32_modules_strict", kept):
+            model, report = type(skeleton).from_pretrained(
+                None,
+                config=skeleton.config,
+                state_dict={
+                    name: _Unread(read) for name, read in expand(readers, _quantization(source), chosen).items()
+                },
+                dtype=chosen,
+                use_kernels=False,  # A fused block would bypass the router module.
+                output_loading_info=True,
+            )
     _check_complete(model, report["missing_keys"], pruning, source)
+    for layer in moe_layers(model, family).values() if widens else ():
+        widen_router(layer, family, chosen)
     return model.eval()

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from .messages import InputError
-from .overrides import GROUP_SCORES, SCORINGS, Overrides
+from .overrides import SWITCHED_OFF_BY_ZERO, Overrides
+from .rule import GROUP_SCORES, SCORINGS
 
 DEFAULT_TOKENS = 4096
 
@@ -64,6 +65,10 @@ def _add_override_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--groups", type=int, help="groups of experts (1)")
     group.add_argument("--top-groups", type=int, help="groups kept (1)")
     group.add_argument("--group-score", choices=GROUP_SCORES, help="(top2sum)")
+    group.add_argument("--logit-scale", type=float, help="multiplies the logits (1)")
+    group.add_argument("--bias-on-logits", action=argparse.BooleanOptionalAction, help="and not on the scores")
+    for name, kind in SWITCHED_OFF_BY_ZERO.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help="see docs/routing.md (0)")
     group.add_argument("--selection-bias", metavar="PATH", help="the tensor added to the scores to choose experts")
     group.add_argument("--expert-scale", metavar="PATH", help="the tensor that scales each expert's weight")
     group.add_argument("--top-k", type=int, help="needed only if the model's own choice cannot be seen")

@@ -2,11 +2,20 @@
 
 import math
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from .messages import InputError
+from .rule import GROUP_SCORES, SCORINGS, Rule
 
-SCORINGS = ("softmax", "sigmoid", "sqrtsoftplus")
-GROUP_SCORES = ("max", "top2sum")
+# Options for which 0 means none.
+SWITCHED_OFF_BY_ZERO = {
+    "soft_cap": float,
+    "group_best": int,
+    "group_quota": int,
+    "zero_experts": int,
+    "sum_floor": float,
+    "mixer_threshold": float,
+}
 
 
 def _flag(name: str) -> str:
@@ -25,6 +34,14 @@ class Overrides:
     groups: int | None = None
     top_groups: int | None = None
     group_score: str | None = None
+    logit_scale: float | None = None
+    soft_cap: float | None = None
+    bias_on_logits: bool | None = None
+    group_best: int | None = None
+    group_quota: int | None = None
+    zero_experts: int | None = None
+    sum_floor: float | None = None
+    mixer_threshold: float | None = None
     selection_bias: str | None = None
     expert_scale: str | None = None
     top_k: int | None = None
@@ -33,11 +50,15 @@ class Overrides:
         for name, choices in (("scoring", SCORINGS), ("group_score", GROUP_SCORES)):
             if getattr(self, name) not in (None, *choices):
                 raise InputError(f"{_flag(name)} must be one of {', '.join(choices)}")
-        for name in ("scale", "groups", "top_groups", "top_k"):
+        for name in ("scale", "logit_scale", "groups", "top_groups", "top_k"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{_flag(name)} must be a positive number, not {value}")
-        if self.epsilon is not None and not 0 <= self.epsilon < math.inf:
-            raise InputError(f"--epsilon must be zero or a positive number, not {self.epsilon}")
+        for name in ("epsilon", *SWITCHED_OFF_BY_ZERO):
+            if (value := getattr(self, name)) is not None and not 0 <= value < math.inf:
+                raise InputError(f"{_flag(name)} must be zero or a positive number, not {value}")
+
+    def rule(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None and hasattr(Rule, name)}
 
     def flags(self) -> list[str]:
         words = []

@@ -13,13 +13,24 @@ from .messages import InputError
 
 _LAYER = re.compile(rf"(?:^|\.)(?:{'|'.join(LAYER_LISTS)})\.(\d+)\.(.*)")
 # Text never passes through these.
-_OTHER_TOWERS = ("vision_tower", "vision_model", "audio_tower", "embed_vision", "embed_audio", "multi_modal_projector")
+_OTHER_TOWER = re.compile(r"vision|visual|audio|sound|projector|^(talker|code2wav|mtp)$")
 _AFTER_THE_LAYERS = re.compile(r"(?:^|\.)(?:lm_head|head|hc_head\w*|norm|norm_f|final_layer_?norm)(?:\.|$)")
 # The last two are what Granite's checkpoints call them.
 _EXPERTS = ("experts", "input_linear", "output_linear")
+# Granite's shared expert, JetMoE's attention and Laguna's selection bias have those names too.
+_NOT_THE_EXPERTS = re.compile("shared_mlp|self_attention|e_score_correction_bias")
 
 
 class _LeftOut(torch.nn.Module):
+    """Holds no weights. A model that sets up the part it stands for reaches that part, whose tensors have no memory."""
+
+    def __init__(self, part: torch.nn.Module) -> None:
+        super().__init__()
+        vars(self)["_part"] = part  # An assignment would register it.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_part"), name)
+
     def forward(self, *_args: Any, **_kwargs: Any) -> None:
         raise InputError("this model runs a part that was left out before its router; use routerlab.record_routers")
 
@@ -35,14 +46,14 @@ class Pruning:
     def needs(self, name: str) -> bool:
         """Takes a tensor's name in the checkpoint or in the model."""
         parts = name.split(".")
-        if {*_OTHER_TOWERS, "mtp"} & set(parts) or (self.encoder_only and parts[0] == "decoder"):
+        if any(map(_OTHER_TOWER.search, parts)) or (self.encoder_only and parts[0] == "decoder"):
             return False
         layer = _LAYER.search(name)
         if layer is None:
             return not _AFTER_THE_LAYERS.search(name)
         if int(layer[1]) != self.last_layer:
             return int(layer[1]) < self.last_layer
-        return self.last_block is None or "shared_mlp" in parts or not set(_EXPERTS) & set(parts)
+        return self.last_block is None or not set(_EXPERTS) & set(parts) or bool(_NOT_THE_EXPERTS.search(name))
 
     @contextmanager
     def applied(self, tied_head: bool) -> Iterator[None]:
@@ -52,8 +63,8 @@ class Pruning:
         """
 
         def prune(_parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> torch.nn.Module | None:
-            if child is not None and (name in _OTHER_TOWERS or (name == "lm_head" and not tied_head)):
-                return _LeftOut()
+            if child is not None and (_OTHER_TOWER.search(name) or (name == "lm_head" and not tied_head)):
+                return _LeftOut(child)
             if name in LAYER_LISTS and isinstance(child, torch.nn.ModuleList) and len(child) == self.layer_count:
                 self._drop_experts(child[self.last_layer])
                 return child[: self.last_layer + 1]
@@ -73,4 +84,4 @@ class Pruning:
         for name in _EXPERTS:
             # Switch reaches into its dictionary of experts as it initialises. They stay, unread.
             if hasattr(block, name) and not isinstance(getattr(block, name), torch.nn.ModuleDict):
-                setattr(block, name, _LeftOut())
+                setattr(block, name, _LeftOut(getattr(block, name)))

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 import transformers
 
-from .families import Family, find_family
+from .families import TEXT_READER, Family
 from .json_prompts import Chat, Prompt
 from .layers import choose_layers, moe_layers
 from .loading import choose_device, load_model, load_skeleton, load_tokenizer
 from .messages import InputError, MachineError, say, summarize
+from .model_config import find_family
 from .options import Options, portable_command
 from .outputs import plan_outputs
 from .prompts import tokenize
@@ -65,9 +66,10 @@ def _encode_chat(tokenizer: Any, chat: Chat) -> list[int]:
 
 
 def _forward(model: Any, sequence: list[int]) -> None:
+    reader = model.get_submodule(TEXT_READER.get(model.config.model_type, ""))
     try:
         with suppress(StopForward):
-            model(input_ids=torch.tensor([sequence], device=model.device), use_cache=False)
+            reader(input_ids=torch.tensor([sequence], device=model.device), use_cache=False)
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
@@ -101,7 +103,7 @@ def record(options: Options, prompts: Sequence[Prompt]) -> dict[int, bool | None
     _configure_libraries()
     device = choose_device(options.device)
     source = find_source(options.model, options.revision)
-    family = find_family(source.model_type, options.overrides)
+    family = find_family(source.config, options.overrides)
     skeleton = load_skeleton(source, family)
     layers = choose_layers(skeleton, family, options.layers, source.name)
     outputs = plan_outputs(options.output, layers, options.layers is None, options.prompts)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .families import Rule
+from .rule import Rule
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -34,7 +34,7 @@ class Norm:
 
 @dataclass(frozen=True)
 class Recording:
-    """Tensors are on the CPU. Logits and expert weights have the types that the model computed them in."""
+    """Tensors are on the CPU. Logits have the type that the model computed them in."""
 
     router: Router
     top_k: int
@@ -44,4 +44,5 @@ class Recording:
     expert_ids: torch.Tensor | None  # None, with the weights, if the model's choice could not be seen.
     expert_weights: torch.Tensor | None
     scores_dtype: torch.dtype
+    weights_dtype: torch.dtype
     norm: Norm | None  # None if no RMSNorm was seen that gives the hidden states.

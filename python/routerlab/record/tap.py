@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -38,6 +39,8 @@ class _Operations(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func is torch.nn.functional.linear:
             self.linears.append(((*args, *(kwargs or {}).values()), result))
+        elif func is torch.mm:  # On a GPU, some routers ask it for an fp32 result.
+            self.linears.append(((args[0], args[1].T), result))
         elif func in (torch.topk, torch.Tensor.topk):
             self.choices.append(result.indices)
             self.ranked_dtype = result.values.dtype
@@ -71,6 +74,22 @@ def _find_choice(values: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
     return None
 
 
+def _read_choice(form: str, result: Any, choices: list[torch.Tensor], experts: int) -> tuple[torch.Tensor, ...]:
+    """Ids and weights, from what a router returns and from what its top-k calls chose."""
+    if form == "dense":  # A weight for every expert, zero for those not chosen, and no ids.
+        return choices[-1], result[0].gather(-1, choices[-1])
+    if form == "capacity":  # The largest of its rounded scores, and no choice beyond an expert's capacity.
+        return choices[0].reshape(-1, 1), next(part for part in result if part.is_floating_point())
+    if form == "sorted":  # The weights in the order of their experts.
+        order, _tokens, weights, *_rest = result
+        return choices[-1], weights[order.argsort()].view_as(choices[-1])
+    if form == "shared":  # The weights of the shared experts come apart from the rest.
+        _logits, weights, ids, shared = result
+        shared_ids = torch.arange(experts - shared.shape[-1], experts, device=ids.device).expand_as(shared)
+        return torch.cat([ids, shared_ids], -1), torch.cat([weights, shared], -1)
+    return _find_choice(result) or ()
+
+
 @contextmanager
 def _replacing_forward(module: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
     own = vars(module).get("forward")  # accelerate gives modules a forward of their own.
@@ -91,10 +110,11 @@ class Tap:
         self._family = family
         self._module = lookup(layer, family.router)
         # Where a router gives only logits, the choice shows in what its block hands to the experts.
-        self._experts = lookup(layer, ".".join([*family.router.split(".")[:-1], "experts"]))
+        self._experts = lookup(layer, family.experts)
         self._norm = NormTap()
         self._router: Router | None = None
         self._ranked_dtype: torch.dtype | None = None
+        self._input_dtype = torch.float32
         self._pending: list[list[torch.Tensor]] = []  # For each call: states, logits, and perhaps ids and weights.
         self._kept: list[list[torch.Tensor]] = []
 
@@ -157,11 +177,17 @@ class Tap:
         if self._family.top_k not in (None, top_k):
             raise InputError(f"--top-k is {self._family.top_k}, but the model chose {top_k} experts; leave it out")
         scores_dtype = self._scores_dtype(logits, weights)
+        # Ergo rounds its weights, and then widens them again.
+        weights_dtype = (logits if weights is None else _narrow_if_exact(weights, self._input_dtype)).dtype
+        if weights is not None and (factor := lookup(self._layer, self._family.later_factor)) not in (None, 1):
+            weights = weights.float() * factor
         norm = self._norm.reproducing(states)
-        return Recording(self._router, top_k, token_ids, states, logits, ids, weights, scores_dtype, norm)
+        return Recording(
+            self._router, top_k, token_ids, states, logits, ids, weights, scores_dtype, weights_dtype, norm
+        )
 
     def _scores_dtype(self, logits: torch.Tensor, weights: torch.Tensor | None) -> torch.dtype:
-        if self._family.capacity_limited and weights is not None:
+        if self._family.returns == "capacity" and weights is not None:
             return weights.dtype
         if self._family.scores_in_logits_type:
             return logits.dtype
@@ -172,17 +198,11 @@ class Tap:
             raise self._unfamiliar(f"runs {len(operations.linears)} linear layers, where a router has one")
         (states, weight, *bias), logits = operations.linears[0]
         self._norm.observe(states)
-        choice: tuple[torch.Tensor, ...]
-        if self._family.dense_weights:
-            choice = operations.choices[-1], result[0].gather(-1, operations.choices[-1])
-        elif self._family.capacity_limited:
-            choice = operations.choices[0].reshape(-1, 1), next(part for part in result if part.is_floating_point())
-        else:
-            choice = _find_choice(result) or ()
+        choice = _read_choice(self._family.returns, result, operations.choices, len(weight))
         # Under autocast, the linear layer rounds its operands to the type of its result.
         states = _narrow_if_exact(_rows(states).to(logits.dtype), dtype)
         self._pending.append([states, _rows(logits), *map(_rows, choice)])
-        self._ranked_dtype = operations.ranked_dtype
+        self._ranked_dtype, self._input_dtype = operations.ranked_dtype, dtype
         if self._router is None:
             operands = [None if operand is None else operand.to(logits.dtype) for operand in bias]
             self._router = self._read_router(dtype, weight.to(logits.dtype), *operands)
@@ -191,17 +211,18 @@ class Tap:
         def read(tensor: torch.Tensor | None) -> torch.Tensor | None:
             return None if tensor is None else tensor.detach().to("cpu", copy=True)
 
-        def per_expert(path: str | None) -> torch.Tensor | None:
+        def per_expert(path: str | None, unranked: int = 0) -> torch.Tensor | None:
             tensor = lookup(self._layer, path)
-            if tensor is not None and tensor.numel() != len(weight):
+            if tensor is not None and tensor.numel() + unranked != len(weight):
                 raise InputError(f"{path} holds {tensor.numel()} values for {len(weight)} experts; name another tensor")
-            return None if tensor is None else read(tensor.flatten())
+            return None if tensor is None else read(torch.nn.functional.pad(tensor.flatten(), (0, unranked)))
 
+        rule, factor = self._family.rule, lookup(self._layer, self._family.scale_tensor)
         return Router(
-            rule=self._family.rule(self._module),
+            rule=rule if factor is None else replace(rule, scale=rule.scale * factor.item()),
             weight=_narrow_if_exact(_rows(weight), dtype),
             bias=read(bias),
-            selection_bias=per_expert(self._family.selection_bias),
+            selection_bias=per_expert(self._family.selection_bias, rule.shared_experts),
             expert_scale=per_expert(self._family.expert_scale),
             hash_table=read(lookup(self._layer, self._family.hash_table)),
         )

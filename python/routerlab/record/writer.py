@@ -1,17 +1,24 @@
-"""Writes a recording as a fixture, format version 1."""
+"""Writes a recording as a fixture."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import h5py
 import torch
 
 from .recording import DTYPE_NAMES, Norm, Recording, Router
+from .rule import FURTHER_OPTIONS
 
-FORMAT_VERSION = 1
+_FURTHER_TENSORS = {"router/image_bias", "router/replicas", "given_ids"}
 # Whole rows that fit HDF5's default chunk cache, so that reading a range of tokens inflates each chunk once.
 _CHUNK_BYTES = 512 * 1024
+
+
+def format_version(attributes: Mapping[str, Any], tensor_names: Iterable[str]) -> int:
+    """2 only where a reader of version 1 would misread the rule in these attributes of /router."""
+    has_option = any(attributes.get(name, default) != default for name, default in FURTHER_OPTIONS.items())
+    return 2 if has_option or _FURTHER_TENSORS.intersection(tensor_names) else 1
 
 
 def _bf16_type() -> h5py.h5t.TypeID:
@@ -40,7 +47,8 @@ def write_tensor(group: h5py.Group, name: str, tensor: torch.Tensor) -> None:
 
 
 def _write_router(group: h5py.Group, router: Router, top_k: int) -> None:
-    group.attrs.update({"top_k": top_k, **asdict(router.rule), "renormalize": int(router.rule.renormalize)})
+    for name, value in {"top_k": top_k, **router.rule.attributes()}.items():
+        group.attrs[name] = int(value) if isinstance(value, bool) else value
     tensors = {
         "weight": router.weight,
         "bias": router.bias,
@@ -69,14 +77,15 @@ def _write_routing(group: h5py.Group, recording: Recording) -> None:
     write_tensor(group, "expert_ids", recording.expert_ids)
     write_tensor(group, "expert_weights", recording.expert_weights)
     group.attrs["scores_precision"] = DTYPE_NAMES[recording.scores_dtype]
-    group.attrs["weights_precision"] = DTYPE_NAMES[recording.expert_weights.dtype]
+    group.attrs["weights_precision"] = DTYPE_NAMES[recording.weights_dtype]
 
 
 def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str | int], token_ids: bool) -> None:
     """Token ids spell out the prompts, so they are stored only if asked for, or if the rule needs them."""
     # From this version on, attributes have checksums.
     with h5py.File(path, "w", libver=("v110", "v110")) as file:
-        file.attrs.update({"format_version": FORMAT_VERSION, "origin": "recorded", **provenance})
+        version = format_version(recording.router.rule.attributes(), ())
+        file.attrs.update({"format_version": version, "origin": "recorded", **provenance})
         write_tensor(file, "hidden_states", recording.hidden_states)
         if recording.token_ids is not None and (token_ids or recording.router.hash_table is not None):
             write_tensor(file, "token_ids", recording.token_ids)

@@ -85,7 +85,7 @@ def test_bad_request(refusal, options, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "phimoe"}, "'phimoe' model: it routes with SparseMixer"),
+        ({"model_type": "nllb-moe"}, "'nllb-moe' model: its weights depend on which choices fit"),
         ({"model_type": "gpt2"}, "'gpt2' model: it has no router"),
         ({"topk_method": "noaux_tc"}, "topk_method 'noaux_tc' is not supported"),
         ({"first_k_dense_replace": 3, "mlp_layer_types": ["dense"] * 3}, "only dense layers"),

@@ -11,12 +11,10 @@ h5py = pytest.importorskip("h5py")
 
 import routerlab
 import tiny_models
-from record_testing import TEXT, assert_verifies, attributes, read, record
-from routerlab.record import cli, families, layers, writer
+from record_testing import TEXT, V4_RUNS_IN_BF16, assert_verifies, attributes, read, record, record_from_shards
+from routerlab.record import cli, writer
 
 SHIPPED = Path(__file__).resolve().parents[3] / "fixtures/data/granite_layer3.h5"
-# transformers 5.17 mixes types in DeepSeek-V4's attention, so that it runs in fp32 only.
-V4_RUNS_IN_BF16 = tuple(map(int, transformers.__version__.split(".")[:2])) >= (5, 27)
 
 
 def precisions(path):
@@ -32,11 +30,7 @@ def recorded(tmp_path_factory):
     def get(model_type):
         if model_type not in made:
             folder = tiny_models.save_model(model_type, tmp_path_factory.mktemp(model_type) / "whole")
-            partial = shutil.copytree(folder, folder.with_name("tiny"))
-            tiny_models.shard(partial)
-            tiny_models.delete_shards_after_router(partial, 1)
-            dtype = "fp32" if model_type == "deepseek_v4" and not V4_RUNS_IN_BF16 else "auto"
-            made[model_type] = folder, record(partial, "--dtype", dtype)
+            made[model_type] = folder, record_from_shards(folder, model_type)
         return made[model_type]
 
     return get
@@ -55,65 +49,14 @@ def test_command_records_gpt_oss_and_it_verifies(run, recorded, tmp_path):
     assert_verifies(run, output)
 
 
-def test_every_family_has_a_test_model():
-    assert set(tiny_models.SETTINGS) == set(families.FAMILIES)
-
-
-@pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
-def test_family_verifies(run, recorded, model_type):
-    assert_verifies(run, recorded(model_type)[1])
-
-
-@pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
-def test_importing_from_the_checkpoint_gives_the_recorded_router(run, recorded, model_type, tmp_path):
-    folder, path = recorded(model_type)
-    dump, imported = tmp_path / "dump.pt", tmp_path / "imported.h5"
-    torch.save({"x": read(path, "hidden_states"), "topk_ids": read(path, "outputs/model/expert_ids")}, dump)
-    result = run("router-fixture", "import", dump, "--checkpoint", folder, "--layer", 1, "-o", imported)
-    assert result.returncode == 0, result.stderr
-    assert attributes(imported, "router") == attributes(path, "router")
-    with h5py.File(path) as first, h5py.File(imported) as second:
-        assert set(first["router"]) == set(second["router"])
-        for name in first["router"]:
-            assert (first["router"][name][...] == second["router"][name][...]).all(), name
-
-
-@pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
-def test_recording_equals_a_run_of_the_whole_model(recorded, model_type):
-    folder, path = recorded(model_type)
-    dtype = torch.float32 if attributes(path, "/")["software"].endswith("fp32") else "auto"
-    model = tiny_models.load_whole(folder, dtype=dtype)
-    family = families.FAMILIES[model_type]
-    if family.fp32_weight:
-        for layer in layers.moe_layers(model, family).values():
-            layers.lookup(layer, family.router).float()
-    returned = []
-    router = layers.lookup(layers.moe_layers(model, family)[1], family.router)
-    router.register_forward_hook(lambda _module, _inputs, outputs: returned.extend(outputs))
-    with torch.no_grad():
-        model(input_ids=read(path, "token_ids").long()[None], use_cache=False)
-
-    ids, weights = read(path, "outputs/model/expert_ids").long(), read(path, "outputs/model/expert_weights")
-    if family.dense_weights:
-        assert torch.equal(torch.zeros(returned[0].shape).scatter(1, ids, weights), returned[0].float())
-    elif family.capacity_limited:
-        dispatched = next(tensor for tensor in returned if not tensor.is_floating_point()).reshape(len(ids), -1)
-        assert torch.equal(dispatched.gather(1, ids).flatten(), dispatched.sum(1))
-        assert dispatched.any() and ids.min() >= 0
-        assert torch.equal(weights, next(t for t in returned if t.is_floating_point()).reshape(-1, 1).float())
-    else:
-        assert torch.equal(ids, next(tensor for tensor in returned if not tensor.is_floating_point()))
-        assert torch.equal(weights, returned[1].float())
-
-
 @pytest.mark.parametrize(
     ("model_type", "expected"),
     [
         ("gpt_oss", {"scoring": "softmax", "renormalize": 1, "scale": 1, "top_k": 4}),
         ("olmoe", {"scoring": "softmax", "renormalize": 0}),
-        ("deepseek_v2", {"renormalize": 0, "scale": 2.5, "groups": 4, "top_groups": 2, "group_score": "max"}),
+        ("deepseek_v2", {"renormalize": 0, "scale": 1.7, "groups": 4, "top_groups": 2, "group_score": "max"}),
         ("deepseek_v3", {"scoring": "sigmoid", "epsilon": 1e-20, "groups": 4, "group_score": "top2sum"}),
-        ("deepseek_v4", {"scoring": "sqrtsoftplus", "renormalize": 1, "scale": 2.5}),
+        ("deepseek_v4", {"scoring": "sqrtsoftplus", "renormalize": 1, "scale": 1.7}),
         ("kimi_k2", {"scoring": "sigmoid", "renormalize": 1, "scale": 2.827, "groups": 1}),
         ("switch_transformers", {"scoring": "softmax", "renormalize": 0, "top_k": 1}),
         ("minimax_m2", {"scoring": "sigmoid", "renormalize": 1, "epsilon": 0}),
@@ -219,18 +162,6 @@ def test_shipped_fixture_is_as_documented():
     assert SHIPPED.stat().st_size < 9_000_000
 
 
-@pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
-def test_family_in_a_running_model_with_padding(recorded, tmp_path, model_type):
-    folder, _ = recorded(model_type)
-    dtype = torch.float32 if model_type == "deepseek_v4" and not V4_RUNS_IN_BF16 else "auto"
-    model = tiny_models.load_whole(folder, dtype=dtype)
-    ids = torch.tensor([[1, 1, 11, 12, 13], [21, 22, 23, 24, 25]])
-    with routerlab.record_routers(model, tmp_path / "f.h5", layers=2, token_ids=True) as live, torch.no_grad():
-        model(input_ids=ids, attention_mask=(ids != 1).long())
-    assert read(live.paths[2], "token_ids").tolist() == ids[ids != 1].tolist()
-    assert live.reproduced == {2: True}
-
-
 def test_the_ids_of_your_prompts_are_stored_only_on_request(tmp_path):
     folder = tiny_models.save_model("olmoe", tmp_path / "tiny")
     with routerlab.record_routers(model := tiny_models.load_whole(folder), tmp_path / "live.h5", layers=1):
@@ -238,19 +169,3 @@ def test_the_ids_of_your_prompts_are_stored_only_on_request(tmp_path):
     for path in (record(folder, token_ids=False), tmp_path / "live.h5"):
         with h5py.File(path) as file:
             assert "hidden_states" in file and "token_ids" not in file
-
-
-def test_a_router_stored_in_fp32_is_not_rounded(tmp_path):
-    from safetensors.torch import load_file, save_file
-
-    folder = tiny_models.save_model("minimax_m2", tmp_path / "tiny")
-    tensors = load_file(folder / "model.safetensors")
-    names = [
-        next(name for name in tensors if ".layers.1." in name and name.endswith(end))
-        for end in ("gate.weight", "e_score_correction_bias")
-    ]
-    tensors |= {name: tensors[name].float() * (1 + 2**-12) for name in names}
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    path = record(folder)
-    for part, name in zip(("weight", "selection_bias"), names, strict=True):
-        assert torch.equal(read(path, f"router/{part}"), tensors[name])

@@ -8,30 +8,15 @@ h5py = pytest.importorskip("h5py")
 
 import routerlab
 import tiny_models
-from record_testing import attributes, read, record
+from record_testing import assert_gives_the_hidden_states, attributes, norm_members, read
 
 IDS = torch.tensor([[0, 0, 11, 12], [21, 22, 23, 24]])
 MASK = (IDS != 0).long()
-# One mixes several streams, and the other adds in the layer before.
-WITHOUT_RESIDUAL = ("deepseek_v4", "nemotron_h")
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tiny_models.save_model("qwen3_moe", tmp_path_factory.mktemp("qwen") / "tiny", rms_norm_eps=3e-4)
-
-
-def members(path):
-    with h5py.File(path) as file:
-        return set(file.get("norm", ()))
-
-
-def assert_gives_the_hidden_states(path, tolerance=0.02):
-    stated = attributes(path, "norm")
-    total = sum(read(path, f"norm/{name}").double() for name in members(path) - {"gain"})
-    exact = torch.nn.functional.rms_norm(total, total.shape[1:], eps=stated["epsilon"])
-    exact *= (stated["gain_offset"] + read(path, "norm/gain").double()) * stated["scale"]
-    assert torch.allclose(read(path, "hidden_states").double(), exact, rtol=tolerance, atol=1e-7)
 
 
 def record_live(model, path):
@@ -40,18 +25,6 @@ def record_live(model, path):
         model(IDS[1:])
     assert recorded.reproduced == {1: True}
     return path
-
-
-@pytest.mark.parametrize("model_type", tiny_models.SETTINGS)
-def test_every_family_has_its_norm(model_type, tmp_path):
-    dtype, tolerance = ("fp32", 1e-5) if model_type == "deepseek_v4" else ("auto", 0.02)
-    path = record(tiny_models.save_model(model_type, tmp_path / "tiny"), "--dtype", dtype, "--tokens", 24)
-    assert members(path) == {"x", "gain"} | (set() if model_type in WITHOUT_RESIDUAL else {"residual"})
-    assert_gives_the_hidden_states(path, tolerance)
-    stated = attributes(path, "norm")
-    assert stated["gain_offset"] == (model_type == "qwen3_next")
-    assert stated["scale"] == (tiny_models.HIDDEN**-0.5 if model_type.startswith("gemma4") else 1)
-    assert read(path, "norm/gain").std() > 0.1
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
@@ -94,7 +67,7 @@ def test_another_norm_is_stored_only_if_it_fits_the_formula(folder, tmp_path, ca
     model = tiny_models.load_whole(folder, dtype=torch.float32)
     model.model.layers[1].post_attention_layernorm = norm
     path = record_live(model, tmp_path / "f.h5")
-    assert members(path) == ({"x", "residual", "gain"} if is_stored else set())
+    assert norm_members(path) == ({"x", "residual", "gain"} if is_stored else set())
     assert capsys.readouterr().err.count("has no /norm") == (not is_stored)
     if is_stored:
         assert_gives_the_hidden_states(path, 1e-5)

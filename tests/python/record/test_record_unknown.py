@@ -8,17 +8,23 @@ pytest.importorskip("h5py")
 
 import tiny_models
 from record_testing import assert_verifies, attributes, read, record
-from routerlab.record import tap
+from routerlab.record import families, tap
 
-DOTS = ["--router-module", "mlp.gate", "--scoring", "sigmoid", "--renormalize", "--epsilon", "1e-20", "--scale", "2.5"]
+DOTS = ["--router-module", "mlp.gate", "--scoring", "sigmoid", "--renormalize", "--epsilon", "1e-20", "--scale", "1.7"]
 DOTS += ["--groups", "4", "--top-groups", "2"]
 BIAS = ["--selection-bias", "mlp.gate.e_score_correction_bias"]
 JAMBA = ["--router-module", "feed_forward.router", "--scoring", "softmax", "--no-renormalize"]
 
 
+@pytest.fixture(autouse=True)
+def forget_them(monkeypatch):
+    for model_type in ("dots1", "jamba"):
+        monkeypatch.delitem(families.FAMILIES, model_type)
+
+
 @pytest.fixture(scope="module")
 def dots(tmp_path_factory):
-    return tiny_models.save_model("dots1", tmp_path_factory.mktemp("dots") / "tiny")
+    return tiny_models.save_model("dots1", tmp_path_factory.mktemp("dots") / "tiny", norm_topk_prob=True)
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +55,14 @@ def test_router_that_is_a_bare_linear_layer(run, jamba):
     path = record(jamba, *JAMBA)
     assert read(path, "outputs/model/expert_ids").shape == (200, tiny_models.TOP_K)
     assert_verifies(run, path)
+
+
+def test_further_options_from_flags(tmp_path, monkeypatch):
+    folder = tiny_models.save_model("kolibri1", tmp_path / "tiny")
+    monkeypatch.delitem(families.FAMILIES, "kolibri1")
+    flags = ["--router-module", "mlp.gate", "--scoring", "sigmoid", "--no-renormalize", *BIAS]
+    assert attributes(record(folder, *flags, code=1), "/")["format_version"] == 1
+    assert attributes(record(folder, *flags, "--bias-on-logits"), "/")["format_version"] == 2
 
 
 def test_choice_that_cannot_be_seen_leaves_the_rule_unchecked(run, jamba, capsys, monkeypatch):
