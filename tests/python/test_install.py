@@ -71,6 +71,12 @@ def test_cmake_install_brings_its_python_package(prefix, tmp_path):
     assert Path(versions["package"]).is_relative_to(prefix)
 
 
+def test_cmake_install_exports_the_shipped_fixture(prefix, tmp_path):
+    pytest.importorskip("safetensors")
+    call(prefix / "bin/router-fixture", "export", "-o", "a.safetensors", cwd=tmp_path, ROUTERLAB_PYTHON=sys.executable)
+    assert (tmp_path / "a.safetensors").stat().st_size > 1_000_000
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory, repository, build_folder):
     """Without CUDA, so that this also tests that build."""
@@ -107,6 +113,8 @@ def test_the_wheel_does_the_main_job_with_nothing_else_installed(venv, tmp_path)
     do_the_main_job(venv / "bin", tmp_path)
     refusal = call(venv / "bin/router-verify", "--tiers", "mma", cwd=tmp_path, status=3)
     assert "CUDA" in refusal.stdout + refusal.stderr
+    refusal = call(venv / "bin/router-fixture", "export", "-o", "a.safetensors", cwd=tmp_path, status=3)
+    assert "-m pip install torch numpy safetensors h5py" in refusal.stderr
     program = "import routerlab; print(routerlab.verify('cpu', tokens=64).tiers['cpu'].verdict)"
     assert call(venv / "bin/python", "-c", program, cwd=tmp_path).stdout.split() == ["pass"]
 

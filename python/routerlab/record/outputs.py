@@ -11,7 +11,7 @@ from pathlib import Path
 from .messages import InputError
 
 # These also cover a checkpoint's own files.
-_OTHER_FORMATS = (".safetensors", ".npy", ".npz", ".pt", ".bin", ".json")
+OTHER_FORMATS = (".safetensors", ".npy", ".npz", ".pt", ".bin", ".json")
 
 
 def _name(output: str, layer: int, numbered: bool) -> Path:
@@ -23,19 +23,28 @@ def _is_log(path: Path) -> bool:
     return any(os.path.exists(stream) and path.samefile(stream) for stream in ("/dev/stdout", "/dev/stderr"))
 
 
-def _check_writable(path: Path, prompts: Path | None) -> None:
+def require_writable(path: Path) -> None:
     try:
         if path.exists() and (not path.is_file() or _is_log(path)):
-            raise InputError(f"cannot write {path}: it is not a regular file; give -o a name such as layer3.h5")
-        if prompts and prompts.exists() and path.exists() and path.samefile(prompts):
-            raise InputError(f"cannot write {path}: it is the prompts file; give -o another name")
-        if path.suffix in _OTHER_FORMATS:
-            raise InputError(f"cannot write {path}: a fixture is HDF5; give -o a name such as layer3.h5")
+            raise InputError(f"cannot write {path}: it is not a regular file; give -o the name of one")
         if path.exists():
             os.close(os.open(path, os.O_WRONLY))
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; give -o a file in a writable folder") from error
+
+
+def cannot_write(path: Path, error: OSError) -> InputError:
+    reason = os.strerror(error.errno) if error.errno else "HDF5 failed"
+    return InputError(f"cannot write {path}: {reason}; free some space or give -o another folder")
+
+
+def _check_writable(path: Path, prompts: Path | None) -> None:
+    require_writable(path)
+    if prompts and prompts.exists() and path.exists() and path.samefile(prompts):
+        raise InputError(f"cannot write {path}: it is the prompts file; give -o another name")
+    if path.suffix in OTHER_FORMATS:
+        raise InputError(f"cannot write {path}: a fixture is HDF5; give -o a name such as layer3.h5")
 
 
 def plan_outputs(output: str, layers: Sequence[int], every_layer: bool, prompts: Path | None) -> dict[int, Path]:
@@ -62,7 +71,6 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         temporary.replace(target)
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else "HDF5 failed"
-        raise InputError(f"cannot write {path}: {reason}; free some space or give -o another folder") from error
+        raise cannot_write(path, error) from error
     finally:
         temporary.unlink(missing_ok=True)
