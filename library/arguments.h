@@ -13,11 +13,13 @@ struct Arguments {
   TokenInputs tokens;
 };
 
-RouterView checked_router(const rl_router* router, int32_t hidden_dtype);
+// With the default rule.
+RouterView checked_tensors(const rl_router* router, int32_t hidden_dtype);
 void check_batch_size(int64_t tokens);
-Arguments checked_arguments(const rl_router* router, const rl_route_call* call);
+Arguments checked_arguments(const rl_router* router, const rl_options* options, const rl_route_call* call,
+                            const int32_t* given_ids);
 
-// Reads the token ids and their rows of the hash table, so both must be on the host.
-void check_hashed_experts(const Arguments& arguments);
+// Reads the given ids, the replicas, and the tokens' rows of the hash table, so all must be on the host.
+void check_listed_experts(const Arguments& arguments);
 
 }  // namespace routerlab::library

@@ -4,7 +4,7 @@ import functools
 from ctypes import CDLL, CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_size_t, c_void_p
 
 from ._paths import built_file
-from .worker.abi import Matrix, Router
+from .worker.abi import Matrix, Options, Router
 
 Allocate = CFUNCTYPE(c_void_p, c_size_t, c_void_p)
 
@@ -27,7 +27,8 @@ class RouteCall(Structure):
 @functools.cache
 def library() -> CDLL:
     loaded = CDLL(str(built_file("lib/routerlab/librouterlab_route.so")))
-    loaded.rl_route_on_cpu.argtypes = (POINTER(Router), POINTER(RouteCall))
-    loaded.rl_route_with_allocator.argtypes = (POINTER(Router), POINTER(RouteCall), Allocate, c_void_p)
-    loaded.rl_route_on_cpu.restype = loaded.rl_route_with_allocator.restype = c_char_p
+    arguments = (POINTER(Router), POINTER(Options), POINTER(RouteCall), c_void_p)
+    loaded.rl_route_extended_on_cpu.argtypes = arguments
+    loaded.rl_route_extended.argtypes = (*arguments, Allocate, c_void_p)
+    loaded.rl_route_extended_on_cpu.restype = loaded.rl_route_extended.restype = c_char_p
     return loaded

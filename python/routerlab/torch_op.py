@@ -3,6 +3,7 @@
 The operator is opaque to torch.compile, so the kernel is chosen for each call's batch size and never frozen in a trace.
 """
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -43,6 +44,20 @@ def route(
     return_logits: bool = False,
     logits_dtype: torch.dtype = torch.float32,
     pdl: bool = False,
+    image_bias: Tensor | None = None,
+    replicas: Tensor | None = None,
+    given_ids: Tensor | None = None,
+    logit_scale: float = 1.0,
+    soft_cap: float = 0.0,
+    sum_floor: float = 0.0,
+    mixer_threshold: float = 0.0,
+    bias_on_logits: bool = False,
+    group_best: int = 0,
+    group_quota: int = 0,
+    shared_experts: int = 0,
+    zero_experts: int = 0,
+    image_token_first: int = 0,
+    image_token_last: int = -1,
 ) -> tuple[Tensor, ...]:
     """Routes `x` [..., H] with `weight` [E, H]. Returns `(weights, ids)`, or `(logits, weights, ids)`.
 
@@ -51,10 +66,13 @@ def route(
     """
     tensors = (x, weight, bias, selection_bias, expert_scale, hash_table, token_ids, is_padding)
     # Torch would give an operator that has no rule for tangents a derivative of zero.
-    if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in tensors):
+    if forward_ad._current_level >= 0 and any(_has_tangent(tensor) for tensor in (*tensors, image_bias)):
         raise BadInput("routerlab.route has no derivative: detach its inputs")
     rule = (top_k, scoring, renormalize, epsilon, scale, groups, top_groups, group_score)
-    logits, weights, ids = torch.ops.routerlab.route(*tensors, *rule, return_logits, logits_dtype, pdl)
+    numbers = (logit_scale, soft_cap, sum_floor, mixer_threshold, bias_on_logits)
+    counts = (group_best, group_quota, shared_experts, zero_experts, image_token_first, image_token_last)
+    options = (image_bias, replicas, given_ids, *numbers, *counts)
+    logits, weights, ids = torch.ops.routerlab.route(*tensors, *rule, return_logits, logits_dtype, pdl, *options)
     return (logits, weights, ids) if return_logits else (weights, ids)
 
 
@@ -79,9 +97,24 @@ def _operator(
     return_logits: bool,
     logits_dtype: torch.dtype,
     pdl: bool,
+    image_bias: Tensor | None = None,
+    replicas: Tensor | None = None,
+    given_ids: Tensor | None = None,
+    logit_scale: float = 1.0,
+    soft_cap: float = 0.0,
+    sum_floor: float = 0.0,
+    mixer_threshold: float = 0.0,
+    bias_on_logits: bool = False,
+    group_best: int = 0,
+    group_quota: int = 0,
+    shared_experts: int = 0,
+    zero_experts: int = 0,
+    image_token_first: int = 0,
+    image_token_last: int = -1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     logits, weights, ids = _empty_outputs(x, weight, top_k, return_logits, logits_dtype)
-    _check_tensors(top_k, x, weight, bias, selection_bias, expert_scale, hash_table, token_ids, is_padding)
+    tensors = (bias, selection_bias, expert_scale, hash_table, token_ids, is_padding, image_bias, replicas, given_ids)
+    _check_tensors(top_k, x, weight, *tensors)
     experts, hidden = weight.shape
 
     arrays = _Arrays()
@@ -103,6 +136,23 @@ def _operator(
         hash_table=arrays.address(hash_table, torch.int32),
         vocabulary=0 if hash_table is None else _int32(len(hash_table)),
     )
+    options = abi.Options(
+        size=ctypes.sizeof(abi.Options),
+        logit_scale=logit_scale,
+        soft_cap=soft_cap,
+        sum_floor=sum_floor,
+        mixer_threshold=mixer_threshold,
+        bias_on_logits=bias_on_logits,
+        group_best=_int32(group_best),
+        group_quota=_int32(group_quota),
+        shared_experts=_int32(shared_experts),
+        zero_experts=_int32(zero_experts),
+        image_token_first=_int32(image_token_first),
+        image_token_last=_int32(image_token_last),
+        replica_columns=0 if replicas is None else _int32(replicas.shape[1]),
+        image_bias=arrays.address(image_bias, torch.float32),
+        replicas=arrays.address(replicas, torch.int32),
+    )
     router_is_constant = not arrays.copies
     call = RouteCall(
         hidden=arrays.matrix(x),
@@ -113,10 +163,13 @@ def _operator(
         is_padding=arrays.address(None if is_padding is None else is_padding.view(torch.uint8), torch.uint8),
         pdl=pdl and router_is_constant,
     )
+    arguments = (router, options, call, arrays.address(given_ids, torch.int32))
     if x.is_cuda:
         kind_of_call = (x.shape, x.dtype, weight.shape, weight.dtype, logits.dtype, top_k, scoring, groups, top_groups)
         _make_room_for_code(x.device, *kind_of_call)
-    error = _route_on_gpu(router, call, x.device) if x.is_cuda else library().rl_route_on_cpu(router, call)
+        error = _route_on_gpu(*arguments, x.device)
+    else:
+        error = library().rl_route_extended_on_cpu(*arguments)
     if error:
         message = error.decode()
         raise RouterlabError(message) if "CUDA" in message else BadInput(message)
@@ -136,7 +189,9 @@ def _make_room_for_code(device: torch.device, *_kind_of_call: object) -> None:
             torch.cuda.empty_cache()
 
 
-def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> bytes | None:
+def _route_on_gpu(
+    router: abi.Router, options: abi.Options, call: RouteCall, given_ids: int | None, device: torch.device
+) -> bytes | None:
     """Scratch comes from torch like any intermediate tensor, so its cache and its graphs' pools serve."""
     scratch: list[Tensor] = []
     failures: list[BaseException] = []
@@ -151,7 +206,7 @@ def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> 
 
     with torch.cuda.device(device):
         call.stream = torch.cuda.current_stream().cuda_stream
-        error: bytes | None = library().rl_route_with_allocator(router, call, Allocate(allocate), None)
+        error: bytes | None = library().rl_route_extended(router, options, call, given_ids, Allocate(allocate), None)
     scratch.clear()  # now, and not when the callback is collected
     if failures:
         raise failures.pop()
@@ -161,9 +216,9 @@ def _route_on_gpu(router: abi.Router, call: RouteCall, device: torch.device) -> 
 # Torch also comes here, and not to the operator, if any one tensor is on the meta device.
 @_operator.register_fake
 def _shapes(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
-    top_k, return_logits, logits_dtype = others[6], others[-3], others[-2]
+    top_k, return_logits, logits_dtype = others[6], others[14], others[15]
     logits, weights, ids = _empty_outputs(x, weight, top_k, return_logits, logits_dtype)
-    _check_tensors(top_k, x, weight, *others[:6])
+    _check_tensors(top_k, x, weight, *others[:6], *others[17:20])  # torch leaves out trailing defaults
     return (logits if return_logits else logits.new_empty(0)), weights, ids
 
 
@@ -177,14 +232,21 @@ def _check_tensors(
     hash_table: Tensor | None,
     token_ids: Tensor | None,
     is_padding: Tensor | None,
+    image_bias: Tensor | None = None,
+    replicas: Tensor | None = None,
+    given_ids: Tensor | None = None,
 ) -> None:
     experts, hidden = weight.shape
     _require("x", x, x, (*x.shape[:-1], hidden), tuple(_FLOATS))
     _require("weight", weight, x, weight.shape, tuple(_FLOATS))
-    for name, per_expert in (("bias", bias), ("selection_bias", selection_bias), ("expert_scale", expert_scale)):
+    vectors = {"bias": bias, "selection_bias": selection_bias, "expert_scale": expert_scale, "image_bias": image_bias}
+    for name, per_expert in vectors.items():
         _require(name, per_expert, x, (experts,), tuple(_FLOATS))
     vocabulary = hash_table.shape[0] if hash_table is not None and hash_table.dim() > 0 else 0
     _require("hash_table", hash_table, x, (vocabulary or 1, top_k), _INTEGERS)
+    most_replicas = replicas.shape[1] if replicas is not None and replicas.dim() > 1 else 0
+    _require("replicas", replicas, x, (experts, most_replicas or 1), _INTEGERS)
+    _require("given_ids", given_ids, x, (*x.shape[:-1], top_k), _INTEGERS)
     _require("token_ids", token_ids, x, x.shape[:-1], _INTEGERS)
     _require("is_padding", is_padding, x, x.shape[:-1], (torch.bool, torch.uint8))
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/model/router.h"
+#include "core/support/error.h"
 #include "core/support/names.h"
 #include "core/support/random.h"
 #include "kernels/route/cpu/cpu_kernels.h"
@@ -43,10 +44,16 @@ inline RouterView host_view(const Router& router, const RouterSpec& spec) {
           router.bias.view(),
           data_of<float>(router.selection_bias),
           data_of<float>(router.expert_scale),
-          data_of<int32_t>(router.hash_table)};
+          data_of<int32_t>(router.hash_table),
+          data_of<float>(router.image_bias),
+          data_of<int32_t>(router.replicas)};
 }
 
-// Any rule that validate() accepts, with up to 32 groups.
+inline TokenInputs host_inputs(const Tokens& tokens) {
+  return {data_of<int32_t>(tokens.token_ids), data_of<uint8_t>(tokens.is_padding), data_of<int32_t>(tokens.given_ids)};
+}
+
+// Any rule without further options that validate() accepts, with up to 32 groups.
 inline RouterSpec random_gate_spec(Random& random, int most_experts = max_experts) {
   RouterSpec spec;
   RoutingRule& rule = spec.rule;
@@ -67,6 +74,77 @@ inline RouterSpec random_gate_spec(Random& random, int most_experts = max_expert
   spec.vocabulary = random.below(8) == 0 ? up_to(50) : 0;
   validate(spec);
   return spec;
+}
+
+inline constexpr int further_options = 12;
+
+// Turns on one further option, and changes what else it needs. The result may not be valid.
+inline void add_option(int option, RouterSpec& spec, Random& random) {
+  RoutingRule& rule = spec.rule;
+  const auto up_to = [&](int limit) { return 1 + static_cast<int>(random.below(std::max(1, limit))); };
+  switch (option) {
+    case 0:
+      rule.logit_scale = pick(random, {0.1, 0.5, 3.0});
+      return;
+    case 1:
+      rule.soft_cap = pick(random, {0.7, 5.0, 30.0});
+      return;
+    case 2:
+      rule.bias_on_logits = spec.has_selection_bias = true;
+      return;
+    case 3:
+      rule.group_best = up_to(std::min(8, (spec.experts - rule.shared_experts) / rule.groups));
+      return;
+    case 4:
+      rule.group_quota = (rule.top_k - rule.shared_experts - 1) / rule.top_groups + up_to(2);
+      return;
+    case 5:
+      rule.shared_experts = up_to(3);
+      rule.top_k += rule.shared_experts;
+      spec.experts += rule.shared_experts;
+      return;
+    case 6:
+      rule.zero_experts = up_to(spec.experts - 1);
+      return;
+    case 7:
+      rule.renormalize = true;
+      rule.sum_floor = pick(random, {0x1p-14, 0.5, 3.0});
+      return;
+    case 8:
+      rule.mixer_threshold = pick(random, {0.02, 0.3});
+      rule.scoring = Scoring::softmax;
+      rule.renormalize = spec.has_selection_bias = false;
+      rule.groups = rule.top_groups = 1;
+      return;
+    case 9:
+      spec.has_image_bias = true;
+      spec.has_selection_bias |= !spec.hashed();
+      rule.image_token_first = up_to(10);
+      rule.image_token_last = rule.image_token_first + pick(random, {0, 4, 20});
+      return;
+    case 10:
+      spec.replicas = up_to(3);
+      return;
+    default:
+      spec.has_given_ids = true;
+  }
+}
+
+// A valid rule with that further option, and sometimes with others.
+inline RouterSpec random_extended_spec(Random& random, int option, int most_experts = max_experts) {
+  while (true) {
+    RouterSpec spec = random_gate_spec(random, most_experts);
+    const bool alone = random.below(3) == 0;
+    for (int other = 0; other < further_options; ++other) {
+      if (other == option || (!alone && random.below(5) == 0)) add_option(other, spec, random);
+    }
+    try {
+      validate(spec);
+      return spec;
+    } catch (const Error&) {
+      continue;
+    }
+  }
 }
 
 enum class Logits { ordinary, tied, wide, underflowing, one_lane, not_finite };
@@ -116,9 +194,19 @@ inline GateCase gate_case(const RouterSpec& spec, DType dtype, int64_t rows, con
     for (int32_t& value : values) value = static_cast<int32_t>(random.below(limit));
     return Matrix::from_integers(count, columns, values);
   };
-  if (spec.hashed()) {
-    made.router.hash_table = integers(spec.vocabulary, spec.rule.top_k, spec.experts);
-    made.tokens.token_ids = integers(rows, 1, spec.vocabulary);
+  if (spec.hashed()) made.router.hash_table = integers(spec.vocabulary, spec.rule.top_k, spec.experts);
+  if (spec.hashed() || spec.has_image_bias)
+    made.tokens.token_ids = integers(rows, 1, spec.hashed() ? spec.vocabulary : 32);
+  if (spec.has_image_bias) made.router.image_bias = per_expert(0, 0.3F);
+  if (spec.has_given_ids) made.tokens.given_ids = integers(rows, spec.rule.top_k, spec.experts);
+  if (spec.replicas > 0) {
+    made.router.replicas = Matrix(DType::int32, spec.experts, spec.replicas);
+    for (int expert = 0; expert < spec.experts; ++expert) {
+      const int64_t count = 1 + random.below(spec.replicas);
+      for (int i = 0; i < spec.replicas; ++i) {
+        made.router.replicas.row<int32_t>(expert)[i] = i < count ? (spec.replicas - i) * spec.experts - 1 - expert : -1;
+      }
+    }
   }
   return made;
 }
@@ -131,9 +219,8 @@ struct Routes {
 inline Routes route_on_cpu(const Router& router, const Tokens& tokens) {
   const int64_t rows = tokens.logits.rows();
   Routes routes{Matrix(DType::int32, rows, router.rule.top_k), Matrix(DType::fp32, rows, router.rule.top_k)};
-  kernels::cpu_gate(host_view(router, spec_of(router, tokens)), tokens.logits.view(),
-                    {data_of<int32_t>(tokens.token_ids), data_of<uint8_t>(tokens.is_padding)}, routes.ids.view(),
-                    routes.weights.view());
+  kernels::cpu_gate(host_view(router, spec_of(router, tokens)), tokens.logits.view(), host_inputs(tokens),
+                    routes.ids.view(), routes.weights.view());
   return routes;
 }
 

@@ -93,14 +93,18 @@ struct DeviceRouter {
         selection_bias(router.selection_bias),
         expert_scale(router.expert_scale),
         hash_table(router.hash_table),
+        image_bias(router.image_bias),
+        replicas(router.replicas),
         view{spec,
              weight.view(),
              bias.view(),
              selection_bias.data<float>(),
              expert_scale.data<float>(),
-             hash_table.data<int32_t>()} {}
+             hash_table.data<int32_t>(),
+             image_bias.data<float>(),
+             replicas.data<int32_t>()} {}
 
-  DeviceMatrix weight, bias, selection_bias, expert_scale, hash_table;
+  DeviceMatrix weight, bias, selection_bias, expert_scale, hash_table, image_bias, replicas;
   RouterView view;
 };
 

@@ -76,6 +76,7 @@ class RouteBench {
         hidden_(fixture.tokens.hidden, layouts.hidden),
         token_ids_(fixture.tokens.token_ids),
         is_padding_(fixture.tokens.is_padding),
+        given_ids_(fixture.tokens.given_ids),
         workspace_(zeroed_workspace(fixture.spec(), fixture.tokens.count())) {}
 
   const RouterView& router() const { return router_.view; }
@@ -86,7 +87,8 @@ class RouteBench {
                                outputs.logits.view(),
                                outputs.ids.view(),
                                outputs.weights.view(),
-                               {from_first(token_ids_.data<int32_t>()), from_first(is_padding_.data<uint8_t>())}};
+                               {from_first(token_ids_.data<int32_t>()), from_first(is_padding_.data<uint8_t>()),
+                                given_ids_.view() ? given_ids_.view().row<int32_t>(first) : nullptr}};
     made.use_workspace(workspace_.view().data, workspace_.view().columns);
     return made;
   }
@@ -103,7 +105,9 @@ class RouteBench {
   Routed expected(const Wanted& wanted = {}) const {
     const RouterSpec& spec = router().spec;
     const int64_t rows = fixture_.tokens.count();
-    Tokens tokens{.token_ids = fixture_.tokens.token_ids, .is_padding = fixture_.tokens.is_padding};
+    Tokens tokens{.token_ids = fixture_.tokens.token_ids,
+                  .is_padding = fixture_.tokens.is_padding,
+                  .given_ids = fixture_.tokens.given_ids};
     tokens.logits = Matrix(wanted.logits.value_or(DType::fp32), rows, spec.experts);
     if (kernels::device_traits().architecture == 90) {
       kernels::twin_logits(host_view(fixture_.router, spec), fixture_.tokens.hidden.view(), tokens.logits.view());
@@ -169,7 +173,7 @@ class RouteBench {
   const Fixture& fixture_;
   Layouts layouts_;
   DeviceRouter router_;
-  DeviceMatrix hidden_, token_ids_, is_padding_, workspace_;
+  DeviceMatrix hidden_, token_ids_, is_padding_, given_ids_, workspace_;
 };
 
 }  // namespace routerlab::testing

@@ -11,7 +11,7 @@ namespace {
 const std::vector<Logits> every_kind = {Logits::ordinary,     Logits::tied,     Logits::wide,      Logits::ordinary,
                                         Logits::underflowing, Logits::one_lane, Logits::not_finite};
 
-// Adds whole rows of one awkward value, token ids outside the hash table, and sometimes padding.
+// Adds whole rows of one awkward value, ids that are out of range, and sometimes padding or a missing replica.
 GateCase awkward_case(const RouterSpec& spec, DType dtype, int64_t rows, Random& random) {
   GateCase made = gate_case(spec, dtype, rows, every_kind, random);
   Tokens& tokens = made.tokens;
@@ -26,6 +26,11 @@ GateCase awkward_case(const RouterSpec& spec, DType dtype, int64_t rows, Random&
     tokens.token_ids.row<int32_t>(3)[0] = -1;
     tokens.token_ids.row<int32_t>(4)[0] = spec.vocabulary;
   }
+  if (spec.has_given_ids && rows > 6) {
+    tokens.given_ids.row<int32_t>(5)[0] = pick(random, {-1, INT32_MIN});
+    tokens.given_ids.row<int32_t>(6).back() = pick(random, {spec.experts, INT32_MAX});
+  }
+  if (spec.replicas > 0 && random.below(3) == 0) made.router.replicas.row<int32_t>(random.below(spec.experts))[0] = -1;
   if (random.below(3) == 0) {
     tokens.is_padding = Matrix(DType::uint8, rows, 1);
     for (row = 0; row < rows; ++row) tokens.is_padding.row<uint8_t>(row)[0] = random.below(5) == 0 ? 1 : 0;
@@ -39,10 +44,11 @@ Routes route_on_gpu(const GateCase& given, Layout layout, bool pdl) {
   const DeviceMatrix logits(given.tokens.logits, layout);
   const DeviceMatrix token_ids(given.tokens.token_ids);
   const DeviceMatrix is_padding(given.tokens.is_padding);
+  const DeviceMatrix given_ids(given.tokens.given_ids);
+  const TokenInputs inputs{token_ids.data<int32_t>(), is_padding.data<uint8_t>(), given_ids.data<int32_t>()};
   const DeviceMatrix ids(DType::int32, logits.view().rows, spec.rule.top_k, layout);
   const DeviceMatrix weights(DType::fp32, logits.view().rows, spec.rule.top_k, {2 * layout.row_gap, 0});
-  CUDA_OK(kernels::gate(router.view, logits.view(), {token_ids.data<int32_t>(), is_padding.data<uint8_t>()}, ids.view(),
-                        weights.view(), {.pdl = pdl}));
+  CUDA_OK(kernels::gate(router.view, logits.view(), inputs, ids.view(), weights.view(), {.pdl = pdl}));
   return {ids.download(), weights.download()};
 }
 
@@ -168,11 +174,31 @@ TEST_CASE("gate stays within its buffers", "[gate][small]") {
   }
 }
 
-TEST_CASE("gate refuses more groups than a warp has lanes", "[gate][small]") {
+TEST_CASE("gate takes more groups than a warp has lanes", "[gate][options][small]") {
   Random random(3);
-  const RouterSpec spec{.experts = 128, .rule = {.top_k = 2, .groups = 64, .top_groups = 2}};
-  CHECK_THROWS_WITH(route_on_gpu(gate_case(spec, DType::fp32, 1, every_kind, random), {}, true),
-                    ContainsSubstring("cudaErrorInvalidValue"));
+  for (const int groups : {33, 64, 512}) {
+    const RouterSpec spec{.experts = 2 * groups, .rule = {.top_k = 7, .groups = groups, .top_groups = 5}};
+    require_bits_of_cpu(spec, DType::fp32, 21, random);
+  }
+}
+
+TEST_CASE("gate gives the CPU's bits for each further option, alone and with others", "[gate][options]") {
+  for (int option = 0; option < further_options; ++option) {
+    DYNAMIC_SECTION("option " << option) {
+      Random random(option);
+      for (int i = 0; i < 30; ++i) {
+        const RouterSpec spec = random_extended_spec(random, option);
+        require_bits_of_cpu(spec, float_types[i % 3], i % 10 == 0 ? many_rows(spec) : 14 + random.below(40), random);
+      }
+    }
+  }
+}
+
+TEST_CASE("gate stays within its buffers under the further options", "[gate][options][small]") {
+  Random random(5);
+  for (int i = 0; i < 2 * further_options; ++i) {
+    require_bits_of_cpu(random_extended_spec(random, i % further_options), float_types[i % 3], 13, random);
+  }
 }
 
 }  // namespace

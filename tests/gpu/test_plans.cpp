@@ -81,25 +81,45 @@ TEST_CASE("every plan keeps its bits under any stride and alignment, and rounds 
   }
 }
 
+// With padding, a row of NaN and a row of ties.
+Fixture awkward_fixture(const RouterSpec& spec, int hidden, DType type, int64_t rows, Random& random) {
+  const GateCase gate = gate_case(spec, DType::fp32, rows, {Logits::ordinary}, random);
+  Fixture fixture = synthetic(hidden, spec.experts, type, rows, std::nullopt);
+  const Matrix weight = fixture.router.weight;
+  fixture.router = gate.router;
+  fixture.router.weight = weight;
+  fixture.tokens.token_ids = gate.tokens.token_ids;
+  fixture.tokens.given_ids = gate.tokens.given_ids;
+  fixture.tokens.is_padding = Matrix(DType::uint8, rows, 1);
+  for (int64_t row = 0; row < rows; ++row) fixture.tokens.is_padding.row<uint8_t>(row)[0] = row % 9 == 4 ? 1 : 0;
+  write_element(fixture.tokens.hidden.view(), 2, 100, NAN);
+  for (int column = 0; column < hidden; ++column) write_element(fixture.tokens.hidden.view(), 3, column, 0);
+  return fixture;
+}
+
 TEST_CASE("every plan gates any rule, with padding, ties and NaN, and without logits", "[plans]") {
-  for (int seed = 0; seed < 60; ++seed) {
+  for (int seed = 0; seed < std::ssize(presets()) + 25; ++seed) {
     DYNAMIC_SECTION("seed " << seed) {
       Random random(seed);
       RouterSpec spec = seed < std::ssize(presets()) ? presets()[seed].spec : random_gate_spec(random);
       spec.vocabulary = std::min(spec.vocabulary, 50);
-      const int64_t rows = 70;
-      const GateCase gate = gate_case(spec, DType::fp32, rows, {Logits::ordinary}, random);
-      Fixture fixture = synthetic(136, spec.experts, weight_types[seed % 3], rows, std::nullopt);
-      const Matrix weight = fixture.router.weight;
-      fixture.router = gate.router;
-      fixture.router.weight = weight;
-      fixture.tokens.token_ids = gate.tokens.token_ids;
-      fixture.tokens.is_padding = Matrix(DType::uint8, rows, 1);
-      for (int64_t row = 0; row < rows; ++row) fixture.tokens.is_padding.row<uint8_t>(row)[0] = row % 9 == 4 ? 1 : 0;
-      write_element(fixture.tokens.hidden.view(), 2, 100, NAN);
-      for (int column = 0; column < 136; ++column) write_element(fixture.tokens.hidden.view(), 3, column, 0);
+      const Fixture fixture = awkward_fixture(spec, 136, weight_types[seed % 3], 70, random);
       INFO(describe_shape(fixture.spec()) << "; " << describe_rule(fixture.spec()));
-      RouteBench(fixture).require_from_every_plan({rows}, {seed % 2 == 0 ? std::nullopt : std::optional(DType::bf16)});
+      RouteBench(fixture).require_from_every_plan({70}, {seed % 2 == 0 ? std::nullopt : std::optional(DType::bf16)});
+    }
+  }
+}
+
+TEST_CASE("every plan follows each further option", "[plans][options]") {
+  for (int seed = 0; seed < 2 * further_options; ++seed) {
+    DYNAMIC_SECTION("seed " << seed) {
+      Random random(seed);
+      const RouterSpec spec = random_extended_spec(random, seed / 2);
+      const int hidden = seed % 5 == 0 ? 137 : 1160;  // rows that are not aligned, or parts of several slices
+      const Fixture fixture = awkward_fixture(spec, hidden, weight_types[seed % 3], 150, random);
+      INFO(describe_shape(fixture.spec()) << "; " << describe_rule(fixture.spec()));
+      const Wanted wanted{seed % 2 == 0 ? std::nullopt : std::optional(pick(random, {DType::bf16, DType::fp32}))};
+      RouteBench(fixture).require_from_every_plan({1, 150}, wanted);
     }
   }
 }

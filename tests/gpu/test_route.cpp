@@ -1,4 +1,5 @@
 // route() as a server calls it: at any batch size, behind a producer, in graphs and on two streams at once.
+#include "kernels/route/gate/gate.h"
 #include "tests/gpu/late_producer.h"
 #include "tests/gpu/route_bench.h"
 #include "tests/gpu/streams.h"
@@ -26,6 +27,7 @@ TEST_CASE("every preset gets the twin's bits at every batch size and row", "[pre
       const Routed all{repeated(twin.logits, most), repeated(twin.ids, most), repeated(twin.weights, most)};
       fixture.tokens.hidden = repeated(fixture.tokens.hidden, most);
       fixture.tokens.token_ids = repeated(fixture.tokens.token_ids, most);
+      fixture.tokens.given_ids = repeated(fixture.tokens.given_ids, most);
       const RouteBench bench(fixture);
       for (int64_t rows = 1; rows <= most; rows = rows < 300 ? rows + 1 : rows == 300 ? 512 : 2 * rows) {
         const int64_t first = rows < most ? rows * 7 % distinct : 0;
@@ -38,7 +40,7 @@ TEST_CASE("every preset gets the twin's bits at every batch size and row", "[pre
 
 TEST_CASE("every plan waits for a late producer, in a stream and in a graph", "[chain]") {
   constexpr int64_t rows = 17;
-  for (const char* model : {"gpt-oss-120b", "deepseek-v3", "minimax-m2"}) {
+  for (const char* model : {"gpt-oss-120b", "deepseek-v3", "minimax-m2", "inkling"}) {
     const Fixture fixture = synthesize(find_preset(model), rows, 1);
     const RouterSpec spec = fixture.spec();
     const RouteBench bench(fixture);
@@ -64,10 +66,39 @@ TEST_CASE("every plan waits for a late producer, in a stream and in a graph", "[
   }
 }
 
+TEST_CASE("the gate waits for ids that come late", "[chain][options]") {
+  constexpr int64_t rows = 17;
+  Random random(1);
+  for (const bool replays : {false, true}) {
+    const RouterSpec spec{.experts = 64,
+                          .rule = {.top_k = 4, .image_token_first = 0, .image_token_last = 15},
+                          .has_selection_bias = true,
+                          .has_image_bias = true,
+                          .has_given_ids = replays};
+    const GateCase given = gate_case(spec, DType::fp32, rows, {Logits::ordinary}, random);
+    const DeviceRouter router(given.router, given.spec());
+    const DeviceMatrix logits(given.tokens.logits);
+    const DeviceMatrix token_ids(given.tokens.token_ids);
+    const DeviceMatrix given_ids(given.tokens.given_ids);
+    const View& source = (replays ? given_ids : token_ids).view();
+    const DeviceMatrix late(DType::int32, rows, source.columns);
+    const TokenInputs inputs{.token_ids = (replays ? token_ids : late).data<int32_t>(),
+                             .given_ids = replays ? late.data<int32_t>() : nullptr};
+    const DeviceOutputs outputs(spec, rows, {std::nullopt});
+    const Routes right = route_on_cpu(given.router, given.tokens);
+    for (int run = 0; run < 3; ++run) {
+      CUDA_OK(copy_late(source, late.view(), nullptr));
+      CUDA_OK(kernels::gate(router.view, logits.view(), inputs, outputs.ids.view(), outputs.weights.view(), {}));
+      REQUIRE(outputs.take().differences_from({{}, right.ids, right.weights}) == "");
+      late.refill();
+    }
+  }
+}
+
 TEST_CASE("calls that follow each other closely on two streams do not mix", "[chain]") {
   constexpr int64_t rows = 40;
   constexpr int calls = 12;
-  const Fixture fixture = synthesize(find_preset("deepseek-v3"), rows + 2 * calls, 2);
+  const Fixture fixture = synthesize(find_preset(GENERATE("deepseek-v3", "deepseek-v3+replicas")), rows + 2 * calls, 2);
   const std::array benches = {RouteBench(fixture), RouteBench(fixture)};
   const std::array streams = {new_stream(), new_stream()};
   const Routed right = benches[0].expected({std::nullopt});

@@ -39,8 +39,10 @@ class FullGate {
   ROUTERLAB_HOST_DEVICE bool choose_and_weigh(const TokenInputs& tokens, int64_t token) const {
     const bool reads_word = spec_.hashed() || router_.image_bias != nullptr;
     const int64_t word = reads_word ? tokens.token_ids[token] : 0;
+    const bool image =
+        router_.image_bias != nullptr && word >= rule_.image_token_first && word <= rule_.image_token_last;
     const int32_t* listed = tokens.given_ids != nullptr ? tokens.given_ids + token * rule_.top_k : nullptr;
-    if (listed == nullptr && spec_.hashed()) {
+    if (listed == nullptr && spec_.hashed() && !image) {
       if (word < 0 || word >= spec_.vocabulary) return false;
       listed = router_.hash_table + word * rule_.top_k;
     }
@@ -51,8 +53,6 @@ class FullGate {
     }
 
     // Given ids take no part in these decisions, so a replay of a token's own ids gives its own weights.
-    const bool image =
-        router_.image_bias != nullptr && word >= rule_.image_token_first && word <= rule_.image_token_last;
     const float* const bias = image ? router_.image_bias : router_.selection_bias;
     const bool ranks_on_z = bias == nullptr && !rule_.drops_groups();
     const bool ranks_on_scores = !ranks_on_z && !rule_.bias_on_logits;

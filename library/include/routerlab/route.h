@@ -5,7 +5,7 @@
 #ifndef ROUTERLAB_ROUTE_H
 #define ROUTERLAB_ROUTE_H
 
-#include <routerlab/plugin.h> /* for rl_router and rl_matrix */
+#include <routerlab/plugin.h> /* for rl_router, rl_options and rl_matrix */
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,7 +19,7 @@ typedef struct rl_route_call {
   rl_matrix logits;          /* [M, E], or absent. The gate reads them as they are stored, else as fp32 */
   rl_matrix ids;             /* [M, k] int32, best first. Leave out ids and weights for logits alone */
   rl_matrix weights;         /* [M, k] fp32 */
-  const int32_t* token_ids;  /* [M], for a router with a hash table */
+  const int32_t* token_ids;  /* [M], for a router with a hash table or an image bias */
   const uint8_t* is_padding; /* [M], or NULL. A row that is not 0 here gets id -1 and weight 0 */
 
   /* For the GPU only. */
@@ -40,13 +40,21 @@ typedef void* (*rl_allocate)(size_t bytes, void* context);
 RL_ROUTE_API const char* rl_route_with_allocator(const rl_router* router, const rl_route_call* call,
                                                  rl_allocate allocate, void* context);
 
-/* The workspace for batches of up to `tokens` on the current device. Fill it with zeros once, before its first use.
- * Calls that can run at the same time need one each. */
+/* The same with the further options of the formula. Start those from RL_DEFAULT_OPTIONS. `given_ids` is [M, k], dense.
+ * Any of `options`, `given_ids` and `allocate` may be NULL. */
+RL_ROUTE_API const char* rl_route_extended(const rl_router* router, const rl_options* options,
+                                           const rl_route_call* call, const int32_t* given_ids, rl_allocate allocate,
+                                           void* context);
+
+/* The workspace for batches of up to `tokens` on the current device, under any rule. Fill it with zeros once, before
+ * its first use. Calls that can run at the same time need one each. */
 RL_ROUTE_API const char* rl_route_workspace_bytes(const rl_router* router, int32_t hidden_dtype, int64_t tokens,
                                                   size_t* bytes);
 
 /* The bits that rl_route gives on Hopper, from and to host memory. It needs no GPU. */
 RL_ROUTE_API const char* rl_route_on_cpu(const rl_router* router, const rl_route_call* call);
+RL_ROUTE_API const char* rl_route_extended_on_cpu(const rl_router* router, const rl_options* options,
+                                                  const rl_route_call* call, const int32_t* given_ids);
 
 #ifdef __cplusplus
 }

@@ -52,34 +52,63 @@ def _linear(x: Tensor, router: Router) -> Tensor:
 
 
 def _route(
-    x: Tensor, router: Router, token_ids: Tensor | None = None, is_padding: Tensor | None = None
+    x: Tensor,
+    router: Router,
+    token_ids: Tensor | None = None,
+    given_ids: Tensor | None = None,
+    is_padding: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     logits = _linear(x, router)
-    weights, ids = _gate(logits, router, token_ids)
+    if given_ids is not None and is_padding is not None:
+        given_ids = given_ids.masked_fill(is_padding[:, None], 0)
+    weights, ids = _gate(logits, router, token_ids, given_ids)
     if router.scale != 1:
         weights = weights * router.scale
     if router.expert_scale is not None:
         weights = weights * router.expert_scale[ids]
+    if router.replicas is not None:
+        ids = router.replicas[:, 0][ids]
     if is_padding is not None:
         padded = is_padding[:, None]
         weights, ids = weights.masked_fill(padded, 0), ids.masked_fill(padded, -1)
     return logits, weights, ids
 
 
-def _gate(logits: Tensor, router: Router, token_ids: Tensor | None) -> tuple[Tensor, Tensor]:
+def _gate(logits: Tensor, router: Router, token_ids: Tensor | None, given_ids: Tensor | None) -> tuple[Tensor, Tensor]:
     if router.is_plain_softmax and router.renormalize and router.epsilon <= USUAL_EPSILON:
         best, ids = logits.topk(router.top_k)
         return best.softmax(-1, dtype=torch.float32), ids
+    if router.logit_scale != 1:
+        logits = logits.float() * router.logit_scale
+    if router.soft_cap:
+        logits = router.soft_cap * torch.tanh(logits.float() / router.soft_cap)
+    if router.mixer_threshold:
+        return _sparsemixer(logits.float(), router)
     scores = _scores(logits, router.scoring)
-    if router.hash_table is not None:
-        assert token_ids is not None
-        ids = router.hash_table[token_ids].long()
-    else:
-        ids = _ranking(logits, scores, router).topk(router.top_k).indices
+    ids = given_ids.long() if given_ids is not None else _choose_or_look_up(logits, scores, router, token_ids)
+    # As Inkling and routing replay do it, so that scores which all underflow still have a ratio.
+    if (
+        (given_ids is not None or router.shared_experts)
+        and router.renormalize
+        and not router.epsilon + router.sum_floor
+    ):
+        return _log_scores(logits.gather(-1, ids).float(), router.scoring).softmax(-1), ids
     weights = scores.gather(-1, ids)
     if router.renormalize:
-        weights = weights / (weights.sum(-1, keepdim=True) + router.epsilon)
+        total = weights.sum(-1, keepdim=True) + router.epsilon
+        weights = weights / (total.clamp(min=router.sum_floor) if router.sum_floor else total)
     return weights, ids
+
+
+def _sparsemixer(logits: Tensor, router: Router) -> tuple[Tensor, Tensor]:
+    best, ids = logits.topk(router.top_k)
+    weights = []
+    for slot in range(router.top_k):
+        top = best[:, slot, None]
+        far = (top - logits) / torch.maximum(logits.abs(), top) > router.mixer_threshold
+        close = logits.masked_fill(far.scatter(-1, ids[:, :slot], True), -torch.inf)
+        weights.append(close.softmax(-1).gather(-1, ids[:, slot, None]))
+    return torch.cat(weights, -1), ids
 
 
 def _scores(logits: Tensor, scoring: str) -> Tensor:
@@ -88,18 +117,50 @@ def _scores(logits: Tensor, scoring: str) -> Tensor:
     return logits.float().sigmoid() if scoring == "sigmoid" else F.softplus(logits.float()).sqrt()
 
 
-def _ranking(logits: Tensor, scores: Tensor, router: Router) -> Tensor:
-    if router.selection_bias is not None:
-        scores = scores + router.selection_bias
-    elif not cuts_groups(router):
-        return logits  # scores can tie where logits do not
-    if not cuts_groups(router):
-        return scores
-    groups = scores.view(len(scores), router.groups, router.experts // router.groups)
-    summed = min(2, groups.shape[-1]) if router.group_score == "top2sum" else 1
-    merit = groups.topk(summed).values.sum(-1)
-    dropped = torch.ones_like(merit, dtype=torch.bool).scatter_(-1, merit.topk(router.top_groups).indices, False)
-    return groups.masked_fill(dropped[..., None], -torch.inf).flatten(-2)
+def _log_scores(logits: Tensor, scoring: str) -> Tensor:
+    """Up to a term that a token's experts share."""
+    if scoring == "softmax":
+        return logits
+    return F.logsigmoid(logits) if scoring == "sigmoid" else F.softplus(logits).log() / 2
+
+
+def _choose_or_look_up(logits: Tensor, scores: Tensor, router: Router, token_ids: Tensor | None) -> Tensor:
+    def choose(bias: Tensor | None) -> Tensor:
+        if bias is None:
+            return _choose(scores if cuts_groups(router) else logits, router)  # scores can tie where logits do not
+        return _choose((logits if router.bias_on_logits else scores) + bias, router)
+
+    if router.hash_table is None and router.image_bias is None:
+        return choose(router.selection_bias)
+    assert token_ids is not None
+    if router.image_bias is None:
+        assert router.hash_table is not None
+        return router.hash_table[token_ids].long()
+    is_image = ((token_ids >= router.image_token_first) & (token_ids <= router.image_token_last))[:, None]
+    if router.hash_table is not None:
+        looked_up = router.hash_table[token_ids.masked_fill(is_image[:, 0], 0)]
+        return torch.where(is_image, choose(router.image_bias), looked_up)
+    assert router.selection_bias is not None
+    return choose(torch.where(is_image, router.image_bias, router.selection_bias))
+
+
+def _choose(ranking: Tensor, router: Router) -> Tensor:
+    ranked = router.experts - router.shared_experts
+    groups = ranking[:, :ranked].reshape(len(ranking), router.groups, ranked // router.groups)
+    if cuts_groups(router):
+        summed = router.group_best or (2 if router.group_score == "top2sum" else 1)
+        merit = groups.topk(summed).values.sum(-1)
+        groups = groups.masked_fill(_all_but_best(merit, router.top_groups)[..., None], -torch.inf)
+    if 0 < router.group_quota < groups.shape[-1]:
+        groups = groups.masked_fill(_all_but_best(groups, router.group_quota), -torch.inf)
+    ids = groups.flatten(-2).topk(router.top_k - router.shared_experts).indices
+    if not router.shared_experts:
+        return ids
+    return torch.cat((ids, torch.arange(ranked, router.experts, device=ids.device).expand(len(ids), -1)), -1)
+
+
+def _all_but_best(values: Tensor, count: int) -> Tensor:
+    return torch.ones_like(values, dtype=torch.bool).scatter_(-1, values.topk(count).indices, False)
 
 
 def sort() -> Callable[..., Any]:

@@ -86,3 +86,14 @@ def test_the_c_interface_names_what_is_wrong(prefix, has_gpu):
         assert "the workspace must have" in message(library.rl_route, workspace=256, workspace_bytes=1)
     else:
         assert "CUDA" in message(library.rl_route)
+
+
+def test_options_of_another_size_are_refused(prefix):
+    route = ctypes.CDLL(str(prefix / "lib/routerlab/librouterlab_route.so")).rl_route_extended_on_cpu
+    route.restype = ctypes.c_char_p
+    memory = (ctypes.c_float * 12)()
+    weight = abi.Matrix(ctypes.addressof(memory), abi.FP32, 3, 4, 4)
+    router = ctypes.byref(abi.Router(4, 3, top_k=2, groups=1, top_groups=1, scale=1, weight=weight))
+    options = abi.Options(ctypes.sizeof(abi.Options), logit_scale=1, image_token_last=-1)
+    assert route(router, ctypes.byref(options), ctypes.byref(RouteCall()), None) is None
+    assert b"RL_DEFAULT_OPTIONS" in route(router, ctypes.byref(abi.Options()), ctypes.byref(RouteCall()), None)
