@@ -26,9 +26,16 @@ DEEPSEEK = {
     "groups": 8,
     "top_groups": 4,
 }
+UNGROUPED = DEEPSEEK | {"groups": 1, "top_groups": 1}
+SGLANG = {"sglang-gate", "sglang-packed-gate"}
 GATES = {
     "flashinfer-topk": flashinfer_tiers.topk_declines,
     "sglang-gate": sglang_tiers.gate_declines,
+    "sglang-packed-gate": sglang_tiers.packed_gate_declines,
+    "sglang-inkling-gate": sglang_tiers.inkling_gate_declines,
+    "vllm-topk-softplus": vllm_tiers.topk_softplus_declines,
+    "vllm-muse-routing": vllm_tiers.muse_routing_declines,
+    "vllm-logit-bias-topk": vllm_tiers.logit_bias_topk_declines,
     "vllm-topk-softmax": vllm_tiers.topk_softmax_declines,
     "vllm-grouped-topk": vllm_tiers.grouped_topk_declines,
 }
@@ -45,18 +52,46 @@ def reason(peer, *, x=BF16, logits=FP32, extra_stride=0, **changes):
     """Why the peer declines a rule, in which each tensor is given by its type."""
     rule = {"scoring": "softmax", "renormalize": True, "epsilon": 0, "scale": 1, "weight": BF16}
     rule |= {"groups": 1, "top_groups": 1, "group_score": "top2sum"} | changes
-    for name in ("weight", "bias", "selection_bias", "expert_scale", "hash_table"):
+    for name in ("weight", "bias", "selection_bias", "expert_scale", "hash_table", "image_bias", "replicas"):
         rule[name] = torch.empty(1, dtype=rule[name], device="meta") if name in rule else None
     router = routerlab.Router(**rule)
     dtype, width = (logits, router.experts) if peer in GATES else (x, router.hidden)
     return DECLINES[peer](routerlab.Case(8, router, dtype, logits, width + extra_stride))
 
 
+def gates_for(rule):
+    return {peer for peer in GATES if reason(peer, **rule) is None}
+
+
 def test_who_takes_gpt_oss_and_deepseek():
     assert set(DECLINES) == set(peers.NAMES)
     takers = {peer for peer in DECLINES if reason(peer, **GPT_OSS) is None}
-    assert takers == {"torch", "torch-linear", "flashinfer-tinygemm", "sglang-gate", "vllm-topk-softmax"}
-    assert [peer for peer in DECLINES if reason(peer, **DEEPSEEK)] == ["vllm-topk-softmax"]
+    assert takers == {"torch", "torch-linear", "flashinfer-tinygemm", "vllm-topk-softmax"} | SGLANG
+    assert {peer for peer in DECLINES if reason(peer, **DEEPSEEK)} <= set(GATES)
+    assert gates_for(DEEPSEEK) == {"flashinfer-topk", "vllm-grouped-topk"} | SGLANG
+
+
+@pytest.mark.parametrize(
+    ("option", "takers"),
+    [
+        ({"logit_scale": 0.5}, {"vllm-muse-routing"}),
+        ({"soft_cap": 30}, SGLANG),
+        ({"bias_on_logits": True}, {"vllm-logit-bias-topk"}),
+        ({"shared_experts": 2}, {"sglang-inkling-gate"}),
+        ({"image_bias": FP32, "image_token_first": 9, "image_token_last": 9}, SGLANG),
+        ({"image_bias": FP32, "image_token_first": 9, "image_token_last": 13}, {"vllm-topk-softplus"}),
+        ({"replicas": torch.int32}, {"sglang-gate"}),
+        ({"group_best": 3}, set()),
+        ({"group_quota": 2}, set()),
+        ({"sum_floor": 0.1}, set()),
+        ({"mixer_threshold": 0.02}, set()),
+        ({"has_given_ids": True}, set()),
+    ],
+)
+def test_only_a_gate_that_knows_an_option_takes_it(option, takers):
+    rules = (GPT_OSS, DEEPSEEK, UNGROUPED, UNGROUPED | {"scoring": "sqrtsoftplus"})
+    assert set().union(*(gates_for(rule | option) for rule in rules)) == takers
+    assert reason("torch", **DEEPSEEK | option) is None
 
 
 @pytest.mark.parametrize(
@@ -81,6 +116,11 @@ def test_who_takes_gpt_oss_and_deepseek():
         ("sglang-gate", GPT_OSS | {"selection_bias": FP32}, "to the logits"),
         ("sglang-gate", GPT_OSS | {"groups": 8, "top_groups": 4}, "by their logits"),
         ("sglang-gate", DEEPSEEK | {"hash_table": torch.int32}, "hash table"),
+        ("sglang-gate", DEEPSEEK | {"soft_cap": 30}, "softmax only"),
+        ("sglang-gate", DEEPSEEK | {"sum_floor": 0.1, "has_given_ids": True}, "no sum_floor or given_ids"),
+        ("sglang-inkling-gate", UNGROUPED | {"shared_experts": 4}, "power of two"),
+        ("vllm-topk-softplus", UNGROUPED | {"scoring": "sqrtsoftplus", "experts": 96}, "no kernel for E 96"),
+        ("vllm-muse-routing", UNGROUPED | {"top_k": 6}, "k 8"),
         ("vllm-topk-softmax", GPT_OSS | {"groups": 8, "top_groups": 3}, "no groups"),
         ("vllm-topk-softmax", GPT_OSS | {"expert_scale": FP32}, "expert_scale"),
         ("vllm-grouped-topk", DEEPSEEK | {"group_score": "max"}, "two best"),
@@ -136,7 +176,15 @@ def test_a_lone_vllm_library(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "model",
-    ["gpt-oss-20b", "deepseek-v2", "deepseek-v3", "deepseek-v4-flash-hash", "minimax-m2", "gemma-4-26b-a4b"],
+    [
+        "gpt-oss-20b",
+        "deepseek-v2",
+        "deepseek-v3",
+        "deepseek-v4-flash-hash",
+        "minimax-m2",
+        "gemma-4-26b-a4b",
+        "qwen3-30b+given-ids",
+    ],
 )
 def test_torch_passes_on_every_kind_of_rule(model):
     results = routerlab.verify(peers.load("torch"), model=model, hidden=128, experts=32, tokens=32, batch_sizes=[1, 32])

@@ -18,8 +18,13 @@ _ROUTERS = {
     "flashinfer-topk": ("flashinfer_tiers", "topk"),
     "sglang-tiny-gemm": ("sglang_tiers", "tiny_gemm"),
     "sglang-gate": ("sglang_tiers", "gate"),
+    "sglang-packed-gate": ("sglang_tiers", "packed_gate"),
+    "sglang-inkling-gate": ("sglang_tiers", "inkling_gate"),
     "vllm-topk-softmax": ("vllm_tiers", "topk_softmax"),
     "vllm-grouped-topk": ("vllm_tiers", "grouped_topk"),
+    "vllm-topk-softplus": ("vllm_tiers", "topk_softplus"),
+    "vllm-muse-routing": ("vllm_tiers", "muse_routing"),
+    "vllm-logit-bias-topk": ("vllm_tiers", "logit_bias_topk"),
 }
 _PEERS = {
     **_ROUTERS,

@@ -103,7 +103,8 @@ def topk_declines(case: Case) -> str | None:
     # The kernel has eight warps, one for each group, and four slots for kept groups. Its wrapper checks neither.
     fits = router.experts <= 384 if groups == 1 else groups <= 8 and kept <= 4 and router.experts <= 32 * groups
     return (
-        unless(router.scoring == "sigmoid" and router.renormalize, "it computes renormalised sigmoid scores only")
+        limits.needs_renormalised_sigmoid(router)
+        or limits.needs_known_options(router)
         or limits.needs_no_tables(router)
         or limits.needs_usual_epsilon(router)
         or limits.needs_top2sum(router)

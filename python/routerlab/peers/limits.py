@@ -37,6 +37,29 @@ def needs_no_tables(router: Router) -> str | None:
     )
 
 
+def needs_known_options(router: Router, *known: str) -> str | None:
+    unknown = [name for name in router.options if name not in known]
+    return unless(not unknown, f"it takes no {' or '.join(unknown)}")
+
+
+def needs_image_tokens(router: Router, count: int) -> str | None:
+    fits = router.image_bias is None or router.image_token_last - router.image_token_first + 1 == count
+    return unless(fits, f"its range of image tokens has a length of {count}")
+
+
+def needs_renormalised_sigmoid(router: Router) -> str | None:
+    return unless(router.scoring == "sigmoid" and router.renormalize, "it computes renormalised sigmoid scores only")
+
+
+def needs_no_groups(router: Router) -> str | None:
+    return unless(not cuts_groups(router), "it takes no groups")
+
+
+def needs_aligned_rows(case: Case) -> str | None:
+    aligned = case.row_stride * case.input_dtype.itemsize % 16 == 0
+    return unless(aligned, "it needs rows that start at multiples of 16 bytes")
+
+
 def needs_usual_epsilon(router: Router) -> str | None:
     usual = not router.renormalize or router.epsilon <= USUAL_EPSILON
     return unless(usual, f"it cannot add an epsilon of {router.epsilon:g}")

@@ -1,10 +1,10 @@
-"""SGLang's tiny_gemm, its fused gate and its norm. All turn on PDL by themselves where the GPU has it."""
+"""SGLang's tiny_gemm, its gates and its norm. All turn on PDL by themselves where the GPU has it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,11 +19,6 @@ from .packages import import_kernels, version_of
 _VECTOR_BYTES = 16
 
 
-def _needs_aligned_rows(case: Case) -> str | None:
-    aligned = case.row_stride * case.input_dtype.itemsize % _VECTOR_BYTES == 0
-    return unless(aligned, f"it needs rows that start at multiples of {_VECTOR_BYTES} bytes")
-
-
 def tiny_gemm_declines(case: Case, has_kernel: Callable[[int, int, torch.dtype], bool]) -> str | None:
     router, weight = case.router, case.router.weight
     if weight is None or case.input_dtype != torch.bfloat16 or weight.dtype == torch.float16:
@@ -35,7 +30,7 @@ def tiny_gemm_declines(case: Case, has_kernel: Callable[[int, int, torch.dtype],
             has_kernel(router.experts, router.hidden, weight.dtype),
             f"it has no kernel for H {router.hidden} and E {router.experts} with these weights",
         )
-        or _needs_aligned_rows(case)
+        or limits.needs_aligned_rows(case)
     )
 
 
@@ -64,37 +59,149 @@ def gate_declines(case: Case) -> str | None:
     softmax = router.scoring == "softmax"
     return (
         limits.needs_no_tables(router)
-        or unless(not softmax or router.selection_bias is None, "with softmax it adds a selection bias to the logits")
+        or unless(
+            not softmax or router.selection_bias is None,
+            "with softmax it adds a selection bias to the logits, and keeps it in the weights",
+        )
+        or limits.needs_known_options(router, "soft_cap", "image_bias", "replicas")
+        or unless(softmax or not router.soft_cap, "it caps the logits of a softmax only")
+        or limits.needs_image_tokens(router, 1)
         or unless(not softmax or not limits.cuts_groups(router), "with softmax it scores groups by their logits")
         or limits.needs_top2sum(router)
-        or (None if case.row_stride == router.experts else _needs_aligned_rows(case))
+        or (None if case.row_stride == router.experts else limits.needs_aligned_rows(case))
     )
 
 
-def _bias(router: Router) -> Tensor | None:
-    return None if router.scoring == "softmax" else limits.selection_bias_or_zeros(router)
+def packed_gate_declines(case: Case) -> str | None:
+    return unless(case.router.replicas is None, "it packs logical ids, so it takes no replicas") or gate_declines(case)
 
 
-def gate() -> Callable[..., Any]:
+class _Tables(NamedTuple):
+    bias: Tensor | None
+    physical_ids: Tensor | None = None  # one replica of each expert, as in SGLang's static dispatch
+    load: Tensor | None = None  # which the mapping adds to, and nothing reads
+
+
+def _tables(router: Router) -> _Tables:
+    bias = None if router.scoring == "softmax" else limits.selection_bias_or_zeros(router)
+    if router.replicas is None:
+        return _Tables(bias)
+    return _Tables(bias, router.replicas[:, 0].contiguous(), router.replicas.new_zeros(int(router.replicas.max()) + 1))
+
+
+def _fused_gate() -> Callable[..., Any]:
     kernels = import_kernels("sglang.kernels.ops.moe.moe_fused_gate", "sglang", (8, 0))
 
-    # It allocates its outputs. Its padding is a count of leading rows, which cannot express a mask.
-    @tier(stage="gate", device="cuda", declines=gate_declines, prepare=_bias, versions={"sglang": version_of("sglang")})
-    def launch(logits: Tensor, router: Router) -> Any:
+    def call(
+        logits: Tensor, router: Router, token_ids: Tensor | None, valid: Tensor | None, packed: Tensor | None = None
+    ) -> Any:
         groups, kept = limits.group_arguments(router)
+        has_images = router.image_bias is not None
         return kernels.moe_fused_gate(
             logits,
-            router.prepared,
+            router.prepared.bias,
             router.top_k,
             router.scoring,
             renormalize=router.renormalize,
             routed_scaling_factor=router.scale,
             apply_routed_scaling_factor_on_output=True,
+            moe_softcapping=router.soft_cap,
             num_expert_group=groups,
             topk_group=kept,
+            bias_alt=router.image_bias,
+            input_ids=token_ids if has_images else None,
+            bias_alt_token_id=router.image_token_first if has_images else None,
+            num_token_non_padded=valid,
             # Any epsilon rules out its radix kernel, so the usual one is left to its guard for a zero sum.
             renormalize_epsilon=router.epsilon if router.epsilon > limits.USUAL_EPSILON else 0.0,
+            packed_out=packed,
         )
+
+    return call
+
+
+def gate() -> Callable[..., Any]:
+    fused_gate = _fused_gate()
+    balancer = import_kernels("sglang.kernels.ops.moe.eplb_map_record", "sglang", (8, 0))
+
+    # It allocates its outputs.
+    @tier(
+        stage="gate", device="cuda", declines=gate_declines, prepare=_tables, versions={"sglang": version_of("sglang")}
+    )
+    def launch(
+        logits: Tensor, router: Router, token_ids: Tensor | None = None, valid_tokens: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        weights, ids = fused_gate(logits, router, token_ids, valid_tokens)
+        if router.replicas is not None:
+            ids = balancer.eplb_map_and_record(ids, router.prepared.physical_ids, router.prepared.load, valid_tokens)
+        return weights, ids
+
+    return launch
+
+
+def packed_gate() -> Callable[..., Any]:
+    fused_gate = _fused_gate()
+
+    @tier(
+        stage="gate",
+        device="cuda",
+        packed=True,
+        declines=packed_gate_declines,
+        prepare=_tables,
+        versions={"sglang": version_of("sglang")},
+    )
+    def launch(
+        logits: Tensor, router: Router, token_ids: Tensor | None = None, valid_tokens: Tensor | None = None
+    ) -> Tensor:
+        packed = logits.new_empty((len(logits), router.top_k), dtype=torch.int32)
+        fused_gate(logits, router, token_ids, valid_tokens, packed)
+        return packed
+
+    return launch
+
+
+def inkling_gate_declines(case: Case) -> str | None:
+    router = case.router
+    ranked = router.top_k - router.shared_experts
+    return (
+        unless(router.shared_experts > 0, "it is for a router with shared_experts")
+        or limits.needs_renormalised_sigmoid(router)
+        or limits.needs_known_options(router, "shared_experts")
+        or limits.needs_no_tables(router)
+        or limits.needs_no_groups(router)
+        or limits.needs_usual_epsilon(router)
+        or unless(
+            (ranked - 1).bit_length() == (router.top_k - 1).bit_length() and router.top_k <= 16,
+            "k, with and without the shared experts, must round up to the same power of two, of at most 16",
+        )
+    )
+
+
+def _inkling_tensors(router: Router) -> tuple[Tensor, Tensor, Tensor]:
+    """The bias of the ranked experts, a second scale of 1, and the ids of the shared experts."""
+    ranked = router.experts - router.shared_experts
+    bias = limits.selection_bias_or_zeros(router)[:ranked]
+    return bias, bias.new_ones(1), torch.arange(ranked, router.experts, dtype=torch.int32, device=bias.device)
+
+
+def inkling_gate() -> Callable[..., Any]:
+    kernels = import_kernels("sglang.kernels.ops.moe.sigmoid_gate_topk_renorm", "sglang", (8, 0))
+
+    # Its weights have the type of its logits. It returns the shared experts' apart, so they are joined here.
+    @tier(
+        stage="gate",
+        device="cuda",
+        logits_dtype="fp32",
+        declines=inkling_gate_declines,
+        prepare=_inkling_tensors,
+        versions={"sglang": version_of("sglang")},
+    )
+    def launch(logits: Tensor, router: Router) -> tuple[Tensor, Tensor]:
+        bias, one, shared_ids = router.prepared
+        weights, ids, shared_weights, _ = kernels.sigmoid_gate_topk_renorm(
+            logits, router.top_k - router.shared_experts, router.shared_experts, router.scale, one, bias
+        )
+        return torch.cat((weights, shared_weights), 1), torch.cat((ids, shared_ids.expand(len(ids), -1)), 1)
 
     return launch
 
