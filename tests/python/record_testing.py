@@ -11,7 +11,7 @@ from routerlab.record import cli, prompts
 
 TEXT = prompts.read_prompts(None)[0][:200]
 OUTPUTS = ("logits", "expert_ids", "expert_weights")
-# transformers 5.17 mixes types in DeepSeek-V4's attention, so that it runs in fp32 only.
+# transformers 5.17 mixes types in DeepSeek-V4's attention and in Inkling's router, so that they run in fp32 only.
 V4_RUNS_IN_BF16 = tuple(map(int, transformers.__version__.split(".")[:2])) >= (5, 27)
 
 
@@ -24,7 +24,9 @@ def record(folder, *options, layer=1, code=0, token_ids=True):
 
 
 def dtype_of(model_type):
-    return "fp32" if model_type == "deepseek_v4" and not V4_RUNS_IN_BF16 else "auto"
+    return (
+        "fp32" if model_type in ("deepseek_v4", "inkling_mm_model", "inkling_text") and not V4_RUNS_IN_BF16 else "auto"
+    )
 
 
 def record_from_shards(folder, model_type):

@@ -178,6 +178,9 @@ _ENGINE_ROWS = {
     "deepseek_v41": replace(_DEEPSEEK_V4, hash_layers=0, image_token=129264),
     "grok_1 grok1": Family("block_sparse_moe.gate", Rule(renormalize=False, soft_cap=30.0), ("soft_cap",)),
     "interns1_pro": replace(_QWEN, reads=("renormalize", "even_groups")),
+    "nemotron4": replace(
+        _SIGMOID, router="moe.gate", reads=("scale", "bias_space"), selection_bias="moe.gate.e_score_correction_bias"
+    ),
 }
 
 # An approximation of these would blame correct kernels.
@@ -208,12 +211,11 @@ ANY_TENSORS = {
         "block_sparse_moe.router.layer.weight",
         "ffn.gate.weight",
         "gate.weight",
-        "moe.gate.weight",
         "moe_block.gate.weight",
     ),
     "bias": ("mlp.router.bias", "mlp.router.classifier.bias", "layer.1.mlp.router.classifier.bias"),
     "selection_bias": (
-        *sorted({row.selection_bias for row in FAMILIES.values() if row.selection_bias}),
+        *sorted({row.selection_bias for row in (FAMILIES | ENGINE_FAMILIES).values() if row.selection_bias}),
         "block_sparse_moe.e_score_correction_bias",
         "block_sparse_moe.gate.e_score_correction_bias",
         "feed_forward.router_bias",

@@ -19,7 +19,9 @@ _NUMBERS: dict[str, Callable[[Any], float]] = {
     "groups": to_integer,
     "top_groups": to_integer,
 }
-_UNKNOWN = Family("", reads=("renormalize", "bias", "selection_bias", "even_groups", *_NUMBERS), known=False)
+_UNKNOWN = Family(
+    "", reads=("renormalize", "bias", "selection_bias", "bias_space", "even_groups", *_NUMBERS), known=False
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ def _outside_the_formula(cause: str) -> InputError:
     return InputError(f"{cause}, which a fixture's rule cannot state. An approximation would blame correct kernels")
 
 
+def _is_logit(space: Any) -> bool:
+    if to_word(space) not in ("logit", "score"):
+        raise ValueError("must be logit or score")
+    return to_word(space) == "logit"
+
+
 def _row(settings: Settings, table: Mapping[str, Family]) -> Family | None:
     # transformers spells some types with hyphens.
     names = {name: name.replace("-", "_").removesuffix("_text") for name in settings.model_types}
@@ -60,6 +68,7 @@ class _Reading:
         self.contrary: dict[str, list[str]] = {}
         self.has_bias = self._take("bias", to_flag, family.has_bias)
         self.has_selection_bias = self._take("selection_bias", to_flag, family.selection_bias is not None)
+        self._set(bias_on_logits=self._take("bias_space", _is_logit, self.rule.bias_on_logits))
         self._read_scoring()
         self._read_renormalization()
         self._read_groups(family.method)

@@ -15,7 +15,8 @@ SPELLINGS = {
     "experts": "n_routed_experts num_local_experts num_experts moe_num_experts",
     "hidden": "hidden_size d_model",
     "scoring": "scoring_func score_func score_function moe_router_activation_func moe_router_activation "
-    "moe_router_score_function moe_gate_act gate_activation expert_selection_fn",
+    "moe_router_score_func moe_router_score_function router_score_function moe_gate_act "
+    "gate_activation expert_selection_fn",
     "uses_sigmoid": "moe_router_use_sigmoid",
     "renormalize": "norm_topk_prob moe_renormalize route_norm norm_expert_weight norm_after_topk",
     "norm_power": "moe_normalize_expert_weights",
@@ -29,6 +30,7 @@ SPELLINGS = {
     "bias": "router_bias",
     "selection_bias": "use_expert_bias moe_router_enable_expert_bias use_moe_router_bias use_routing_bias "
     "moe_use_aux_free use_gate_bias",
+    "bias_space": "moe_router_bias_space",
     "soft_cap": "router_logit_softcapping moe_router_logit_softcapping",
     "zero_experts": "zero_expert_num num_zero_experts",
     "shared_experts": "n_shared_experts",
@@ -47,7 +49,7 @@ _OF_A_ROUTER = re.compile(
 _HARMLESS = re.compile(
     r"loss|jitter|noise|dropout|capacity|update_rate|init|output_router|add_router_probs|padding|prioritized"
     r"|dtype|fp32|_size$|_dim$|index|attn|attention|sparse_topk|mtp|nextn|dspark|rms_norm|latent|shared?_expert|on_input"
-    r"|^router_type$|^num_selected_experts$|^zero_expert_type$"
+    r"|^router_type$|^num_selected_experts$|^zero_expert_type$|^candidate_|post_norm|up_proj"
 )
 
 

@@ -42,6 +42,7 @@ LING = {
     "score_function": "sigmoid",
     "topk_group": 4,
 }
+NEMOTRON = {"model_type": "nemotron4_text", "moe_router_bias_space": "logit", "moe_use_norm_before_up_proj": True}
 IMAGES = {"model_type": "deepseek_v4", "vision_n_layers": 2}
 
 
@@ -52,6 +53,7 @@ IMAGES = {"model_type": "deepseek_v4", "vision_n_layers": 2}
         (KIMI | {"use_grouped_topk": False}, 1, {"groups": 1}, "selection_bias"),
         (LING, 1, {"scoring": "sigmoid", "groups": 8, "top_groups": 4}, "selection_bias"),
         ({"model_type": "bailing_moe"}, 1, {"scoring": "softmax"}, ""),
+        (NEMOTRON, 1, {"scoring": "sigmoid", "bias_on_logits": True}, "selection_bias"),
         ({"model_type": "grok-1"}, 1, {"soft_cap": 30, "renormalize": False}, ""),
         (NEW | {"model_type": "interns1_pro_text", "router_n_groups": 4}, 1, {"top_groups": 4, "group_quota": 2}, ""),
         (NEW | {"router_logit_softcapping": 30, "zero_expert_num": 2}, 1, {"soft_cap": 30, "zero_experts": 2}, ""),
