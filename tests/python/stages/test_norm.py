@@ -87,7 +87,8 @@ def test_a_fixtures_own_norm_is_used_and_leaves_the_router_alone(run, tmp_path):
 def test_the_hash_covers_the_norm_and_survives_an_export(run, tmp_path):
     path = with_norm(tmp_path / "norm.h5")
     assert run("router-fixture", "export", path, "-o", tmp_path / "all.safetensors").returncode == 0
-    assert run("router-fixture", "import", tmp_path / "all.safetensors", "-o", tmp_path / "again.h5").returncode == 0
+    imported = run("router-fixture", "import", tmp_path / "all.safetensors", "-o", tmp_path / "again.h5")
+    assert "Norm: fp16 rows with a residual" in imported.stdout, imported.stderr
     other = with_norm(tmp_path / "other.h5", lambda file: replace(file, "norm/residual", file["norm/x"][...]))
     assert hash_of(run, path) == hash_of(run, tmp_path / "again.h5") != hash_of(run, other)
 
