@@ -16,6 +16,7 @@ from .messages import InputError, MachineError, RecordError, summarize
 from .pruning import Pruning
 from .quantization import check_quantization, expand
 from .recording import DTYPES
+from .settings import Settings
 from .source import Source
 from .widening import widen_router
 
@@ -52,6 +53,14 @@ def _loading(what: str, source: Source) -> Iterator[None]:
         ) from error
 
 
+def _plain(settings: Any) -> Any:
+    """Without quantisation, and without what can name code on the hub, at any depth."""
+    if not isinstance(settings, dict):
+        return settings
+    dropped = ("quantization_config", "auto_map", "_implementation", "_implementation_internal")
+    return {name: _plain(value) for name, value in settings.items() if not name.endswith(dropped)}
+
+
 def load_config(source: Source) -> Any:
     """The configuration of the unquantised model."""
     model_type = SAME_ARCHITECTURE.get(source.model_type, source.model_type)
@@ -60,9 +69,7 @@ def load_config(source: Source) -> Any:
             f"transformers {transformers.__version__} has no '{model_type}' model, and a checkpoint's own code is "
             "never run; upgrade transformers, or load the model yourself and use routerlab.record_routers"
         )
-    # An implementation can name code on the hub.
-    dropped = ("quantization_config", "auto_map", "_implementation", "_implementation_internal")
-    settings = {name: value for name, value in copy.deepcopy(source.config).items() if not name.endswith(dropped)}
+    settings = _plain(copy.deepcopy(source.config))
     if model_type in TEXT_MODEL_OF:
         model_type, settings = TEXT_MODEL_OF[model_type], {"text_config": settings, "dtype": settings.get("dtype")}
     with _loading("configuration", source):
@@ -71,7 +78,8 @@ def load_config(source: Source) -> Any:
 
 
 def _quantization(source: Source) -> dict[str, Any]:
-    return dict(source.config.get("quantization_config") or {})
+    settings = Settings(source.config)  # Kimi K2.5 states it for its language model.
+    return dict(settings.outer.get("quantization_config") or settings.values.get("quantization_config") or {})
 
 
 def load_tokenizer(source: Source) -> Any:

@@ -164,3 +164,14 @@ def test_chat_prompts_use_the_template(model, tmp_path):
     (tmp_path / "chat.jsonl").write_text('{"messages": [{"role": "user", "content": "hi"}]}')
     ids = read(record(model, "--prompts", tmp_path / "chat.jsonl"), "token_ids")
     assert transformers.AutoTokenizer.from_pretrained(model).decode(ids) == "<user>hi"
+
+
+def test_a_text_config_is_searched_for_quantisation_and_code(tmp_path, capsys):
+    folder = tiny_models.save_model("kimi_k25", tmp_path / "tiny")
+    text = json.loads((folder / "config.json").read_text())["text_config"] | {"model_type": "kimi_k2"}
+    tiny_models.edit_config(folder, text_config=text | {"attn_implementation": "owner/kernel"})
+    assert loading.load_config(find_source(str(folder), None)).text_config._attn_implementation is None
+    record(folder, "--tokens", 8)
+    tiny_models.edit_config(folder, text_config=text | {"quantization_config": {"quant_method": "compressed-tensors"}})
+    record(folder, code=2)
+    assert "quantised with 'compressed-tensors'" in capsys.readouterr().err
