@@ -11,7 +11,8 @@ from pages import results_in, table, times_behind_producer
 PAGE = """# auto against cuBLAS, on every preset
 
 Written by `scripts/report-presets` on: {gpu}; {versions}. The data is synthetic. Presets that differ from one
-below in nothing that a kernel sees are left out, as is `switch-base-8`, whose hidden states are fp32.
+below in nothing that a kernel sees are left out, as are those with a `+`, and `switch-base-8`, whose hidden states are
+fp32.
 
 ## Speed
 

@@ -106,15 +106,13 @@ TEST_CASE("the shipped table reads, and its plans fit an H100", "[plans]") {
   for (const TuningRow& row : active_tuning_table().rows()) CHECK(plan_fits(row.plan, row.which, hopper));
 }
 
-TEST_CASE("the shipped table has routes for every tuned preset with 16-bit hidden states", "[plans]") {
-  const std::vector<std::string> untuned = {"deepseek-v4.1-flash", "kimi-k3",       "minimax-m3", "grok-1",
-                                            "phi-3.5-moe",         "longcat-flash", "inkling",    "muse-spark"};
+TEST_CASE("the shipped table has routes for every preset with 16-bit hidden states", "[plans]") {
   for (const Preset& preset : presets()) {
     for (const int64_t tokens : {1, 2048, 8192}) {
       INFO(preset.name << " at M = " << tokens);
       const auto rows =
           std::ranges::count(active_tuning_table().rows(), plan_case(preset.spec, tokens, true), &TuningRow::which);
-      CHECK(rows == (preset.spec.input_dtype == DType::fp32 || std::ranges::count(untuned, preset.name) > 0 ? 0 : 1));
+      CHECK(rows == (preset.spec.input_dtype == DType::fp32 ? 0 : 1));
     }
   }
 }

@@ -277,5 +277,5 @@ def test_layout_causes_are_true(verify):
     assert verdicts(done) == ["fail", "fail", "pass"]
     assert done.each[0]["cause"] == "an id of -1 is taken for expert 0"
     assert "holds only where R divides E" in done.each[1]["cause"]
-    assert done.each[1]["failures"][0]["where"].startswith("3 ranks")
+    assert "(3 ranks" in done.each[1]["failures"][0]["message"]
     assert "It refused 3 ranks" in done.text
