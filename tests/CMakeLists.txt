@@ -3,7 +3,7 @@ add_subdirectory(gallery)
 find_package(Catch2 REQUIRED)
 
 # Catch2's macros are slow to optimise, and the heavy work is in the libraries.
-add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Og>)
 
 add_library(routerlab_test_runner STATIC cpp/runner.cpp)
 target_compile_options(routerlab_test_runner PRIVATE -O0)

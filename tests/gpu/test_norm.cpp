@@ -158,7 +158,7 @@ TEST_CASE("the norm reaches rows beyond 2^31 elements", "[norm]") {
     copy(x, given.x.view());
     copy(residual, given.residual.view());
     CUDA_OK(kernels::norm(given.on(x, residual, gain.view()), {}));
-    NormCase got = given;
+    NormCase got = given;  // NOLINT(performance-unnecessary-copy-initialization): its views write to it
     copy(got.x.view(), x);
     copy(got.residual.view(), residual);
     CHECK(differences(got.x, wanted.x) == "");

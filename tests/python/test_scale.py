@@ -272,7 +272,7 @@ def test_the_slurm_scripts_give_the_result_of_one_run(verify, build_folder, mode
 @pytest.mark.parametrize("width", ["avx2", "avx512"])
 def test_no_wide_instruction_can_reach_a_narrow_cpu(build_folder, width):
     """The linker keeps one copy of a shared inline function, and start-up code runs on every CPU."""
-    (compiled,) = build_folder.glob(f"verify/CMakeFiles/routerlab_reference_{width}.dir/simd/*.o")
+    (compiled,) = build_folder.glob(f"stages/CMakeFiles/routerlab_reference_{width}.dir/**/*.o")
     listed = subprocess.run(["nm", "--defined-only", compiled], capture_output=True, text=True, check=True).stdout
     symbols = [line.split()[1:] for line in listed.splitlines()]
     shared = [name for kind, name in symbols if kind in "TW" and f"Eigen_{width}" not in name]

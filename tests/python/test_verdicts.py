@@ -278,4 +278,5 @@ def test_layout_causes_are_true(verify):
     assert done.each[0]["cause"] == "an id of -1 is taken for expert 0"
     assert "holds only where R divides E" in done.each[1]["cause"]
     assert "(3 ranks" in done.each[1]["failures"][0]["message"]
-    assert "It refused 3 ranks" in done.text
+    (uneven,) = (probe for probe in done.each[2]["probes"] if probe["name"] == "uneven-ranks")
+    assert uneven["verdict"] == "unsupported" and "it refused" in uneven["detail"]

@@ -88,6 +88,7 @@ typedef struct rl_stage_tier {
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */
 __attribute__((visibility("default"))) const char* rl_describe_stage(rl_stage_tier* tier);
 
+/* NOLINTBEGIN(modernize-use-nullptr): this is C */
 /* Both give NULL if the call has none of that name. */
 static inline rl_tensor* rl_tensor_named(const rl_call* call, const char* name) {
   for (int32_t i = 0; i < call->tensor_count; ++i) {
@@ -102,6 +103,7 @@ static inline const rl_setting* rl_setting_named(const rl_call* call, const char
   }
   return NULL;
 }
+/* NOLINTEND(modernize-use-nullptr) */
 
 #ifdef __cplusplus
 }

@@ -180,7 +180,7 @@ def test_functions_of_this_process_and_their_mistakes():
         "must be integers": on_cpu(lambda ids, weights, case: {"histogram": torch.zeros(case.experts)}),
         "none of histogram": on_cpu(lambda ids, weights, case: {"hist": ids}),
         "returns a dict": on_cpu(lambda ids, weights, case: ids),
-        "no table": on_cpu(lambda ids, weights, case: {}),
+        "returned no result": on_cpu(lambda ids, weights, case: {}),
     }
     first, *others = routerlab.verify_layout([counts, *wrong.values()], **SMALL).tiers.values()
     assert first.passed and "its ids are distinct" in first.probes["repeats"].detail
