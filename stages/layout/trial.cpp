@@ -41,15 +41,15 @@ std::vector<Variant> LayoutTrial::variants(int64_t batch_size) const {
   for (const LayoutStep step : plan_.steps) {
     if (step != LayoutStep::layout && !plan_.moves_rows(batch_size)) continue;
     for (const ExpertPlacement& placed : placings) {
-      const bool is_last = placed == placings.back();
       // Combine does not know of ranks.
-      if (plan_.verifying && step == LayoutStep::combine && !is_last) continue;
+      if (plan_.verifying && step == LayoutStep::combine && placed != placings.back()) continue;
       std::string label = placings.size() > 1 ? counted(placed.ranks, "rank") : "";
       if (!label.empty() && plan_.parallelism.placements.size() > 1) label += " " + name_of(placed.placement);
       if (plan_.verifying) label = step == LayoutStep::layout ? "" : "in " + name_of(step);
       const Details details = {
           {"step", name_of(step)}, {"ranks", int64_t{placed.ranks}}, {"placement", name_of(placed.placement)}};
-      all.push_back({name_of(step), label, details, is_last});
+      // Each placement is probed, since a tier may take only one.
+      all.push_back({name_of(step), label, details, placed.ranks == placings.back().ranks});
     }
   }
   return all;

@@ -278,5 +278,6 @@ def test_layout_causes_are_true(verify):
     assert done.each[0]["cause"] == "an id of -1 is taken for expert 0"
     assert "holds only where R divides E" in done.each[1]["cause"]
     assert "(3 ranks" in done.each[1]["failures"][0]["message"]
-    (uneven,) = (probe for probe in done.each[2]["probes"] if probe["name"] == "uneven-ranks")
-    assert uneven["verdict"] == "unsupported" and "it refused" in uneven["detail"]
+    probes = {probe["name"]: probe for probe in done.each[2]["probes"]}
+    assert "it refused: ValueError: E must divide by R" in probes["uneven-ranks"]["detail"]
+    assert probes["batch-edges"]["verdict"] == "pass"  # although it takes only one of the placements

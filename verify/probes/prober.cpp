@@ -9,6 +9,8 @@
 namespace routerlab::probes {
 namespace {
 
+constexpr const char* refusal = "it refused: ";
+
 // One tier taking one probe.
 class Sitting {
  public:
@@ -84,7 +86,7 @@ class Sitting {
   void make(const Attempt& attempt, Trial& trial) {
     const std::string declined = subject_.declines(trial, attempt.which);
     if (!declined.empty()) {
-      declined_ = declined;
+      if (!declined_.starts_with(refusal)) declined_ = declined;
       return;
     }
     const RunReply reply = subject_.run(trial, attempt.which, attempt.launches);
@@ -196,7 +198,7 @@ class Sitting {
     const bool harmless = dynamic_cast<const TierError*>(&crash) != nullptr;
     if (harmless && probe_.may_refuse) {
       const std::vector<std::string> lines = split(trimmed(crash.what()), '\n');
-      declined_ = "it refused: " + (lines.empty() ? "" : lines.back());  // a traceback ends with the error
+      declined_ = refusal + (lines.empty() ? "" : lines.back());  // a traceback ends with the error
       return;
     }
     if (probe_.is_finding) add_finding("it crashes " + attempt.how);
