@@ -95,7 +95,7 @@ class LayoutReport final : public StageReport {
  public:
   std::vector<Figure> figures(Place place) const override {
     return {{place == Place::csv ? "max_share_of_tolerance" : "combine's share\nof tolerance", "max_share_of_tolerance",
-             Figure::Kind::share, "round_trip_hash"}};
+             Figure::Kind::share, "max_share_of_tolerance"}};
   }
 
   std::vector<std::string> facts(const FixtureSummary& fixture, const Details& details) const override {
