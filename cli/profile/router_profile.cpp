@@ -1,6 +1,6 @@
 #include <algorithm>
 #include "cli/common/main.h"
-#include "cli/common/run_options.h"
+#include "cli/profile/profile_flags.h"
 #include "cli/profile/tune_command.h"
 #include "core/support/names.h"
 #include "core/support/progress.h"
@@ -10,13 +10,6 @@
 
 namespace routerlab::cli {
 namespace {
-
-struct ProfileOptions : RunOptions {
-  std::string methods = "behind_producer,back_to_back,span";
-  std::string weights = "cold";
-  std::string pdl = "on";
-  int rounds = 0;
-};
 
 std::vector<Method> chosen_methods(const std::string& list) {
   std::vector<Method> methods;
@@ -108,27 +101,9 @@ int main(int argc, char** argv) {
   using namespace routerlab::cli;
   CLI::App app("Times router kernels: CUPTI spans, and chains of calls in a CUDA graph.", "router-profile");
   ProfileOptions options;
-  options.add_flags(app);
-  app.add_option("--baseline", options.baseline, "What speed-ups are over (default: cublas, else the first tier)")
-      ->type_name("TIER");
-  app.add_option("--methods", options.methods,
-                 "For GPU tiers: behind-producer, back-to-back, span, eager (default: the first three)")
-      ->type_name("LIST");
-  app.add_option("--weights", options.weights, "cold (the default), warm in the L2, or cold,warm")->type_name("LIST");
-  app.add_option("--pdl", options.pdl, "Programmatic dependent launch: on (the default), off, or on,off")
-      ->type_name("LIST")
-      ->excludes("--no-pdl");
-  app.add_option("--rounds", options.rounds, "Of interleaved timing; a verdict needs 9 (default: as a pilot run finds)")
-      ->check(CLI::Range(1, 10000))
-      ->type_name("N");
-  std::string tuning_table;
-  CLI::Option* tunes = app.add_option("--tune", tuning_table, "Find auto's quickest plans, and add them to this table")
-                           ->type_name("FILE");
-  for (const char* flag : {"--tiers", "--list-tiers", "--baseline", "--methods", "--weights", "--pdl", "--json",
-                           "--markdown", "--csv", "--junit", "--svg"}) {
-    tunes->excludes(flag);
-  }
+  add_profile_flags(app, options);
   return run_command(app, argc, argv, [&](const std::string& command) {
-    return tunes->count() > 0 ? tune(tuning_table, options, options.rounds) : profile(options, command);
+    return options.tuning_table.empty() ? profile(options, command)
+                                        : tune(options.tuning_table, options, options.rounds);
   });
 }

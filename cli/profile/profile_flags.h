@@ -1,0 +1,18 @@
+// The flags of router-profile. router-report pr takes them too.
+#pragma once
+
+#include "cli/common/run_options.h"
+
+namespace routerlab::cli {
+
+struct ProfileOptions : RunOptions {
+  std::string methods = "behind_producer,back_to_back,span";
+  std::string weights = "cold";
+  std::string pdl = "on";
+  int rounds = 0;
+  std::string tuning_table;
+};
+
+void add_profile_flags(CLI::App& app, ProfileOptions& options);
+
+}  // namespace routerlab::cli
