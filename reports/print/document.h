@@ -33,6 +33,11 @@ struct Code {
   std::string text;
 };
 
+struct Image {
+  std::string description;
+  std::string path;  // from the report's own folder
+};
+
 struct Cell {
   std::string text;
   Tone tone = Tone::plain;
@@ -57,7 +62,7 @@ struct Table {
   }
 };
 
-using Block = std::variant<Heading, Paragraph, List, Code, Table, Closing>;
+using Block = std::variant<Heading, Paragraph, List, Code, Image, Table, Closing>;
 
 // Follows a document's blocks, in order, into and out of its folds.
 class Fold {

@@ -97,6 +97,17 @@ struct MarkdownPrinter {
     return fmt::format("{0}\n{1}\n{0}\n", std::string(longest_run + 1, '`'), printable(code.text));
   }
 
+  std::string operator()(const Image& image) const {
+    std::string link;
+    for (const unsigned char byte : image.path) {
+      const bool is_safe =
+          byte < 128 &&
+          (std::isalnum(byte) != 0 || std::string_view("/.-_").find(static_cast<char>(byte)) != std::string_view::npos);
+      link += is_safe ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
+    }
+    return fmt::format("![{}]({})\n", escaped(image.description), link);
+  }
+
   std::string operator()(const Table& table) const {
     std::vector<std::string> titles;
     std::vector<std::string> rules;

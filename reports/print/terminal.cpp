@@ -111,6 +111,8 @@ class TerminalPrinter {
     return text;
   }
 
+  std::string operator()(const Image& image) const { return (*this)(Paragraph{image.description + ": " + image.path}); }
+
   std::string operator()(const Closing& closing) const {
     std::string text;
     for (const Paragraph& line : closing.lines) text += (*this)(line);
