@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "core/model/options.h"
-#include "core/support/error.h"
+#include "core/support/names.h"
 #include "core/support/progress.h"
-#include "core/support/text.h"
+#include "core/support/random.h"
+#include "runtime/client/tier_list.h"
 #include "stages/route/judge/judge.h"
 
 namespace routerlab {
@@ -85,6 +86,74 @@ std::vector<std::string> settle_routing(RoutedTokens& routed, const RouterSpec& 
   std::ranges::replace_if(
       ids, [&](int32_t id) { return id >= routed.experts; }, no_expert);
   return faults;
+}
+
+Matrix batch_of_ids(const Matrix& ids, int64_t size, Ids kind, int experts) {
+  Matrix batch = wrapped_rows(ids, 0, size);
+  const int64_t top_k = batch.columns();
+  Random random(0, size);
+  for (int64_t token = 0; token < size && kind != Ids::routed; ++token) {
+    const std::span<int32_t> row = batch.row<int32_t>(token);
+    if (kind == Ids::all_unrouted || (kind == Ids::some_unrouted && token % 5 == 4)) {
+      std::ranges::fill(row, no_expert);
+    } else if (kind == Ids::skewed) {
+      for (int32_t slot = 0; slot < top_k; ++slot) row[slot] = experts - 1 - slot % experts;
+    } else if (token % 2 == 0) {
+      const int64_t slot = random.below(top_k);
+      row[slot] = kind == Ids::repeated ? row[(slot + 1) % top_k] : no_expert;
+    }
+  }
+  return batch;
+}
+
+std::string remark_on(Ids kind) {
+  constexpr std::array remarks = {"", ", some ids -1", ", some ids repeated", ", every token on the last k experts",
+                                  ", every id -1"};
+  return remarks.at(static_cast<size_t>(kind));
+}
+
+Recall recall_from(ReadTokens read, std::string recording) {
+  return [read = std::move(read), recording = std::move(recording)](std::span<const int64_t> tokens) {
+    const Fixture all = read(0, std::ranges::max(tokens) + 1);
+    Fixture some{all.name, all.origin, all.provenance, all.router, gather_rows(all.tokens, tokens)};
+    for (const Recording& one : all.recordings) {
+      if (one.name == recording) some.recordings.push_back({one.name, gather_rows(one.outputs, tokens)});
+    }
+    return some;
+  };
+}
+
+Recall recall_among(Recall all, std::span<const int64_t> tokens) {
+  return [all = std::move(all), numbers = std::vector(tokens.begin(), tokens.end())](std::span<const int64_t> some) {
+    std::vector<int64_t> original;
+    for (const int64_t token : some) original.push_back(numbers[token]);
+    return all(original);
+  };
+}
+
+std::string chosen_routing(const FixtureSource& source, const StageRequest& request) {
+  if (source.outline.spec.replicas > 0) {
+    throw bad_input("{} has replicas, and the layout places each expert once: use a fixture without /router/replicas",
+                    source.outline.name);
+  }
+  std::string name = request.flag("--routing", "reference");
+  if (name == "reference" || std::ranges::count(source.recordings, recording_in(name)) > 0) return name;
+  throw bad_input("--routing cannot be '{}': use reference or recorded:NAME. The recordings of {} are {}", name,
+                  source.outline.name, source.recordings.empty() ? "none" : join(source.recordings, ", "));
+}
+
+std::string recording_in(const std::string& routing) {
+  return routing.starts_with(recording_prefix) ? routing.substr(recording_prefix.size()) : "";
+}
+
+std::vector<Placement> chosen_placements(const StageRequest& request) {
+  std::vector<Placement> chosen;
+  for (const std::string& name :
+       split(request.flag("--placement", request.verifying ? "contiguous,round-robin" : "contiguous"), ',')) {
+    const auto placement = parse_name<Placement>(join(split(name, '_'), "-"), "--placement");
+    if (std::ranges::count(chosen, placement) == 0) chosen.push_back(placement);
+  }
+  return chosen;
 }
 
 }  // namespace routerlab

@@ -1,7 +1,6 @@
 #include "stages/layout/setup.h"
 
 #include "core/support/names.h"
-#include "runtime/client/tier_list.h"
 #include "stages/layout/load.h"
 #include "stages/layout/routed_tokens.h"
 
@@ -14,20 +13,6 @@ constexpr int64_t max_table_elements = int64_t{1} << 27;  // M x R
 constexpr int64_t max_exchange_elements = int64_t{1} << 27;
 constexpr int64_t usual_round_trip_elements = int64_t{1} << 23;
 
-template <NamedEnum Enum>
-Enum parse_hyphenated(const std::string& name, const char* flag) {
-  return parse_name<Enum>(join(split(name, '_'), "-"), flag);
-}
-
-std::string chosen_routing(const FixtureSource& source, const StageRequest& request) {
-  std::string name = request.flag("--routing", "reference");
-  const bool recorded = name.starts_with(recording_prefix) &&
-                        std::ranges::count(source.recordings, name.substr(recording_prefix.size())) > 0;
-  if (recorded || name == "reference") return name;
-  throw bad_input("--routing cannot be '{}': use reference or recorded:NAME. The recordings of {} are {}", name,
-                  source.outline.name, source.recordings.empty() ? "none" : join(source.recordings, ", "));
-}
-
 Parallelism chosen_parallelism(const RouterSpec& spec, const StageRequest& request) {
   Parallelism chosen{.ranks = parse_number_list(request.flag("--ep", "8"), 1, max_ranks, "--ep")};
   if (const std::string text = request.flag("--dp"); !text.empty()) {
@@ -38,12 +23,8 @@ Parallelism chosen_parallelism(const RouterSpec& spec, const StageRequest& reque
     }
     chosen.data_ranks = static_cast<int>(ranks);
   }
-  for (const std::string& name :
-       split(request.flag("--placement", request.verifying ? "contiguous,round-robin" : "contiguous"), ',')) {
-    const auto placement = parse_hyphenated<Placement>(name, "--placement");
-    if (std::ranges::count(chosen.placements, placement) == 0) chosen.placements.push_back(placement);
-  }
-  chosen.backend = parse_hyphenated<Backend>(request.flag("--backend", "deepep-ht"), "--backend");
+  chosen.placements = chosen_placements(request);
+  chosen.backend = parse_name<Backend>(join(split(request.flag("--backend", "deepep-ht"), '_'), "-"), "--backend");
   const std::string type = request.flag("--activation-dtype");
   chosen.activation_dtype = type.empty() ? spec.input_dtype : parse_float_dtype(type, "--activation-dtype");
   const std::optional<int> padded =
@@ -67,24 +48,10 @@ std::vector<Padding> paddings_of(const RouterSpec& spec, const std::vector<int64
   return paddings;
 }
 
-// With the recording that the routing came from, if there is one.
-Fixture recall(const ReadTokens& read, const std::string& recording, std::span<const int64_t> tokens) {
-  const Fixture all = read(0, std::ranges::max(tokens) + 1);
-  Fixture some{all.name, all.origin, all.provenance, all.router, gather_rows(all.tokens, tokens)};
-  for (const Recording& one : all.recordings) {
-    if (one.name == recording) some.recordings.push_back({one.name, gather_rows(one.outputs, tokens)});
-  }
-  return some;
-}
-
 }  // namespace
 
 LayoutSetup::LayoutSetup(FixtureSource given, const StageRequest& asked) : Setup(std::move(given), asked) {
   const RouterSpec& spec = source.outline.spec;
-  if (spec.replicas > 0) {
-    throw bad_input("{} has replicas, and the layout places each expert once: use a fixture without /router/replicas",
-                    source.outline.name);
-  }
   run_ = {.routing = chosen_routing(source, request),
           .parallelism = chosen_parallelism(spec, request),
           .pdl = request.pdl,
@@ -124,7 +91,7 @@ int64_t LayoutSetup::tokens(int64_t /*usual*/) const {
 }
 
 std::shared_ptr<Trial> LayoutSetup::trial(const ReadTokens& read, int64_t /*first*/, int64_t count) {
-  const std::string recording = run_.routing == "reference" ? "" : run_.routing.substr(recording_prefix.size());
+  const std::string recording = recording_in(run_.routing);
   run_.tokens = count;
   run_.batch_sizes = run_.exchange_sizes = batch_sizes;
   std::erase_if(run_.exchange_sizes, [&](int64_t size) { return !plan_.moves_rows(size); });
@@ -132,9 +99,7 @@ std::shared_ptr<Trial> LayoutSetup::trial(const ReadTokens& read, int64_t /*firs
   RoutedTokens routed = route_tokens(read, source.outline.spec, count, recording, rows_kept, plan_.rows);
   run_.routing_faults = settle_routing(routed, source.outline.spec);
   if (!request.verifying) run_.load = measure_load(routed, run_.parallelism, batch_sizes);
-  return std::make_shared<LayoutTrial>(std::move(routed), plan_, [read, recording](std::span<const int64_t> some) {
-    return recall(read, recording, some);
-  });
+  return std::make_shared<LayoutTrial>(std::move(routed), plan_, recall_from(read, recording));
 }
 
 std::optional<TierOutcome> LayoutSetup::objection() const {

@@ -3,36 +3,19 @@
 #include <bit>
 
 #include "core/support/names.h"
-#include "core/support/random.h"
 
 namespace routerlab {
 
 // The weights stay, so that a kernel cannot pass by giving an unrouted slot its weight of zero.
 RoutedTokens LayoutTrial::batch(int64_t size, bool with_rows) const {
-  RoutedTokens taken{experts(), wrapped_rows(routed_.ids, 0, size), wrapped_rows(routed_.weights, 0, size)};
+  RoutedTokens taken{experts(), batch_of_ids(routed_.ids, size, plan_.ids, experts()),
+                     wrapped_rows(routed_.weights, 0, size)};
   if (with_rows) taken.hidden = wrapped_rows(routed_.hidden, 0, size);
-  const Ids kind = plan_.ids;
-  const int64_t top_k = taken.ids.columns();
-  Random random(0, size);
-  for (int64_t token = 0; token < size && kind != Ids::routed; ++token) {
-    const std::span<int32_t> ids = taken.ids.row<int32_t>(token);
-    if (kind == Ids::all_unrouted || (kind == Ids::some_unrouted && token % 5 == 4)) {
-      std::ranges::fill(ids, no_expert);
-    } else if (kind == Ids::skewed) {
-      for (int32_t slot = 0; slot < top_k; ++slot) ids[slot] = experts() - 1 - slot % experts();
-    } else if (token % 2 == 0) {
-      const int64_t slot = random.below(top_k);
-      ids[slot] = kind == Ids::repeated ? ids[(slot + 1) % top_k] : no_expert;
-    }
-  }
   return taken;
 }
 
 std::string LayoutTrial::describe(const ExpertPlacement& placed) const {
-  constexpr std::array kinds = {"", ", some ids -1", ", some ids repeated", ", every token on the last k experts",
-                                ", every id -1"};
-  return fmt::format("{} {}{}", counted(placed.ranks, "rank"), name_of(placed.placement),
-                     kinds.at(static_cast<size_t>(plan_.ids)));
+  return fmt::format("{} {}{}", counted(placed.ranks, "rank"), name_of(placed.placement), remark_on(plan_.ids));
 }
 
 std::vector<Variant> LayoutTrial::variants(int64_t batch_size) const {
@@ -73,17 +56,12 @@ LayoutCall& LayoutTrial::call(const Case& which) {
 }
 
 std::shared_ptr<Trial> LayoutTrial::sample(std::span<const int64_t> tokens) const {
-  const std::vector<int64_t> numbers(tokens.begin(), tokens.end());
-  std::vector<int64_t> kept_rows = numbers;
+  std::vector<int64_t> kept_rows(tokens.begin(), tokens.end());
   for (int64_t& row : kept_rows) row %= std::max<int64_t>(routed_.hidden.rows(), 1);
   return std::make_shared<LayoutTrial>(
       RoutedTokens{experts(), gather_rows(routed_.ids, tokens), gather_rows(routed_.weights, tokens),
                    gather_rows(routed_.hidden, kept_rows)},
-      plan_, [recall = recall_, numbers](std::span<const int64_t> some) {
-        std::vector<int64_t> original;
-        for (const int64_t token : some) original.push_back(numbers[token]);
-        return recall(original);
-      });
+      plan_, recall_among(recall_, tokens));
 }
 
 Details LayoutTrial::steps_of(const TierInfo& tier) {

@@ -1,16 +1,12 @@
 // Routed tokens, spread over ranks in each of the ways that a run asks for.
 #pragma once
 
-#include <functional>
-
 #include "stages/layout/call.h"
 #include "stages/layout/results.h"
+#include "stages/layout/routed_tokens.h"
 #include "verify/engine/trial.h"
 
 namespace routerlab {
-
-// The fixture's ids, and what engines make of them.
-enum class Ids { routed, some_unrouted, repeated, skewed, all_unrouted };
 
 // How a run calls its tiers.
 struct LayoutPlan {
@@ -27,8 +23,6 @@ struct LayoutPlan {
 
 class LayoutTrial : public Trial {
  public:
-  // Gives a fixture of some tokens, by their numbers.
-  using Recall = std::function<Fixture(std::span<const int64_t>)>;
   LayoutTrial(RoutedTokens routed, LayoutPlan plan, Recall recall)
       : routed_(std::move(routed)), plan_(std::move(plan)), recall_(std::move(recall)) {}
 
