@@ -135,7 +135,7 @@ int64_t RouteTrial::tokens_at_risk(double shift) const {
 #pragma omp parallel for reduction(+ : at_risk)
   for (int64_t token = 0; token < truth.logits.tokens(); ++token) {
     if (!truth.ranks(token)) continue;
-    std::vector<Interval> logits;
+    std::vector<Enclosure> logits;
     for (const double logit : truth.logits.row(token)) logits.push_back({logit - shift, logit + shift});
     const TokenRouting exact = truth.routing(token);
     const TokenBounds bounds(truth.router, {}, plain, std::move(logits), truth.token_id(token));

@@ -16,8 +16,8 @@ namespace {
 
 constexpr Scoring sigmoid = Scoring::sigmoid;
 
-void check_route(const Router& router, const std::vector<double>& logits, const std::vector<int32_t>& ids,
-                 const std::vector<double>& weights = {}, int32_t token_id = 0) {
+void check_whole_route(const Router& router, const std::vector<double>& logits, const std::vector<int32_t>& ids,
+                       const std::vector<double>& weights = {}, int32_t token_id = 0) {
   const TokenRouting routing = reference_routing(router, logits, token_id);
   REQUIRE(routing.ids == ids);
   const std::vector<double> got = reference_weights(router, routing.scores, routing.ids);
@@ -26,27 +26,30 @@ void check_route(const Router& router, const std::vector<double>& logits, const 
 
 TEST_CASE("each option on paper", "[options]") {
   const double log2 = std::log(2), log3 = std::log(3);
-  check_route({.rule = {.scoring = sigmoid, .renormalize = false, .logit_scale = 0.5}}, {0, 2 * log3}, {1}, {0.75});
-  check_route({.rule = {.top_k = 2, .soft_cap = log2}}, {-500, 500}, {1, 0}, {0.8, 0.2});
-  check_route(
+  check_whole_route({.rule = {.scoring = sigmoid, .renormalize = false, .logit_scale = 0.5}}, {0, 2 * log3}, {1},
+                    {0.75});
+  check_whole_route({.rule = {.top_k = 2, .soft_cap = log2}}, {-500, 500}, {1, 0}, {0.8, 0.2});
+  check_whole_route(
       {.rule = {.scoring = sigmoid, .renormalize = false, .bias_on_logits = true}, .selection_bias = row_of({0, 1})},
       {log3, 0}, {0}, {0.75});
-  check_route({.rule = {.scoring = sigmoid, .groups = 2, .group_best = 3}}, {3, 3, -9, 1, 1, 2}, {5});
-  check_route({.rule = {.top_k = 3, .groups = 2, .top_groups = 2, .group_quota = 2}}, {7, 8, 9, 1, 3, 2}, {2, 1, 4});
-  check_route({.rule = {.top_k = 2, .scoring = sigmoid, .shared_experts = 1}}, {log3, 0, -log3}, {0, 2}, {0.75, 0.25});
-  check_route({.rule = {.scoring = sigmoid, .sum_floor = 0.5}}, {-log3}, {0}, {0.5});
-  check_route({.rule = {.scoring = sigmoid, .sum_floor = 0.5}}, {log3}, {0}, {1});
+  check_whole_route({.rule = {.scoring = sigmoid, .groups = 2, .group_best = 3}}, {3, 3, -9, 1, 1, 2}, {5});
+  check_whole_route({.rule = {.top_k = 3, .groups = 2, .top_groups = 2, .group_quota = 2}}, {7, 8, 9, 1, 3, 2},
+                    {2, 1, 4});
+  check_whole_route({.rule = {.top_k = 2, .scoring = sigmoid, .shared_experts = 1}}, {log3, 0, -log3}, {0, 2},
+                    {0.75, 0.25});
+  check_whole_route({.rule = {.scoring = sigmoid, .sum_floor = 0.5}}, {-log3}, {0}, {0.5});
+  check_whole_route({.rule = {.scoring = sigmoid, .sum_floor = 0.5}}, {log3}, {0}, {1});
 
   const Router mixer{.rule = {.top_k = 2, .renormalize = false, .mixer_threshold = 0.02}};
-  check_route(mixer, {100 - log3, 100, 97, 5}, {1, 0}, {0.75, 1 / (1 + std::exp(log3 - 3))});
-  check_route(mixer, {-100, -102.03, -110}, {0, 1}, {1 / (1 + std::exp(-2.03)), 1});
+  check_whole_route(mixer, {100 - log3, 100, 97, 5}, {1, 0}, {0.75, 1 / (1 + std::exp(log3 - 3))});
+  check_whole_route(mixer, {-100, -102.03, -110}, {0, 1}, {1 / (1 + std::exp(-2.03)), 1});
 
   Router seeing{.rule = {.image_token_first = 1, .image_token_last = 2},
                 .selection_bias = row_of({9, 0, 0}),
                 .image_bias = row_of({0, 9, 0})};
-  for (const int32_t id : {0, 1, 2, 3}) check_route(seeing, {0, 0, 1}, {id == 1 || id == 2 ? 1 : 0}, {}, id);
+  for (const int32_t id : {0, 1, 2, 3}) check_whole_route(seeing, {0, 0, 1}, {id == 1 || id == 2 ? 1 : 0}, {}, id);
   seeing.hash_table = Matrix::from_integers(2, 1, std::array{2, 2});
-  for (const int32_t id : {0, 1}) check_route(seeing, {0, 0, 1}, {2 - id}, {}, id);
+  for (const int32_t id : {0, 1}) check_whole_route(seeing, {0, 0, 1}, {2 - id}, {}, id);
 }
 
 TEST_CASE("options that mean nothing are refused", "[options]") {

@@ -12,11 +12,11 @@ namespace {
 
 using Launcher = decltype(&kernels::gemv);
 
-struct Layouts {
+struct CoreLayouts {
   Layout hidden, weight, logits;
 };
 
-constexpr Layouts arrangements[] = {
+constexpr CoreLayouts core_layouts[] = {
     {.hidden = {192, 0}, .weight = {8, 8}, .logits = {3, 0}}, {.hidden = {1, 0}, .logits = {0, 1}}, {.weight = {0, 1}}};
 
 Fixture synthetic(int hidden, int experts, DType input, DType weight, int64_t tokens) {
@@ -31,7 +31,7 @@ Fixture synthetic(int hidden, int experts, DType input, DType weight, int64_t to
 
 class Bench {
  public:
-  Bench(Launcher launcher, const Fixture& fixture, const Layouts& layouts = {})
+  Bench(Launcher launcher, const Fixture& fixture, const CoreLayouts& layouts = {})
       : launcher_(launcher),
         router_(fixture.router, fixture.spec(), layouts.weight),
         hidden_(fixture.tokens.hidden, layouts.hidden),
@@ -99,7 +99,7 @@ TEST_CASE("core_logits gives the CPU's bits for any types, layout and batch size
       const Bench dense(kernels::core_logits, fixture);
       for (const int rows : {0, 1, 5, 70}) CHECK(differences(dense.run(rows), wanted.first_rows(rows)) == "");
       for (int i = 0; i < 3; ++i) {
-        const Matrix logits = Bench(kernels::core_logits, fixture, arrangements[i]).run(70, float_types[i]);
+        const Matrix logits = Bench(kernels::core_logits, fixture, core_layouts[i]).run(70, float_types[i]);
         CHECK(differences(logits, wanted.converted(float_types[i])) == "");
       }
     }
@@ -126,7 +126,7 @@ void check_gemv(int hidden, int experts, DType input, DType weight) {
   CHECK(worst_error(fixture, wanted) <= 26);
   for (int rows = 0; rows < most; ++rows) CHECK(differences(dense.run(rows), wanted.first_rows(rows)) == "");
   for (int i = 0; i < 3; ++i) {
-    const Matrix logits = Bench(kernels::gemv, fixture, arrangements[i]).run(most - i, float_types[i]);
+    const Matrix logits = Bench(kernels::gemv, fixture, core_layouts[i]).run(most - i, float_types[i]);
     CHECK(differences(logits, wanted.first_rows(most - i).converted(float_types[i])) == "");
   }
 }

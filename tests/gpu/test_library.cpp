@@ -11,7 +11,7 @@
 namespace routerlab::testing {
 namespace {
 
-constexpr int64_t rows = 256;
+constexpr int64_t call_rows = 256;
 constexpr int callers = 4;
 constexpr int calls = 12;
 
@@ -23,7 +23,8 @@ const std::vector<kernels::TuningRow>& routers_of_plans() {
     for (const kernels::Plan& plan : kernels::all_plans()) {
       for (const int weight_bytes : {2, 4}) {
         for (const int experts : {128, 32, 256}) {
-          const kernels::PlanCase which{1032 + 8 * static_cast<int>(found.size()), experts, weight_bytes, true, rows};
+          const kernels::PlanCase which{1032 + 8 * static_cast<int>(found.size()), experts, weight_bytes, true,
+                                        call_rows};
           if (!kernels::plan_fits(plan, which, device)) continue;
           found.push_back({device.architecture, which, plan, 1});
           break;
@@ -54,10 +55,10 @@ class Callers {
                               .experts = which.experts,
                               .rule = {.top_k = 4},
                               .weight_dtype = which.weight_bytes == 4 ? DType::fp32 : DType::bf16}},
-                            rows + callers, 1)),
+                            call_rows + callers, 1)),
         weight_(fixture_.router.weight),
         hidden_(fixture_.tokens.hidden),
-        outputs_(fixture_.spec(), rows * callers * calls, {std::nullopt}) {
+        outputs_(fixture_.spec(), call_rows * callers * calls, {std::nullopt}) {
     call_quietly();
   }
 
@@ -73,7 +74,7 @@ class Callers {
  private:
   void enqueue_one(int caller, int call, cudaStream_t stream) const {
     const RouterSpec spec = fixture_.spec();
-    const int64_t first = rows * (caller * calls + call);
+    const int64_t first = call_rows * (caller * calls + call);
     const rl_router router{.hidden = spec.hidden,
                            .experts = spec.experts,
                            .top_k = spec.rule.top_k,
@@ -83,9 +84,9 @@ class Callers {
                            .top_groups = 1,
                            .scale = 1,
                            .weight = c_matrix(weight_.view())};
-    const rl_route_call arguments{.hidden = c_matrix(hidden_.view().slice(caller, rows)),
-                                  .ids = c_matrix(outputs_.ids.view().slice(first, rows)),
-                                  .weights = c_matrix(outputs_.weights.view().slice(first, rows)),
+    const rl_route_call arguments{.hidden = c_matrix(hidden_.view().slice(caller, call_rows)),
+                                  .ids = c_matrix(outputs_.ids.view().slice(first, call_rows)),
+                                  .weights = c_matrix(outputs_.weights.view().slice(first, call_rows)),
                                   .stream = stream,
                                   .pdl = call % 2};
     if (const char* error = rl_route(&router, &arguments)) throw std::runtime_error(error);

@@ -27,7 +27,7 @@ std::mutex collected_lock;
 std::vector<TraceRecord> collected;
 size_t dropped_records = 0;
 
-void check(CUptiResult status, const char* doing) {
+void check_cupti(CUptiResult status, const char* doing) {
   if (status == CUPTI_SUCCESS) return;
   if (status == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
     throw NotMeasurable("CUPTI is busy: run without Nsight, compute-sanitizer or the torch profiler");
@@ -82,8 +82,8 @@ class Tracing {
  public:
   Tracing() {
     // Each time, since torch's profiler may have put its own in between.
-    check(cuptiActivityRegisterCallbacks(lend_buffer, take_buffer), "starting");
-    for (const CUpti_ActivityKind kind : traced_kinds) check(cuptiActivityEnable(kind), "starting");
+    check_cupti(cuptiActivityRegisterCallbacks(lend_buffer, take_buffer), "starting");
+    for (const CUpti_ActivityKind kind : traced_kinds) check_cupti(cuptiActivityEnable(kind), "starting");
   }
   ~Tracing() {
     for (const CUpti_ActivityKind kind : traced_kinds) cuptiActivityDisable(kind);
@@ -110,7 +110,7 @@ std::vector<TracedCall> trace(const std::function<void()>& work) {
     const Tracing tracing;
     work();
     synchronize();
-    check(cuptiActivityFlushAll(0), "flushing");
+    check_cupti(cuptiActivityFlushAll(0), "flushing");
   }
   const std::lock_guard<std::mutex> guard(collected_lock);
   return split_at_markers(std::move(collected), dropped_records);
@@ -119,8 +119,9 @@ std::vector<TracedCall> trace(const std::function<void()>& work) {
 int count_module_loads(const std::function<void()>& work) {
   static std::atomic<int> loads = 0;
   static CUpti_SubscriberHandle subscriber = nullptr;
-  if (subscriber == nullptr) check(cuptiSubscribe(&subscriber, count_load, &loads), "subscribing");
-  check(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED), "subscribing");
+  if (subscriber == nullptr) check_cupti(cuptiSubscribe(&subscriber, count_load, &loads), "subscribing");
+  check_cupti(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED),
+              "subscribing");
   const int before = loads;
   work();
   return loads - before;

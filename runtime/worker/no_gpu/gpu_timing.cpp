@@ -4,19 +4,19 @@
 namespace routerlab::gpu {
 namespace {
 
-[[noreturn]] void absent() { throw std::logic_error(unavailable_reason()); }
+[[noreturn]] void unreachable() { throw std::logic_error(unavailable_reason()); }
 
 }  // namespace
 
-void produce(const View& /*to*/, const View& /*from*/, bool /*pdl*/) { absent(); }
-void launch_empty(bool /*pdl*/) { absent(); }
-void empty_l2() { absent(); }
-void start_clock_probe() { absent(); }
-double probed_clock_mhz() { absent(); }
-GpuWatch watch(bool /*count_processes*/) { absent(); }
-Ceilings measure_ceilings() { absent(); }
-std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { absent(); }
-void mark() { absent(); }
-std::vector<TracedCall> trace(const std::function<void()>& /*work*/) { absent(); }
+void produce(const View& /*to*/, const View& /*from*/, bool /*pdl*/) { unreachable(); }
+void launch_empty(bool /*pdl*/) { unreachable(); }
+void empty_l2() { unreachable(); }
+void start_clock_probe() { unreachable(); }
+double probed_clock_mhz() { unreachable(); }
+GpuWatch watch(bool /*count_processes*/) { unreachable(); }
+Ceilings measure_ceilings() { unreachable(); }
+std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) { unreachable(); }
+void mark() { unreachable(); }
+std::vector<TracedCall> trace(const std::function<void()>& /*work*/) { unreachable(); }
 
 }  // namespace routerlab::gpu

@@ -12,13 +12,13 @@ namespace {
 
 constexpr double u = fp32_roundoff;
 
-Interval widened(Interval interval, double relative, double absolute) {
+Enclosure widened(Enclosure interval, double relative, double absolute) {
   return {interval.low - relative * std::fabs(interval.low) - absolute,
           interval.high + relative * std::fabs(interval.high) + absolute};
 }
 
 // Rounding keeps order, so the ends round to the ends. The unrounded values stay in: a tier may do better than it says.
-Interval with_rounding(Interval interval, DType type) {
+Enclosure with_rounding(Enclosure interval, DType type) {
   return {std::min<double>(interval.low, round_to(type, static_cast<float>(interval.low))),
           std::max<double>(interval.high, round_to(type, static_cast<float>(interval.high)))};
 }
@@ -26,11 +26,11 @@ Interval with_rounding(Interval interval, DType type) {
 // What underflow can cost: kernels flush fp32 and bf16 subnormals to zero, and keep those of fp16.
 double underflow(DType type) { return type == DType::fp16 ? 0x1p-24 : 4 * static_cast<double>(FLT_MIN); }
 
-double largest_size(Interval interval) { return std::max(std::fabs(interval.low), std::fabs(interval.high)); }
-double least_size(Interval interval) { return std::max({interval.low, -interval.high, 0.0}); }
+double largest_size(Enclosure interval) { return std::max(std::fabs(interval.low), std::fabs(interval.high)); }
+double least_size(Enclosure interval) { return std::max({interval.low, -interval.high, 0.0}); }
 
 // From z to y, in the precision of the scores. A tanh that is built from e^x has an absolute error.
-Interval shaped(const RoutingRule& rule, Interval logit, DType precision) {
+Enclosure shaped(const RoutingRule& rule, Enclosure logit, DType precision) {
   const int roundings = (rule.logit_scale != 1 ? 1 : 0) + (rule.soft_cap > 0 ? 3 : 0);
   if (roundings == 0) return logit;
   return widened({shaped_logit(rule, logit.low), shaped_logit(rule, logit.high)},
@@ -40,8 +40,8 @@ Interval shaped(const RoutingRule& rule, Interval logit, DType precision) {
 
 }  // namespace
 
-Interval logit_interval(double exact, double tolerance, double bias, DType precision, bool rounds_before_bias) {
-  Interval interval{exact - tolerance, exact + tolerance};
+Enclosure logit_interval(double exact, double tolerance, double bias, DType precision, bool rounds_before_bias) {
+  Enclosure interval{exact - tolerance, exact + tolerance};
   if (rounds_before_bias) {
     interval = with_rounding({interval.low - bias, interval.high - bias}, precision);
     interval = {interval.low + bias, interval.high + bias};
@@ -50,17 +50,17 @@ Interval logit_interval(double exact, double tolerance, double bias, DType preci
 }
 
 TokenBounds::TokenBounds(const Router& router, const Precision& precision, const Declaration& declared,
-                         std::vector<Interval> logits, int32_t token_id)
+                         std::vector<Enclosure> logits, int32_t token_id)
     : router_(router),
       precision_(precision),
       declared_(declared),
       selection_bias_(selection_bias_of(router, token_id)),
       logits_(std::move(logits)) {
-  for (Interval& logit : logits_) logit = shaped(router.rule, logit, precision.scores);
+  for (Enclosure& logit : logits_) logit = shaped(router.rule, logit, precision.scores);
   if (router.rule.scoring != Scoring::softmax) return;
   largest_logit_ = -std::numeric_limits<double>::infinity();
-  for (const Interval& z : logits_) largest_logit_ = std::max(largest_logit_, z.high);
-  for (const Interval& z : logits_) {
+  for (const Enclosure& z : logits_) largest_logit_ = std::max(largest_logit_, z.high);
+  for (const Enclosure& z : logits_) {
     const double high = std::exp(z.high - largest_logit_);
     denominator_.high += high;
     denominator_.low += z.low == z.high ? high : std::exp(z.low - largest_logit_);
@@ -68,15 +68,15 @@ TokenBounds::TokenBounds(const Router& router, const Precision& precision, const
   denominator_ = widened(denominator_, u * (8 + 8 * std::fabs(largest_logit_) + 2 * std::sqrt(logits_.size())), 0);
 }
 
-Interval TokenBounds::score(int64_t expert, bool denominator_matters) const {
-  const Interval& z = logits_[expert];
+Enclosure TokenBounds::score(int64_t expert, bool denominator_matters) const {
+  const Enclosure& z = logits_[expert];
   const Scoring scoring = router_.rule.scoring;
   double argument = largest_size(z);
   double absolute = underflow(precision_.scores);
   int roundings = 2;
-  Interval s;
+  Enclosure s;
   if (scoring == Scoring::softmax) {
-    const Interval sum = denominator_matters ? denominator_ : Interval{denominator_.high, denominator_.high};
+    const Enclosure sum = denominator_matters ? denominator_ : Enclosure{denominator_.high, denominator_.high};
     s = {std::exp(z.low - largest_logit_) / sum.high, std::exp(z.high - largest_logit_) / std::max(sum.low, DBL_MIN)};
     argument = std::max(argument, largest_logit_ - z.low);
     roundings = 3;
@@ -96,17 +96,17 @@ Interval TokenBounds::score(int64_t expert, bool denominator_matters) const {
 }
 
 // An expert shares its weight with those that are close to it and not chosen before it. Either may be in doubt.
-Interval TokenBounds::mixer_score(int32_t expert, std::span<const int32_t> ids) const {
-  const Interval& own = logits_[expert];
+Enclosure TokenBounds::mixer_score(int32_t expert, std::span<const int32_t> ids) const {
+  const Enclosure& own = logits_[expert];
   const double threshold = router_.rule.mixer_threshold;
   const double roundoff = unit_roundoff(precision_.scores);
-  Interval sum{1, 1};
+  Enclosure sum{1, 1};
   for (int32_t other = 0; other < std::ssize(logits_); ++other) {
-    const Interval& y = logits_[other];
+    const Enclosure& y = logits_[other];
     const bool is_chosen = std::ranges::count(ids, other) > 0;
     if (other == expert || (is_chosen && y.low > own.high)) continue;
-    const Interval gap{std::max(own.low - y.high, 0.0), std::max(own.high - y.low, 0.0)};
-    const Interval reach =
+    const Enclosure gap{std::max(own.low - y.high, 0.0), std::max(own.high - y.low, 0.0)};
+    const Enclosure reach =
         widened({threshold * std::max(least_size(y), own.low), threshold * std::max(largest_size(y), own.high)},
                 4 * roundoff, 0);
     if (gap.low <= reach.high) sum.high += std::exp(-gap.low);
@@ -126,7 +126,7 @@ TokenBounds::Ranking TokenBounds::ranking() const {
     ranking.kept = rule.top_groups;
   }
   for (int64_t expert = 0; expert < experts; ++expert) {
-    Interval value = rule.bias_on_logits || rule.mixer_threshold > 0 ? logits_[expert] : score(expert, has_bias);
+    Enclosure value = rule.bias_on_logits || rule.mixer_threshold > 0 ? logits_[expert] : score(expert, has_bias);
     if (has_bias)
       value = with_rounding({value.low + selection_bias_[expert], value.high + selection_bias_[expert]}, DType::fp32);
     ranking.low.push_back(value.low);
@@ -141,7 +141,7 @@ TokenBounds::Ranking TokenBounds::ranking() const {
   for (int64_t first = 0; first < experts; first += ranking.group_size) {
     const auto lows = std::span(ranking.low).subspan(first, ranking.group_size);
     const auto highs = std::span(ranking.high).subspan(first, ranking.group_size);
-    Interval group{group_score(rule, lows), group_score(rule, highs)};
+    Enclosure group{group_score(rule, lows), group_score(rule, highs)};
     if (terms > 2) {
       // Each partial sum rounds too. None is further from 0 than the terms' sizes add up to.
       const double sizes = std::max(2 * terms * std::max(std::ranges::max(highs), 0.0) - group.low, 0.0);
@@ -178,7 +178,7 @@ bool TokenBounds::admits(std::span<const int32_t> ids) const {
     if (values.low[expert] > (is_full ? weakest_in[group] : weakest)) harmless[group] = false;
   }
   // Try each place where the cut between kept and dropped groups could fall.
-  return std::any_of(values.groups.begin(), values.groups.end(), [&](const Interval& at) {
+  return std::any_of(values.groups.begin(), values.groups.end(), [&](const Enclosure& at) {
     size_t forced = 0;
     size_t possible = 0;
     for (size_t group = 0; group < values.groups.size(); ++group) {
@@ -214,28 +214,28 @@ bool TokenBounds::forces(std::span<const int32_t> ids, std::span<const int32_t> 
   return true;
 }
 
-std::vector<Interval> TokenBounds::weights(std::span<const int32_t> ids) const {
+std::vector<Enclosure> TokenBounds::weights(std::span<const int32_t> ids) const {
   const RoutingRule& rule = router_.rule;
   // Some engines guard a zero sum in place of adding a tiny epsilon.
   const double least_epsilon = rule.epsilon < 1e-12 ? 0 : rule.epsilon;
   const double declared_epsilon = 1.01 * declared_.epsilon.value_or(0);  // it is declared to three digits
-  const Interval epsilon{declared_.epsilon ? 0 : least_epsilon, std::max(rule.epsilon, declared_epsilon)};
-  std::vector<Interval> scores;
+  const Enclosure epsilon{declared_.epsilon ? 0 : least_epsilon, std::max(rule.epsilon, declared_epsilon)};
+  std::vector<Enclosure> scores;
   for (const int32_t id : ids)
     scores.push_back(rule.mixer_threshold > 0 ? mixer_score(id, ids)
                                               : score(id, !rule.renormalize || epsilon.high >= 1e-12));
 
-  std::vector<Interval> weights;
+  std::vector<Enclosure> weights;
   for (size_t slot = 0; slot < ids.size(); ++slot) {
-    Interval weight = scores[slot];
+    Enclosure weight = scores[slot];
     if (rule.renormalize) {
-      Interval others = epsilon;
+      Enclosure others = epsilon;
       for (size_t other = 0; other < ids.size(); ++other) {
         if (other != slot) others = {others.low + scores[other].low, others.high + scores[other].high};
       }
       weight = {weight.low > 0 ? weight.low / (weight.low + others.high) : 0, weight.high / (weight.high + others.low)};
       if (rule.sum_floor > 0) {
-        const Interval whole = score(ids[slot], true);
+        const Enclosure whole = score(ids[slot], true);
         weight = {std::min(weight.low, whole.low / rule.sum_floor), std::min(weight.high, whole.high / rule.sum_floor)};
       }
     }

@@ -9,7 +9,7 @@
 
 namespace routerlab {
 
-struct Interval {
+struct Enclosure {
   double low = 0;
   double high = 0;
 
@@ -17,40 +17,40 @@ struct Interval {
 };
 
 // What a logit may be once it is rounded as declared. `bias` matters only where it is added after a rounding.
-Interval logit_interval(double exact, double tolerance, double bias, DType precision, bool rounds_before_bias);
+Enclosure logit_interval(double exact, double tolerance, double bias, DType precision, bool rounds_before_bias);
 
 class TokenBounds {
  public:
   TokenBounds(const Router& router, const Precision& precision, const Declaration& declared,
-              std::vector<Interval> logits, int32_t token_id);
+              std::vector<Enclosure> logits, int32_t token_id);
 
   // Whether some values within the intervals choose these experts, which must be valid and distinct.
   bool admits(std::span<const int32_t> ids) const;
   // Whether every choice within the intervals is this one.
   bool forces(std::span<const int32_t> ids, std::span<const int32_t> kept_groups) const;
 
-  std::vector<Interval> weights(std::span<const int32_t> ids) const;
+  std::vector<Enclosure> weights(std::span<const int32_t> ids) const;
 
  private:
   struct Ranking {
     std::vector<double> low, high;
-    std::vector<Interval> groups;  // one that holds every ranked expert, if groups do not matter
+    std::vector<Enclosure> groups;  // one that holds every ranked expert, if groups do not matter
     int64_t group_size = 0;
     size_t kept = 1;
   };
 
   // `denominator_matters` is false where the softmax's denominator cancels.
-  Interval score(int64_t expert, bool denominator_matters) const;
-  Interval mixer_score(int32_t expert, std::span<const int32_t> ids) const;
+  Enclosure score(int64_t expert, bool denominator_matters) const;
+  Enclosure mixer_score(int32_t expert, std::span<const int32_t> ids) const;
   Ranking ranking() const;
 
   const Router& router_;
   Precision precision_;
   const Declaration& declared_;
   std::span<const float> selection_bias_;
-  std::vector<Interval> logits_;  // y
+  std::vector<Enclosure> logits_;  // y
   double largest_logit_ = 0;
-  Interval denominator_;  // of the softmax, after taking off the largest logit
+  Enclosure denominator_;  // of the softmax, after taking off the largest logit
 };
 
 }  // namespace routerlab

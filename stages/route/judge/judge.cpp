@@ -58,7 +58,7 @@ class RowJudge {
   }
 
   std::span<const int32_t> chosen() const { return outputs_.ids.row<int32_t>(row_).first(top_k_); }
-  TokenBounds bounds(const std::vector<Interval>& logits) const {
+  TokenBounds bounds(const std::vector<Enclosure>& logits) const {
     return {router_, precision_, declared_, logits, truth_.token_id(token_)};
   }
   // The tier's own logits are the tighter guide, where it returned finite ones.
@@ -228,16 +228,16 @@ class RowJudge {
   }
 
   // Wrong logits are one fault, whether the weights follow from them or from the right ones.
-  std::vector<Interval> allowed_weights(std::span<const int32_t> ids, std::span<const float> found) const {
+  std::vector<Enclosure> allowed_weights(std::span<const int32_t> ids, std::span<const float> found) const {
     if (own_are_wrong_) {
-      std::vector<Interval> by_reference = bounds(allowed_).weights(ids);
-      const auto holds = [](const Interval& allowed, float weight) { return allowed.holds(weight); };
+      std::vector<Enclosure> by_reference = bounds(allowed_).weights(ids);
+      const auto holds = [](const Enclosure& allowed, float weight) { return allowed.holds(weight); };
       if (std::equal(by_reference.begin(), by_reference.end(), found.begin(), holds)) return by_reference;
     }
     return tightest_bounds().weights(ids);
   }
 
-  void check_weight(int slot, int expert, float weight, double exact, Interval allowed) {
+  void check_weight(int slot, int expert, float weight, double exact, Enclosure allowed) {
     if (!allowed.holds(weight) && slot >= top_k_) {
       fault(checks::weights, expert, ": shared slot {} has the weight {:.9g}, and not the declared {:.9g}", slot,
             weight, exact);
@@ -263,7 +263,7 @@ class RowJudge {
   void check_weights() {
     const std::vector<float> weights = outputs_.weights.floats(row_);
     const std::vector<double> exact = exact_weights(chosen());
-    const std::vector<Interval> allowed = allowed_weights(chosen(), weights);
+    const std::vector<Enclosure> allowed = allowed_weights(chosen(), weights);
     for (int slot = 0; slot < top_k_; ++slot)
       check_weight(slot, chosen()[slot], weights[slot], exact[slot], allowed[slot]);
     const double shared = declared_.shared_weight;
@@ -287,7 +287,7 @@ class RowJudge {
     std::sort(order.begin(), order.end(), [&](int a, int b) { return exact[a] < exact[b]; });
     std::vector<double> lows;
     std::vector<double> highs;
-    for (const Interval& allowed : tightest_bounds().weights(exact_.ids)) {
+    for (const Enclosure& allowed : tightest_bounds().weights(exact_.ids)) {
       lows.push_back(allowed.low);
       highs.push_back(allowed.high);
     }
@@ -306,9 +306,9 @@ class RowJudge {
   RouteJudgement& judgement_;
   const int64_t row_, token_;
   const int experts_, top_k_;
-  std::vector<Interval> allowed_;  // logits
-  std::vector<double> own_;        // logits; empty unless the tier returned finite ones
-  std::vector<Interval> own_intervals_;
+  std::vector<Enclosure> allowed_;  // logits
+  std::vector<double> own_;         // logits; empty unless the tier returned finite ones
+  std::vector<Enclosure> own_intervals_;
   bool own_are_wrong_ = false;
   TokenRouting exact_;
 };

@@ -40,15 +40,15 @@ class BiasTest {
   bool fails() const {
     if (rows_.size() < fewest_tokens) return false;
     const double variance = std::max(0.0, squares_ / count() - mean() * mean());
-    const double u = unit_roundoff(narrowest_);
+    const double roundoff = unit_roundoff(narrowest_);
     // Tokens with the same weights are rounded in the same way, and so is a constant scale.
     const auto commonest = std::ranges::max_element(tokens_by_weight_, {}, [](const auto& one) { return one.second; });
     const double scale = declared_.defers_scale ? 1 : truth_.router.rule.scale;
-    const double systematic = 4 * u * commonest->second / count() +
+    const double systematic = 4 * roundoff * commonest->second / count() +
                               std::fabs(round_to(narrowest_, static_cast<float>(scale)) / scale - 1) +
                               (widths_ + std::fabs(from_rounded_logits_)) / count();
     return std::fabs(mean()) >
-           std::max(u / 4, 0x1p-11) + systematic + standard_errors * std::sqrt(variance / (count() - 1));
+           std::max(roundoff / 4, 0x1p-11) + systematic + standard_errors * std::sqrt(variance / (count() - 1));
   }
 
  private:
@@ -79,10 +79,10 @@ class BiasTest {
     ++tokens_by_weight_[round_to(narrowest_, static_cast<float>(std::ranges::max(exact)))];
 
     // What its other declarations allow need not cancel.
-    std::vector<Interval> points;
+    std::vector<Enclosure> points;
     for (const double logit : logits) points.push_back({logit, logit});
     const TokenBounds bounds(truth_.router, {}, declared_, std::move(points), truth_.token_id(row));
-    for (const Interval& allowed : bounds.weights(ids(row))) widths_ += (allowed.high - allowed.low) / sum;
+    for (const Enclosure& allowed : bounds.weights(ids(row))) widths_ += (allowed.high - allowed.low) / sum;
     for (double& logit : logits) logit = round_to(precision_.logits, static_cast<float>(logit));
     from_rounded_logits_ += sum_of_sizes<double>(weights_from(logits, row)) / sum - 1;
   }
