@@ -9,6 +9,7 @@
 #include "profile/interference.h"
 #include "profile/roofline.h"
 #include "profile/rounds.h"
+#include "runtime/client/composite.h"
 
 namespace routerlab {
 namespace {
@@ -16,8 +17,10 @@ namespace {
 // One tier doing one step at one batch size.
 struct Candidate {
   ProfiledTier* tier;
-  Case which;
+  Case which;  // as it is reported
+  Part part;   // as it is launched: the same, unless the stage is made of others
   Work work;
+  bool is_half = false;  // of a tier that is timed whole too
 };
 
 struct BuiltChain {
@@ -52,7 +55,7 @@ class Profiler {
   bool wants(Method method) const { return std::ranges::count(settings_.methods, method) > 0; }
 
   bool uses_gpu() const {
-    return std::ranges::any_of(candidates_, [](const Candidate& one) { return one.tier->device == Device::gpu; });
+    return std::ranges::any_of(candidates_, [](const Candidate& one) { return one.part.device == Device::gpu; });
   }
 
   int64_t crashes() const { return std::ranges::count(run_.tiers, Verdict::crashed, &ProfiledTier::verdict); }
@@ -62,7 +65,7 @@ class Profiler {
     ProfiledTier& tier = *candidate.tier;
     if (tier.verdict == Verdict::crashed) return;
     try {
-      worker_.on(workload_.problem(candidate.which));
+      if (candidate.part.workload) worker_.on(candidate.part.workload->problem(candidate.part.which));
       work();
     } catch (const NotMeasurable& cause) {
       add_once(tier.notes, fmt::format("No {}: {}.", what, cause.what()));
@@ -83,10 +86,22 @@ class Profiler {
     }
     show_progress("loading " + listed.name);
     ProfiledTier& tier = run_.tiers.emplace_back();
-    const std::optional<TierInfo> info = open_tier(worker_, listed, stage_, settings_.step, tier);
+    const std::optional<TierInfo> info = open_tier(worker_, workload_, listed, stage_, settings_.step, tier);
     if (!info && tier.verdict == Verdict::unsupported && !listed.named) run_.tiers.pop_back();
-    if (info) opened_.emplace_back(&tier, *info);
-    if (info) tier.details = workload_.tier_details(*info);
+    if (!info) return;
+    opened_.emplace_back(&tier, *info);
+    tier.details = workload_.tier_details(*info);
+    for (const std::string& warning : info->warnings) add_once(run_.warnings, warning);
+  }
+
+  std::string own_step(const TierInfo& info) const {
+    return info.stage.value_or(stage_.pair ? stage_.pair->first : stage_.name);
+  }
+
+  // A tier that can do each half of a pair alone meets the other tiers at theirs.
+  bool is_wanted_half(const std::string& step) const {
+    return stage_.pair && !settings_.step &&
+           std::ranges::any_of(opened_, [&](const auto& other) { return own_step(other.second) == step; });
   }
 
   // A slow CPU tier that came with `all` would otherwise take most of the run.
@@ -101,48 +116,65 @@ class Profiler {
     const size_t first = candidates_.size();
     for (const auto& [tier, info] : opened_) {
       if (!variant.step.empty() && !info.does(variant.step)) continue;
-      const std::string own = info.stage.value_or(stage_.pair ? stage_.pair->first : stage_.name);
-      try_tier(*tier, {tier->name, variant.step.empty() ? own : variant.step, size, settings_.launch, variant});
+      try_tier(*tier,
+               {tier->name, variant.step.empty() ? own_step(info) : variant.step, size, settings_.launch, variant});
+      for (const std::string& step : info.other_steps) {
+        if (is_wanted_half(step)) try_tier(*tier, {tier->name, step, size, settings_.launch, variant}, true);
+      }
     }
     for (const Device device : {Device::gpu, Device::cpu}) {
       while (!time_chains(std::span(candidates_).subspan(first), device)) continue;
     }
   }
 
-  void try_tier(ProfiledTier& tier, const Case& which) {
+  void try_tier(ProfiledTier& tier, const Case& which, bool is_half = false) {
     if (has_grown_too_slow(tier)) {
       return add_once(tier.notes, "It is slow, so larger batches were left out. Name it in --tiers to time them.");
     }
-    const Candidate candidate{&tier, which};
-    attempt(candidate, "trial", [&] { add_candidates(candidate); });
+    Candidate candidate{.tier = &tier, .which = which, .is_half = is_half};
+    attempt(candidate, "trial", [&] { candidate.part = part_of(tier, which); });
+    if (candidate.part.workload) attempt(candidate, "trial", [&] { add_candidates(candidate); });
+  }
+
+  // Without a workload if the tier has no such variant.
+  Part part_of(const ProfiledTier& tier, const Case& which) const {
+    if (stage_.is_composite()) return workload_.composite()->part(worker_, which).value_or(Part());
+    return {which, {std::shared_ptr<void>(), &workload_}, tier.device};
   }
 
   // A trial launch compiles what needs compiling, and shows which step the tier covers at this size.
   void add_candidates(Candidate candidate) {
     ProfiledTier& tier = *candidate.tier;
-    const std::string declined = worker_.declines(candidate.which);
+    Part& part = candidate.part;
+    const std::string declined = worker_.declines(part.which);
     if (!declined.empty()) {
-      if (tier.cases_declined++ == 0) tier.reason = declined;
+      if (!candidate.is_half && tier.cases_declined++ == 0) tier.reason = declined;
       return;
     }
     show_progress(fmt::format("trying {} at M = {}", tier.name, candidate.which.batch_size));
-    const RunReply trial = worker_.run(candidate.which, {});
-    if (candidate.which.variant.step.empty()) tier.stage = trial.stage;
+    const RunReply trial = worker_.run(part.which, {});
+    if (candidate.which.variant.step.empty() && !candidate.is_half) tier.stage = trial.stage;
     for (const std::string& step : stage_.steps) {
       candidate.which.stage = step;
-      const bool can = step == trial.stage || (step == stage_.name && stage_.is_first(trial.stage));
-      if (!can || settings_.step.value_or(step) != step || !worker_.declines(candidate.which).empty()) continue;
-      candidate.work = workload_.work(step, trial);
+      if (!stage_.is_composite()) part.which.stage = step;
+      const bool can =
+          step == trial.stage || (step == stage_.name && (stage_.is_first(trial.stage) || stage_.is_composite()));
+      const bool is_its_only_step = !stage_.pair && settings_.step == stage_.name && step == tier.stage;
+      const bool wanted =
+          candidate.is_half ? step == trial.stage : settings_.step.value_or(step) == step || is_its_only_step;
+      if (!can || !wanted || !worker_.declines(part.which).empty()) continue;
+      candidate.work = part.workload->work(part.which.stage, trial);
       candidates_.push_back(candidate);
     }
     const auto weight = std::ranges::find(trial.signature, Role::weight, &TensorSpec::role);
-    if (tier.device == Device::gpu && weight != trial.signature.end() && run_.weight_copies == 0)
-      note_rotation(weight->shape);
+    if (part.device == Device::gpu && weight != trial.signature.end()) note_rotation(weight->shape);
   }
 
+  // Of the largest weight, where the steps have several.
   void note_rotation(const View& weight) {
-    const Rotation rotation =
-        settings_.cold_weights ? worker_.rotation() : Rotation{1, weight.rows * weight.row_bytes()};
+    if (weight.rows * weight.row_bytes() <= largest_weight_) return;
+    largest_weight_ = weight.rows * weight.row_bytes();
+    const Rotation rotation = settings_.cold_weights ? worker_.rotation() : Rotation{1, largest_weight_};
     run_.weight_copies = rotation.copies;
     run_.rotation_bytes = rotation.bytes;
     run_.cold_weights = rotation.copies > most_chain_calls || rotation.bytes > 2 * worker_.environment().l2_bytes;
@@ -168,11 +200,11 @@ class Profiler {
       }
       bool needs_floor = device == Device::gpu && std::ranges::count(run_.floors, method, &Floor::method) == 0;
       for (const Candidate& candidate : candidates) {
-        if (candidate.tier->device != device) continue;
+        if (candidate.part.device != device) continue;
         attempt(candidate,
                 method == Method::eager || device == Device::cpu ? "times" : "times in a graph (try --methods eager)",
                 [&] {
-                  TimedCase timed{candidate.which, method, settings_.cold_weights};
+                  TimedCase timed{candidate.part.which, method, settings_.cold_weights};
                   chains.push_back({&candidate, timed, worker_.build_chain(timed)});
                   timed.empty_kernel = true;
                   if (std::exchange(needs_floor, false))
@@ -185,7 +217,7 @@ class Profiler {
 
   RoundPolicy round_policy(const std::vector<BuiltChain>& chains) const {
     constexpr size_t most_quick_verdicts = 32;
-    const bool on_gpu = chains.front().candidate->tier->device == Device::gpu;
+    const bool on_gpu = chains.front().candidate->part.device == Device::gpu;
     const bool named = std::ranges::any_of(chains, [](const auto& chain) { return chain.candidate->tier->named; });
     RoundPolicy policy{settings_.rounds};
     if (!on_gpu && !named) policy = {settings_.rounds, 0.1, 1};
@@ -241,10 +273,10 @@ class Profiler {
   void time_spans() {
     bool needs_floor = true;
     for (const Candidate& candidate : candidates_) {
-      if (candidate.tier->device != Device::gpu) continue;
+      if (candidate.part.device != Device::gpu) continue;
       show_progress(fmt::format("tracing {} at M = {}", candidate.which.tier, candidate.which.batch_size));
       attempt(candidate, "spans", [&] {
-        TimedCase timed{candidate.which, Method::span, settings_.cold_weights};
+        TimedCase timed{candidate.part.which, Method::span, settings_.cold_weights};
         const SpanReply spans = worker_.spans(timed);
         Timing& timing = record(candidate, Method::span, spans.microseconds);
         timing.kernels = spans.kernels;
@@ -295,6 +327,7 @@ class Profiler {
   std::vector<std::pair<ProfiledTier*, TierInfo>> opened_;
   std::vector<Candidate> candidates_;
   std::vector<GpuObservation> observations_;
+  int64_t largest_weight_ = 0;  // in bytes
   Random shuffler_{0};
 };
 

@@ -6,6 +6,13 @@ namespace routerlab {
 #include "stages/stages.def"
 #undef STAGE
 
+StageRequest StageRequest::for_part(const StageInfo& part) const {
+  StageRequest own = *this;
+  own.step.reset();
+  std::erase_if(own.flags, [&](const auto& flag) { return !part.has_flag(flag.first); });
+  return own;
+}
+
 int64_t Setup::largest_batch() const {
   const RouterSpec& spec = source.outline.spec;
   return std::min({int64_t{max_batch_size}, max_fixture_logits / spec.experts,

@@ -23,6 +23,8 @@ struct StageRequest {
   std::string flag(const std::string& name, const std::string& usual = {}) const {
     return flags.contains(name) ? flags.at(name) : usual;
   }
+  // What a stage that is made of others asks of one of them.
+  StageRequest for_part(const StageInfo& part) const;
 };
 
 // A stage on one fixture. Each is made before any runs, and its constructor throws bad_input for a bad flag.

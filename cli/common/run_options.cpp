@@ -26,6 +26,15 @@ Caller offered_caller() {
   return caller;
 }
 
+// "the layout and the align"
+std::string owners_of(const std::string& flag) {
+  std::vector<std::string> nouns;
+  for (const StageInfo* stage : known_stages()) {
+    if (stage->has_flag(flag) && (nouns.empty() || !stage->is_composite())) nouns.push_back("the " + stage->noun);
+  }
+  return join(nouns, " and ");
+}
+
 }  // namespace
 
 void RunOptions::add_flags(CLI::App& app) {
@@ -37,6 +46,7 @@ void RunOptions::add_flags(CLI::App& app) {
   for (const Stage& one : all_stages()) {
     std::ranges::copy(one.info().steps, std::back_inserter(steps));
     for (const StageFlag& flag : one.info().flags) {
+      if (app.get_option_no_throw(flag.name) != nullptr) continue;
       app.add_option_function<std::string>(
              flag.name, [this, &flag](const std::string& value) { stage_flags[flag.name] = value; }, flag.help)
           ->type_name(flag.type)
@@ -78,24 +88,22 @@ std::optional<std::string> RunOptions::chosen_step() const {
 
 const Stage& RunOptions::stage() const {
   const std::vector<Stage>& all = all_stages();
-  const auto owns = [](const Stage& one, const std::string& flag) {
-    return std::ranges::count(one.info().flags, flag, &StageFlag::name) > 0;
+  const std::optional<std::string> named = chosen_step();
+  // The first of the stages with the strongest claim is chosen.
+  const auto claim = [&](const Stage& one) {
+    const StageInfo& info = one.info();
+    const bool has_a_tier = std::ranges::any_of(split(tiers, ','), [&](const std::string& name) {
+      const RegisteredTier* tier = find_registered(trimmed(name.substr(0, name.find_first_of("?@/"))));
+      return tier != nullptr && tier == find_registered(tier->name, &info) && &one != &all.front();
+    });
+    const auto flags = std::ranges::count_if(stage_flags, [&](const auto& flag) { return info.has_flag(flag.first); });
+    return std::tuple(named && &stage_of(*named) == &info, has_a_tier, info.is_composite() ? 0 : flags);
   };
-  const auto is_asked_for = [&](const Stage& one) {
-    if (const std::optional<std::string> named = chosen_step()) return &stage_of(*named) == &one.info();
-    return std::ranges::any_of(stage_flags, [&](const auto& flag) { return owns(one, flag.first); }) ||
-           std::ranges::any_of(split(tiers, ','), [&](const std::string& name) {
-             return find_registered(trimmed(name.substr(0, name.find_first_of("?@/"))), &one.info()) != nullptr;
-           });
-  };
-  const auto other = std::find_if(all.begin() + 1, all.end(), is_asked_for);
-  const Stage& chosen = other == all.end() ? all.front() : *other;
-  for (const Stage& one : all) {
-    for (const auto& [flag, value] : stage_flags) {
-      if (owns(one, flag) && !owns(chosen, flag))
-        throw bad_input("{} is for the {}, and does nothing for the {}: leave it out", flag, one.info().noun,
-                        chosen.info().noun);
-    }
+  const Stage& chosen = *std::ranges::max_element(all, {}, claim);
+  for (const auto& [flag, value] : stage_flags) {
+    if (!chosen.info().has_flag(flag))
+      throw bad_input("{} is for {}, and does nothing for the {}: leave it out", flag, owners_of(flag),
+                      chosen.info().noun);
   }
   return chosen;
 }
@@ -149,10 +157,10 @@ void print_tier_list(const RunOptions& options) {
       table.rows.push_back({{tier.name}, {}, {}, {tier.description}, {"a peer: runs if its package is installed"}});
       continue;
     }
-    const TierInfo info = worker.open(tier.name, stage);
+    const TierInfo info = stage.is_composite() ? TierInfo{stage.name} : worker.open(tier.name, stage);
     table.rows.push_back({{tier.name},
                           {info.stage.value_or("")},
-                          {name_of(info.device)},
+                          {stage.is_composite() ? "" : name_of(info.device)},
                           {tier.description},
                           {info.unavailable.empty() ? "runs" : info.unavailable}});
   }
@@ -161,6 +169,7 @@ void print_tier_list(const RunOptions& options) {
   std::vector<std::string> forms = {"FILE.so, FILE.py:FUNC: your own kernel"};
   if (!stage.recorded_datasets.empty()) forms.emplace_back("recorded:NAME: outputs stored in the fixture");
   if (stage.pair) forms.push_back(fmt::format("A+B: {} from A, then the {} B", stage.pair->first, stage.pair->second));
+  if (stage.is_composite()) forms.emplace_back("A+B+STEP=FILE.py:FUNC: other stages' tiers, each in its own place");
   forms.insert(forms.end(), {"A@1-16/B: A for 1 to 16 tokens, else B", "A?key=value: a parameter",
                              "all: every built-in tier and recording. peers: every peer"});
   for (const StageInfo* other : known_stages()) {

@@ -34,7 +34,7 @@ struct RunOptions {
   // Before the run, so that none is lost to a bad path, and no fixture, tier or other input is overwritten.
   void require_outputs_writable(std::vector<std::string> inputs = {}, const std::string& another_output = {}) const;
 
-  // By --stage, else by a flag of its own, else by the name of a tier. Throws bad_input for another stage's flag.
+  // By --stage, else by the name of a tier, else by its flags. Throws bad_input for another stage's flag.
   const Stage& stage() const;
   std::optional<std::string> chosen_step() const;
   // With its batch sizes chosen. `usual_sizes` are the command's own.

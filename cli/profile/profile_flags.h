@@ -5,6 +5,8 @@
 
 namespace routerlab::cli {
 
+inline const std::vector<int64_t> quickly_timed_sizes = {1, 16, 128};
+
 struct ProfileOptions : RunOptions {
   std::string methods = "behind_producer,back_to_back,span";
   std::string weights = "cold";

@@ -7,6 +7,7 @@
 #include "profile/profiler.h"
 #include "reports/files/results_json.h"
 #include "reports/pages/profile/profile_report.h"
+#include "runtime/client/ranks/team.h"
 
 namespace routerlab::cli {
 namespace {
@@ -35,6 +36,8 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
     print_tier_list(options);
     return ExitCode::ok;
   }
+  if (const auto code = options.stage().info().is_composite() ? join_ranks(options.timeout_seconds) : std::nullopt)
+    return *code;
   const StageInfo& stage = options.stage().info();
   ProfileSettings settings{&stage};
   settings.step = options.chosen_step();
@@ -59,21 +62,21 @@ ExitCode profile(ProfileOptions options, const std::string& command) {
   for (const FixtureSource& source : options.source.sources(options.quick ? 512 : 2048)) {
     options.listed_tiers(source);
     std::unique_ptr<Setup> setup =
-        options.set_up(source, false, false, options.quick ? std::vector<int64_t>{1, 16, 128} : usual_timed_sizes);
+        options.set_up(source, false, false, options.quick ? quickly_timed_sizes : usual_timed_sizes);
     const int64_t tokens =
         setup->tokens(std::min(source.outline.tokens, options.source.tokens().value_or(setup->batch_sizes.back())));
     setups.emplace_back(std::move(setup), tokens);
   }
+  bool traced = false;  // chains need a process that has not been
   for (const auto& [setup, tokens] : setups) {
     const FixtureSummary summary = setup->source.summarize();
     settings.launch = options.launch_settings(*setup);
     settings.batch_sizes = setup->batch_sizes;
     const std::vector<ListedTier> tiers = options.listed_tiers(setup->source);
     if (!worker) worker.emplace(options.worker_options(tiers).in_one_process());
-    worker->retire();  // chains need a process that has not been traced
+    if (std::exchange(traced, false)) worker->retire();
     worker->start();
     const std::shared_ptr<Trial> trial = setup->trial(setup->source.open(), 0, tokens);
-    bool traced = false;
     for (const bool cold : cold_states) {
       for (const bool pdl : pdl_states) {
         if (traced) worker->retire();

@@ -28,7 +28,7 @@ std::vector<Check> StageInfo::all_checks() const {
   std::vector<Check> all = value_checks;
   all.emplace_back(checks::guards);
   if (per_token) all.insert(all.end(), {checks::determinism, checks::invariance});
-  all.insert(all.end(), {checks::probes, checks::races, checks::dispatch, checks::warmup});
+  if (!is_composite()) all.insert(all.end(), {checks::probes, checks::races, checks::dispatch, checks::warmup});
   return all;
 }
 

@@ -29,7 +29,7 @@ struct RegisteredTier {
   std::string alias_of;  // a dispatch whose pieces pass on the cases that they decline
 };
 
-// Of router-verify and router-profile. Giving it selects the stage.
+// Of router-verify and router-profile. Several stages may list one, and it then selects the first of them.
 struct StageFlag {
   std::string name, type, help;
 };
@@ -56,10 +56,14 @@ struct StageInfo {
   std::string value_noun = "value";  // one element of that
   bool chooses_experts = false;
   std::string recorded_datasets;  // in words. Empty if it has no recordings, as tiers or from --save-outputs
+  // The stages that it is made of. It takes their tiers, and no flag selects it (runtime/client/composite.h).
+  std::vector<const StageInfo*> parts;
 
   // Its own, then those of the engine that apply to it.
   std::vector<Check> all_checks() const;
   bool is_value_check(const Check& check) const;
+  bool is_composite() const { return !parts.empty(); }
+  bool has_flag(const std::string& flag) const { return std::ranges::count(flags, flag, &StageFlag::name) > 0; }
   // Into that order.
   template <class Result>
   void sort_by_check(std::vector<Result>& some) const {

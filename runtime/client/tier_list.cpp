@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/support/names.h"
+#include "runtime/client/composite.h"
 #include "runtime/protocol/tier_name.h"
 
 namespace routerlab {
@@ -57,8 +58,9 @@ bool needs_python(const std::vector<ListedTier>& tiers) {
   });
 }
 
-std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, const StageInfo& stage,
-                                  const std::optional<std::string>& step, TierOutcome& outcome) {
+std::optional<TierInfo> open_tier(WorkerClient& worker, Workload& workload, const ListedTier& tier,
+                                  const StageInfo& stage, const std::optional<std::string>& step,
+                                  TierOutcome& outcome) {
   outcome.name = tier.name;
   outcome.named = tier.named;
   outcome.stage = stage.name;
@@ -69,16 +71,17 @@ std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, 
   };
   TierInfo info;
   try {
-    info = worker.open(tier.name, stage);
+    info = stage.is_composite() ? workload.composite()->open(worker, tier.name) : worker.open(tier.name, stage);
   } catch (const TierCrash& crash) {
     return stop(Verdict::crashed, fmt::format("while loading: {}", crash.what()));
   }
+  if (stage.pair && step && info.does(*step)) info.stage = step;
   outcome.device = info.device;
   outcome.files = info.files;
   outcome.stage = info.stage.value_or(stage.name);
   if (!info.unavailable.empty()) return stop(Verdict::skipped, info.unavailable);
   const bool covers = !step || step == outcome.stage || info.does(*step) ||
-                      (info.stage ? step == stage.name && stage.is_first(*info.stage) : stage.is_first(*step));
+                      (info.stage ? step == stage.name && (!stage.pair || stage.is_first(*info.stage)) : stage.is_first(*step));
   if (!covers)
     return stop(Verdict::unsupported, fmt::format("it is a {} tier, and --stage is {}", outcome.stage, *step));
   return info;

@@ -3,6 +3,7 @@
 
 #include "core/support/error.h"
 #include "runtime/client/worker_client.h"
+#include "runtime/client/workload.h"
 
 namespace routerlab {
 
@@ -26,8 +27,8 @@ bool needs_python(const std::vector<ListedTier>& tiers);
 
 // Opens a tier, and fills in the start of its outcome. Returns nothing, with the verdict and its reason, if it cannot
 // run here or does not cover `step`.
-std::optional<TierInfo> open_tier(WorkerClient& worker, const ListedTier& tier, const StageInfo& stage,
-                                  const std::optional<std::string>& step, TierOutcome& outcome);
+std::optional<TierInfo> open_tier(WorkerClient& worker, Workload& workload, const ListedTier& tier,
+                                  const StageInfo& stage, const std::optional<std::string>& step, TierOutcome& outcome);
 
 // 1 for a failure or a crash; else 3 if a named tier, or every tier, did not run.
 ExitCode exit_code_of(const std::vector<TierOutcome>& outcomes);

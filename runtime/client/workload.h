@@ -5,6 +5,8 @@
 
 namespace routerlab {
 
+class Composite;
+
 // The least that a call must do, for the roofline.
 struct Work {
   int64_t bytes = 0;
@@ -20,6 +22,8 @@ class Workload {
   virtual std::shared_ptr<const Problem> problem(const Case& which) = 0;
   virtual std::vector<Variant> variants(int64_t /*batch_size*/) const { return {{}}; }
   virtual Details tier_details(const TierInfo& /*tier*/) const { return {}; }
+  // Null unless its stage is made of others.
+  virtual Composite* composite() { return nullptr; }
 
   // By default, each tensor is read or written once, or both. `trial` is one launch of that tier.
   virtual Work work(const std::string& /*step*/, const RunReply& trial) {

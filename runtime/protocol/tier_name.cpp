@@ -19,6 +19,9 @@ bool is_word(std::string_view text, std::string_view others) {
 
 std::optional<TierKind> kind_of(std::string_view target, const StageInfo* stage) {
   if (const RegisteredTier* tier = find_registered(target, stage)) return tier->kind;
+  for (const StageInfo* part : stage != nullptr ? stage->parts : std::vector<const StageInfo*>()) {
+    if (const RegisteredTier* tier = find_registered(target, part)) return tier->kind;
+  }
   if (target.starts_with(caller_prefix) && is_word(target.substr(caller_prefix.size()), "_.")) return TierKind::python;
   const size_t python = target.rfind(".py:");
   if (python != std::string_view::npos && is_word(target.substr(python + 4), "_.")) return TierKind::python;
@@ -36,6 +39,7 @@ Error unknown_tier(std::string_view text, const StageInfo& stage) {
   }
   std::vector<std::string> names;
   for (const RegisteredTier& tier : stage.tiers) names.push_back(tier.name);
+  for (const StageInfo* part : stage.parts) names.push_back("those of --stage " + part->name);
   const bool is_usual = &stage == known_stages().front();
   return bad_input("there is no {}tier '{}'. Use FILE.so, FILE.py:FUNC, {}all, peers or one of: {}",
                    is_usual ? "" : stage.name + " ", text, is_usual ? "recorded:NAME, " : "", join(names, ", "));
@@ -47,13 +51,31 @@ class Parser {
 
   TierName name() {
     TierName name;
-    name.first = dispatch();
-    if (skip('+')) name.second = dispatch();
+    do {
+      name.links.push_back(link());
+    } while ((may_be_composite() || name.links.size() < 2) && skip('+'));
+    name.first = name.links.front().choices;
+    if (name.links.size() > 1) name.second = name.links[1].choices;
     if (!rest_.empty()) throw bad_input("cannot read '{}' in the tier '{}': see docs/tiers.md", rest_, whole_);
     return name;
   }
 
  private:
+  bool may_be_composite() const { return stage_ == nullptr || stage_->is_composite(); }
+
+  TierLink link() {
+    TierLink link;
+    const std::string_view step = rest_.substr(0, rest_.find('='));
+    if (may_be_composite() && step != rest_ && is_word(step, "")) {
+      link.step = lower_case(step);
+      rest_.remove_prefix(step.size() + 1);
+    }
+    const std::string_view start = rest_;
+    link.choices = dispatch();
+    link.text = start.substr(0, start.size() - rest_.size());
+    return link;
+  }
+
   bool skip(char wanted) {
     const bool found = rest_.starts_with(wanted);
     if (found) rest_.remove_prefix(1);
@@ -139,8 +161,8 @@ std::string TierChoice::file() const {
 }
 
 std::vector<TierChoice> TierName::choices() const {
-  std::vector<TierChoice> all = first;
-  all.insert(all.end(), second.begin(), second.end());
+  std::vector<TierChoice> all;
+  for (const TierLink& link : links) all.insert(all.end(), link.choices.begin(), link.choices.end());
   return all;
 }
 

@@ -1,5 +1,5 @@
 // The names of tiers: `A+B` pairs two steps, `A@1-16/B` dispatches on batch size, `A?key=value` passes
-// parameters (docs/tiers.md).
+// parameters (docs/tiers.md). A stage that is made of others takes `A+B+STEP=C+...` (docs/layer.md).
 #pragma once
 
 #include <string>
@@ -24,16 +24,25 @@ struct TierChoice {
   bool operator==(const TierChoice&) const = default;
 };
 
+// What stands between two '+'.
+struct TierLink {
+  std::string step;  // before its '=', if it has one
+  std::string text;  // the rest, which names a tier by itself
+  std::vector<TierChoice> choices;
+};
+
 struct TierName {
   std::vector<TierChoice> first;
   std::vector<TierChoice> second;  // after '+'
+  std::vector<TierLink> links;     // those two, and any more
 
   std::vector<TierChoice> choices() const;
   bool needs_python() const;
   bool has_callers_function() const;  // one that was handed to routerlab.verify
 };
 
-// Throws bad_input for bad syntax and unknown names. With a stage, the other stages' names are unknown.
+// Throws bad_input for bad syntax and unknown names. With a stage, the names of others than it and its parts are
+// unknown.
 TierName parse_tier_name(std::string_view text, const StageInfo* stage = nullptr);
 
 // In any letter case. Null if that stage, or without one every stage, has no such tier.

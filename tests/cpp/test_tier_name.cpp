@@ -40,7 +40,7 @@ TEST_CASE("a bad tier name is refused with its cure", "[tiers]") {
   CHECK_REFUSED(parse_tier_name("mine.py"), "mine.py:route");
   CHECK_REFUSED(parse_tier_name("mma/cublas"), "mma@1-16/cublas");
   CHECK_REFUSED(parse_tier_name("ladder?split=2"), "no parameters");
-  CHECK_REFUSED(parse_tier_name("mma+gate+gate"), "cannot read '+gate'");
+  CHECK_REFUSED(parse_tier_name("mma+gate+gate", &stage_of("route")), "cannot read '+gate'");
   for (const char* bad : {"mma@", "mma@9-1", "mma@-4", "mma@x"}) CHECK_REFUSED(parse_tier_name(bad), "not a range");
   for (const char* bad : {"", "mma+", "+gate", "mma@1/"}) CHECK_REFUSED(parse_tier_name(bad), "no tier ''");
 }

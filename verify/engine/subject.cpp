@@ -19,15 +19,16 @@ std::string place_text(const Case& which, const std::string& how) {
   return join(parts, ", ");
 }
 
-void Subject::open(const ListedTier& tier) {
+void Subject::open(const ListedTier& tier, Trial& trial) {
   if (tier.is_recording()) return;
   show_progress("loading " + tier.name);
-  const std::optional<TierInfo> opened = open_tier(worker, tier, stage, settings.step, result);
+  const std::optional<TierInfo> opened = open_tier(worker, trial, tier, stage, settings.step, result);
   off_stage = !opened && result.verdict == Verdict::unsupported;
   lost = !opened;
   if (lost) return;
   info = *opened;
   result.declares_invariant = info.batch_invariant;
+  for (const std::string& warning : info.warnings) add_once(result.notes, "Warning: " + warning);
   for (const auto& [probe, reason] : info.preconditions)
     probes::require_probe(judge, probe, "a precondition of " + tier.name);
 }
@@ -173,7 +174,7 @@ void Subject::mark_crashed(const std::string& reason) {
 
 TierResult Subject::conclude() {
   if (result.cases_run == 0 && result.verdict != Verdict::crashed) return result;
-  if (result.device != Device::recording) {
+  if (result.device != Device::recording && !stage.is_composite()) {
     tally.skip(checks::probes, "no probe ran");
     tally.skip(checks::races, on_gpu() ? "no probe ran" : "they are provoked on a GPU only");
   }

@@ -35,7 +35,7 @@ class Subject {
   bool off_stage = false;                       // it has nothing of the step that was asked for
 
   // Throws bad_input for a tier that is named or declared wrongly.
-  void open(const ListedTier& tier);
+  void open(const ListedTier& tier, Trial& trial);
 
   bool on_gpu() const { return result.device == Device::gpu; }
   bool runnable() const { return result.device != Device::recording && result.cases_run > 0 && !lost; }

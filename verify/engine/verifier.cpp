@@ -50,6 +50,22 @@ void audit_stage(Subject& subject, Trial& trial) {
   }
 }
 
+std::vector<TierOutputs> verify_subjects(Trial& trial, const std::vector<ListedTier>& tiers,
+                                         const VerifySettings& settings, std::list<Subject>& subjects) {
+  std::vector<TierOutputs> all;
+  for (auto subject = subjects.begin(); const ListedTier& tier : tiers) {
+    TierOutputs outputs = tier.is_recording() ? verify_recording(*subject, trial, tier) : verify_tier(*subject, trial);
+    const bool is_baseline = tier.name == settings.baseline;
+    // `all` with --stage means the tiers of that stage.
+    subject = subject->off_stage && !tier.named && !is_baseline ? subjects.erase(subject) : std::next(subject);
+    if (outputs.main.rows > 0 && !(is_baseline && settings.hides_baseline)) all.push_back(std::move(outputs));
+  }
+  if (settings.wants(checks::invariance)) audit_invariance(trial, runnable(subjects));
+  if (settings.wants(checks::probes) || settings.wants(checks::races)) probes::run_probes(trial, runnable(subjects));
+  for (Subject* subject : runnable(subjects)) audit_stage(*subject, trial);
+  return all;
+}
+
 }  // namespace
 
 Verification verify_trial(Trial& trial, const std::vector<ListedTier>& tiers, const VerifySettings& settings,
@@ -60,17 +76,14 @@ Verification verify_trial(Trial& trial, const std::vector<ListedTier>& tiers, co
   const auto is_baseline = [&](const auto& tier) { return tier.name == settings.baseline; };
   // All are opened first, so that a mistake in the last one's name costs no finished work.
   for (const ListedTier& tier : tiers)
-    subjects.emplace_back(settings, tier.is_recording() ? worker : worker.host_of(tier.name)).open(tier);
-  for (auto subject = subjects.begin(); const ListedTier& tier : tiers) {
-    TierOutputs outputs = tier.is_recording() ? verify_recording(*subject, trial, tier) : verify_tier(*subject, trial);
-    // `all` with --stage means the tiers of that stage.
-    subject = subject->off_stage && !tier.named && !is_baseline(tier) ? subjects.erase(subject) : std::next(subject);
-    const bool hidden = is_baseline(tier) && settings.hides_baseline;
-    if (outputs.main.rows > 0 && !hidden) verification.outputs.push_back(std::move(outputs));
+    subjects.emplace_back(settings, tier.is_recording() ? worker : worker.host_of(tier.name)).open(tier, trial);
+  if (settings.judge->info().is_composite()) {
+    for (Subject& subject : subjects) {
+      if (!subject.lost) audit_stage(subject, trial);
+    }
+  } else {
+    verification.outputs = verify_subjects(trial, tiers, settings, subjects);
   }
-  if (settings.wants(checks::invariance)) audit_invariance(trial, runnable(subjects));
-  if (settings.wants(checks::probes) || settings.wants(checks::races)) probes::run_probes(trial, runnable(subjects));
-  for (Subject* subject : runnable(subjects)) audit_stage(*subject, trial);
 
   std::vector<TierResult>& results = verification.run.tiers;
   for (Subject& subject : subjects) results.push_back(subject.conclude());
