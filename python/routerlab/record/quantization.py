@@ -10,12 +10,9 @@ from typing import Any
 
 import torch
 
+from .. import mxfp4
 from .checkpoint import Reader
 from .messages import InputError
-
-_E2M1_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-_FP4_BLOCK = 32
-_E8M0_BIAS = 127
 
 
 def check_quantization(quantization: Mapping[str, Any], model: str) -> None:
@@ -27,33 +24,31 @@ def check_quantization(quantization: Mapping[str, Any], model: str) -> None:
         )
 
 
-def _unpack_fp4(packed: torch.Tensor) -> torch.Tensor:
-    """Each byte holds two values, the low four bits first."""
-    values = torch.tensor([*_E2M1_MAGNITUDES, *(-magnitude for magnitude in _E2M1_MAGNITUDES)])
-    pairs = torch.stack([values.repeat(16), values.repeat_interleave(16)], dim=1)
-    return torch.nn.functional.embedding(packed.view(torch.uint8).int(), pairs).flatten(-2)
-
-
 def _scale_values(scales: torch.Tensor) -> torch.Tensor:
-    return torch.exp2(scales.float() - _E8M0_BIAS) if scales.dtype == torch.uint8 else scales.float()
+    return mxfp4.scale_values(scales) if scales.dtype == torch.uint8 else scales.float()
+
+
+def read_mxfp4(name: str, read_blocks: Reader, read_scales: Reader) -> tuple[torch.Tensor, torch.Tensor]:
+    """The codes and scales of a projection, which gpt-oss stores as [experts, outputs, blocks, 16] bytes."""
+    blocks, scales = read_blocks(), read_scales()
+    if blocks.ndim != 4 or blocks.shape != (*scales.shape, mxfp4.BLOCK // 2) or scales.itemsize != 1:
+        raise InputError(f"the MXFP4 blocks and scales of {name} do not match; download the model again")
+    return blocks.flatten(-2).view(torch.uint8), scales.view(torch.uint8)
 
 
 def _expand_mxfp4(name: str, read_blocks: Reader, read_scales: Reader, dtype: torch.dtype) -> torch.Tensor:
-    """gpt-oss's [experts, outputs, blocks, 16] bytes become [experts, inputs, outputs]."""
-    blocks, scales = read_blocks(), read_scales()
-    if blocks.ndim != 4 or blocks.shape != (*scales.shape, _FP4_BLOCK // 2):
-        raise InputError(f"the MXFP4 blocks and scales of {name} do not match; download the model again")
-    experts, outputs, count, _ = blocks.shape
-    expanded = torch.empty(experts, count * _FP4_BLOCK, outputs, dtype=dtype)
-    for expert in range(experts):  # One at a time keeps the fp32 values small.
-        expanded[expert] = (_unpack_fp4(blocks[expert]) * _scale_values(scales[expert])[..., None]).flatten(-2).T
+    """The model holds [experts, inputs, outputs]."""
+    codes, scales = read_mxfp4(name, read_blocks, read_scales)
+    expanded = torch.empty(len(codes), 2 * codes.shape[2], codes.shape[1], dtype=dtype)
+    for expert in range(len(codes)):  # Transposing all at once would hold them twice.
+        expanded[expert] = mxfp4.dequantize(codes[expert, None], scales[expert, None], dtype)[0].T
     return expanded
 
 
 def _expand_fp8(name: str, read: Reader, read_scales: Reader, block: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     stored, scales = read(), _scale_values(read_scales())
     if stored.dtype in (torch.int8, torch.uint8):  # DeepSeek-V4's experts are FP4 inside an FP8 checkpoint.
-        values, block = _unpack_fp4(stored), (1, _FP4_BLOCK)
+        values, block = mxfp4.unpack(stored), (1, mxfp4.BLOCK)
     else:
         values = stored.float()
     if scales.numel() == 1:
