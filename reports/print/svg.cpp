@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <span>
 
 #include "core/support/error.h"
 #include "core/support/text.h"
@@ -64,6 +65,29 @@ class LogAxis {
  private:
   double from_, to_, low_, high_;
 };
+
+void draw_labels(Svg& svg, const LogPlot& plot, const LogAxis& x, const LogAxis& y) {
+  constexpr int size = 11;
+  std::vector<std::pair<Point, double>> drawn;  // where, and half its width
+  for (const Series& series : std::span(plot.series).first(std::min(plot.series.size(), most_series))) {
+    for (size_t i = 0; i < std::min(series.labels.size(), series.points.size()); ++i) {
+      if (series.labels[i].empty() || !is_drawable(series.points[i])) continue;
+      const double reach = character_width * size * static_cast<double>(display_width(series.labels[i])) / 2;
+      Point at{x.at(series.points[i].x), y.at(series.points[i].y) - 9};
+      // Where the line climbs steeply, it would run through a label that stood right above the point.
+      if (i + 1 < series.points.size() && is_drawable(series.points[i + 1])) {
+        const Point next{x.at(series.points[i + 1].x), y.at(series.points[i + 1].y)};
+        if (at.y - next.y > next.x - at.x) at = {at.x - reach - 4, at.y + 3};
+      }
+      const auto covers = [&](const std::pair<Point, double>& other) {
+        return std::abs(other.first.x - at.x) < reach + other.second + 2 && std::abs(other.first.y - at.y) < size;
+      };
+      if (std::ranges::any_of(drawn, covers)) continue;
+      drawn.emplace_back(at, reach);
+      svg.text(at, series.labels[i], {"middle", size});
+    }
+  }
+}
 
 }  // namespace
 
@@ -144,6 +168,7 @@ std::string to_svg(const LogPlot& plot) {
     svg.marker({right + 28, legend_row(i)}, i, palette.at(i));
     svg.text({right + 46, legend_row(i) + 4}, plot.series[i].name, {.most_characters = 26});
   }
+  draw_labels(svg, plot, x, y);
   if (plot.series.size() > most_series) {
     svg.text({right + 16, legend_row(most_series) + 4},
              fmt::format("{} more are not drawn", plot.series.size() - most_series), {.colour = grey});

@@ -20,6 +20,8 @@ struct TextStyle {
   size_t most_characters = 130;
 };
 
+constexpr double character_width = 0.6;  // of the font's size, about, in the widest of the fonts
+
 // Its background is white, in GitHub's dark theme too.
 class Svg {
  public:
@@ -38,7 +40,8 @@ class Svg {
 
 struct Series {
   std::string name;
-  std::vector<Point> points;  // those that are not positive are left out
+  std::vector<Point> points;        // those that are not positive are left out
+  std::vector<std::string> labels;  // none, or one for each point. One that would cover an earlier one is left out
 };
 
 struct LogPlot {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include "reports/files/pictures.h"
 #include "reports/pages/kernel_table.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/test_reports_samples.h"
@@ -81,4 +82,39 @@ TEST_CASE("kernel names lose their least useful parts first") {
   CHECK(short_kernel_name(name, 20) == "topk<Half, (bool)1>");
   CHECK(short_kernel_name(name, 12) == "topk<Half...");
   CHECK(short_kernel_name("Memset (Device)", 60) == "Memset (Device)");
+}
+
+static size_t times_written(const std::string& svg, const std::string& text) {
+  size_t count = 0;
+  for (size_t at = 0; (at = svg.find(">" + text + "</text>", at)) != std::string::npos; ++at) ++count;
+  return count;
+}
+
+TEST_CASE("the roofline labels one point for each M") {
+  ProfileResults results = sample_profile();
+  results.runs.front().ceilings = Ceilings{3e12, 8e14};
+  for (Timing& timing : results.runs.front().timings) {
+    timing.flops = 16384 * timing.batch_size;
+    timing.bytes = 16384;
+  }
+  const std::vector<Picture> pictures = pictures_of(results);
+  const auto roofline = std::ranges::find(pictures, "roofline-toy.svg", &Picture::file_name);
+  REQUIRE(roofline != pictures.end());
+  CHECK(times_written(roofline->svg, "M = 1") == 1);
+  CHECK(times_written(roofline->svg, "M = 8") == 1);
+}
+
+TEST_CASE("the invariance picture names the kernels of each class") {
+  TierResult on_gpu = passing_tier("ladder"), on_cpu = passing_tier("host");
+  const std::string gate = "void ns::(anonymous namespace)::gate_rows<4>(float*)";
+  on_gpu.invariance = {
+      {{{64, 128, 8192}, {}, {"jet_sm90_64x8_TN", "jet_sm90_128x8_TN", gate}},
+       {{1, 2, 32}, {}, {gate, "void ns::gemv<ns::bf16, 1>(int)", "void ns::gemv<ns::bf16, 2>(int)"}}}};
+  on_cpu.invariance = {{{{1, 8192}}}};
+  const std::string svg = pictures_of(sample_verify({on_gpu, on_cpu})).at(0).svg;
+  CHECK(times_written(svg, "jet_sm90_*_TN") == 1);
+  CHECK(times_written(svg, "gemv") == 1);
+  CHECK(times_written(svg, "gate_rows") == 2);
+  CHECK(svg.find(">gemv<") < svg.find(">gate_rows<"));
+  CHECK(times_written(svg, "class 1") == 1);
 }
