@@ -57,6 +57,14 @@ def assert_same_recording(first, second):
         assert read(first, name).numpy().tobytes() == read(second, name).numpy().tobytes(), name
 
 
+def block_output(model, block, path):
+    """What a whole MoE block returns for a fixture's tokens. Nothing of the recorder's takes part."""
+    seen = []
+    with block.register_forward_hook(lambda _module, _inputs, outputs: seen.append(outputs)), torch.no_grad():
+        model(input_ids=read(path, "token_ids").long()[None], use_cache=False, logits_to_keep=1)
+    return (seen[0][0] if isinstance(seen[0], tuple) else seen[0]).flatten(0, -2).float()
+
+
 def norm_members(path):
     with h5py.File(path) as file:
         return set(file.get("norm", ()))

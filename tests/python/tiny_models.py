@@ -166,6 +166,12 @@ def _randomize_routers(model: Any) -> None:
             tensor.random_(EXPERTS)
 
 
+def enlarge_experts(experts: Any) -> None:
+    """Fresh ones give values so small that SiLU is linear, no clamp is reached, and gate and linear could swap."""
+    for tensor in experts.state_dict().values():
+        tensor.normal_(std=0.5)
+
+
 def _save_byte_tokenizer(folder: Path) -> None:
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({char: i for i, char in enumerate(alphabet)}, []))

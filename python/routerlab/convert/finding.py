@@ -23,7 +23,7 @@ class Found:
     places: dict[str, tuple[Source, str]] = field(default_factory=dict)  # Of each part: its source, and its name there.
     # The names of tensors that were used, or whose part was taken from elsewhere.
     settled: set[str] = field(default_factory=set)
-    # From a file that export wrote: its recordings, its norm and all its attributes, by their paths.
+    # From a file that export wrote: its recordings, norm, experts and all its attributes, by their paths.
     exported_arrays: dict[str, Array] = field(default_factory=dict)
     exported_attributes: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -97,7 +97,7 @@ def _find_in_file(found: Found, source: Source, model: Model, chosen: set[str]) 
             continue  # A flag has said what it is.
         if part:
             found.add(part, source, name, chosen)
-        elif is_export(source) and name.startswith(("outputs/", "norm/")):
+        elif is_export(source) and name.startswith(("outputs/", "norm/", "experts/")):
             found.exported_arrays[name] = source.array(name)
             found.settled.add(name)
         elif not name.startswith("meta."):

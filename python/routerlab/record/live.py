@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from .messages import InputError, say
 from .model_config import find_family
+from .options import EXPERT_DTYPES
 from .outputs import plan_outputs
 from .overrides import Overrides
 
@@ -19,7 +20,7 @@ class Recorded:
 
     paths: dict[int, Path]
     tokens: int = 0
-    # Whether the reference reproduces the model's routing; None if that could not be checked.
+    # Whether the reference reproduces the model's routing, and any stored experts; None if that could not be checked.
     reproduced: dict[int, bool | None] = field(default_factory=dict)
 
 
@@ -53,14 +54,16 @@ def record_routers(
     tokens: int | None = None,
     pad_token_id: int | None = None,
     token_ids: bool = False,
+    expert_dtype: Literal["bf16", "mxfp4"] | None = None,
     **router: Any,
 ) -> Iterator[Recorded]:
     """Records the routers of a transformers model while the block runs it, and then writes a fixture for each layer.
 
-    Padding is left out, and recording stops after `tokens` tokens. The other keywords are the flags that
-    `router-fixture record` takes for an unknown family, such as router_module="mlp.gate". If the block raises,
-    nothing is written.
+    Padding is left out, and recording stops after `tokens` tokens. With `expert_dtype`, the experts are stored too.
+    The other keywords are the flags that `router-fixture record` takes for an unknown family, such as
+    router_module="mlp.gate". If the block raises, nothing is written.
     """
+    from .experts import ExpertRequest
     from .layers import choose_layers, lookup, moe_layers
     from .passes import Passes
     from .saving import describe_software, save_recordings
@@ -69,6 +72,8 @@ def record_routers(
         raise InputError(f"record_routers takes a transformers model, not a {type(model).__name__}")
     if tokens is not None and tokens < 1:
         raise InputError(f"tokens must be positive, not {tokens}")
+    if expert_dtype not in (None, *EXPERT_DTYPES):
+        raise InputError(f"expert_dtype must be {' or '.join(map(repr, EXPERT_DTYPES))}, not {expert_dtype!r}")
     provenance = _provenance(model.config)
     family = find_family(model.config.to_dict(), Overrides(**router))
     wanted = _layer_numbers(layers)
@@ -82,7 +87,7 @@ def record_routers(
     paths = plan_outputs(os.fspath(output), chosen, wanted is None, None)
     recorded = Recorded({layer: path.absolute() for layer, path in paths.items()})  # The block may change folder.
 
-    passes = Passes(model, family, chosen, tokens, pad_token_id)
+    passes = Passes(model, family, chosen, tokens, pad_token_id, ExpertRequest(expert_dtype) if expert_dtype else None)
     with passes.watched():
         yield recorded
     recorded.tokens = passes.tokens

@@ -10,11 +10,12 @@ import torch
 import transformers
 
 from .checkpoint import Reader, open_checkpoint
+from .experts import PROJECTIONS, ExpertRequest
 from .families import ANY_TENSORS, SAME_ARCHITECTURE, TEXT_MODEL_OF, Family
-from .layers import moe_layers, stack_path
+from .layers import moe_layer_paths, moe_layers, stack_path
 from .messages import InputError, MachineError, RecordError, summarize
 from .pruning import Pruning
-from .quantization import check_quantization, expand
+from .quantization import check_quantization, expand, read_mxfp4
 from .recording import DTYPES
 from .settings import Settings
 from .source import Source
@@ -142,10 +143,10 @@ def _stores_router_wider(readers: Mapping[str, Reader], source: Source, family: 
     return is_narrow and any(read().dtype == torch.float32 for name, read in readers.items() if name.endswith(names))
 
 
-def load_model(source: Source, skeleton: Any, family: Family, last_layer: int, dtype: str) -> Any:
-    """As much of the model as leads up to the router of `last_layer`, with no tensor of a router rounded."""
+def load_model(source: Source, skeleton: Any, family: Family, last_layer: int, dtype: str, with_experts: bool) -> Any:
+    """The model up to the router of `last_layer`, or to its experts, with no tensor of a router rounded."""
     text_config = skeleton.config.get_text_config()
-    last_block = family.router.rpartition(".")[0] if family.known else None
+    last_block = family.router.rpartition(".")[0] if family.known and not with_experts else None
     layer_count = len(skeleton.get_submodule(stack_path(skeleton, family)))
     pruning = Pruning(last_layer, layer_count, last_block, family.encoder_class is not None)
     tied_head = any(getattr(config, "tie_word_embeddings", False) for config in (skeleton.config, text_config))
@@ -172,3 +173,18 @@ def load_model(source: Source, skeleton: Any, family: Family, last_layer: int, d
     for layer in moe_layers(model, family).values() if widens else ():
         widen_router(layer, family, chosen)
     return model.eval()
+
+
+def request_experts(source: Source, skeleton: Any, family: Family, layer: int, expert_dtype: str) -> ExpertRequest:
+    """MXFP4 is taken from a checkpoint that has it: quantising its values again could give other bytes."""
+    if expert_dtype != "mxfp4" or _quantization(source).get("quant_method") != "mxfp4":
+        return ExpertRequest(expert_dtype)
+    module = f"{moe_layer_paths(skeleton, family)[layer]}.{family.experts}."
+    stems = {name: module + own_name for name, own_name in PROJECTIONS.items()}
+    readers = open_checkpoint(source, lambda name: name.startswith(module))
+    if any(f"{stem}_blocks" not in readers for stem in stems.values()):  # A checkpoint may leave a layer unquantised.
+        return ExpertRequest(expert_dtype)
+    published = {
+        name: read_mxfp4(stem, readers[f"{stem}_blocks"], readers[f"{stem}_scales"]) for name, stem in stems.items()
+    }
+    return ExpertRequest(expert_dtype, published)

@@ -13,6 +13,7 @@ from .overrides import SWITCHED_OFF_BY_ZERO, Overrides
 from .rule import GROUP_SCORES, SCORINGS
 
 DEFAULT_TOKENS = 4096
+EXPERT_DTYPES = ("bf16", "mxfp4")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Options:
     output: str
     overrides: Overrides
     token_ids: bool = False
+    expert_dtype: str | None = None  # None leaves the experts out.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -81,6 +83,7 @@ def parse_options(arguments: Sequence[str] | None) -> Options:
     parser.add_argument("--prompts", type=Path, help="JSON lines, or text with a line of %%%%%% between prompts")
     parser.add_argument("--tokens", type=_tokens, default=DEFAULT_TOKENS, help="tokens to record (%(default)s)")
     parser.add_argument("--token-ids", action="store_true", help="store them, though they spell out your prompts")
+    parser.add_argument("--expert-dtype", choices=EXPERT_DTYPES, help="also store the experts, in this type")
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--dtype", choices=["auto", "bf16", "fp16", "fp32"], default="auto")
@@ -105,6 +108,8 @@ def portable_command(options: Options, model: str, commit: str | None) -> str:
     words += ["--tokens", str(options.tokens)]
     if options.token_ids:
         words.append("--token-ids")
+    if options.expert_dtype:
+        words += ["--expert-dtype", options.expert_dtype]
     for flag, value in (("--device", options.device), ("--dtype", options.dtype)):
         if value != "auto":
             words += [flag, value]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .experts import ExpertRequest
 from .families import Family
 from .layers import moe_layer_paths
 from .messages import InputError
@@ -43,10 +44,16 @@ def _real_tokens(shape: torch.Size, ids: torch.Tensor | None, mask: Any, pad_tok
 
 class Passes:
     def __init__(
-        self, model: Any, family: Family, layers: Sequence[int], limit: int | None, pad_token: int | None
+        self,
+        model: Any,
+        family: Family,
+        layers: Sequence[int],
+        limit: int | None,
+        pad_token: int | None,
+        experts: ExpertRequest | None,
     ) -> None:
         paths = moe_layer_paths(model, family)
-        self._taps = {number: Tap(model.get_submodule(paths[number]), family) for number in layers}
+        self._taps = {number: Tap(model.get_submodule(paths[number]), family, experts) for number in layers}
         # The user may call the model, or any module of it that holds the layers.
         parts = paths[layers[0]].split(".")[:-2]
         self._entries = [model.get_submodule(".".join(parts[:depth])) for depth in range(len(parts) + 1)]

@@ -39,7 +39,7 @@ class _LeftOut(torch.nn.Module):
 class Pruning:
     last_layer: int
     layer_count: int
-    # The block that holds the last router and its experts. None keeps them, for a family that we do not know.
+    # The block that holds the last router and its experts. None keeps them: if wanted, or of an unknown family.
     last_block: str | None
     encoder_only: bool
 

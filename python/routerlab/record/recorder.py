@@ -2,26 +2,28 @@
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
 import transformers
 
+from .expert_form import activation_of
+from .experts import ExpertRequest
 from .families import TEXT_READER, Family
 from .json_prompts import Chat, Prompt
 from .layers import choose_layers, moe_layers
-from .loading import choose_device, load_model, load_skeleton, load_tokenizer
+from .loading import choose_device, load_model, load_skeleton, load_tokenizer, request_experts
 from .messages import InputError, MachineError, say, summarize
 from .model_config import find_family
 from .options import Options, portable_command
 from .outputs import plan_outputs
 from .prompts import tokenize
-from .recording import Recording
+from .recording import Recording, StopForward
 from .saving import describe_software, save_recordings
 from .source import Source, find_source
-from .tap import StopForward, Tap
+from .tap import Tap
 
 # Bounds the attention matrix, which some families build whole.
 _LONGEST_SEQUENCE = 2048
@@ -79,9 +81,11 @@ def _forward(model: Any, sequence: list[int]) -> None:
         ) from error
 
 
-def _run(model: Any, family: Family, wanted: Sequence[int], sequences: Sequence[list[int]]) -> dict[int, Recording]:
+def _run(
+    model: Any, family: Family, wanted: Mapping[int, ExpertRequest | None], sequences: Sequence[list[int]]
+) -> dict[int, Recording]:
     layers = moe_layers(model, family)
-    taps = {number: Tap(layers[number], family) for number in wanted}
+    taps = {number: Tap(layers[number], family, experts) for number, experts in wanted.items()}
     token_ids = torch.tensor([token for sequence in sequences for token in sequence])
     done, reported_at = 0, time.monotonic()
     with ExitStack() as stack, torch.no_grad():
@@ -99,21 +103,29 @@ def _run(model: Any, family: Family, wanted: Sequence[int], sequences: Sequence[
 
 
 def record(options: Options, prompts: Sequence[Prompt]) -> dict[int, bool | None]:
-    """Returns, for each layer, whether the reference reproduces its routing, or None if that is not known."""
+    """Returns, for each layer, whether the reference reproduces it, or None if that is not known."""
     _configure_libraries()
     device = choose_device(options.device)
     source = find_source(options.model, options.revision)
     family = find_family(source.config, options.overrides)
     skeleton = load_skeleton(source, family)
     layers = choose_layers(skeleton, family, options.layers, source.name)
+    expert_dtype = options.expert_dtype
+    if expert_dtype:
+        for number in layers:  # A refusal should come before the download.
+            activation_of(moe_layers(skeleton, family)[number], family, expert_dtype)
     outputs = plan_outputs(options.output, layers, options.layers is None, options.prompts)
     sequences = _token_sequences(prompts, options.tokens, source, skeleton.config.get_text_config())
 
     last = layers[-1]
-    say(f"loading {source.name} up to the router of layer {last} on {device}")
+    say(f"loading {source.name} up to the {'experts' if expert_dtype else 'router'} of layer {last} on {device}")
     try:
-        model = load_model(source, skeleton, family, last, options.dtype).to(device)
-        recordings = _run(model, family, layers, sequences)
+        model = load_model(source, skeleton, family, last, options.dtype, bool(expert_dtype)).to(device)
+        wanted = {
+            number: request_experts(source, skeleton, family, number, expert_dtype) if expert_dtype else None
+            for number in layers
+        }
+        recordings = _run(model, family, wanted, sequences)
     except torch.OutOfMemoryError as error:
         raise MachineError(f"layers 0 to {last} of {source.name} do not fit on the GPU; use --device cpu") from error
 

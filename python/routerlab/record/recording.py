@@ -10,6 +10,15 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+class StopForward(Exception):
+    """Unwinds the forward pass once the last wanted part has run."""
+
+
+def copied_rows(tensor: torch.Tensor) -> torch.Tensor:
+    # A copy, because the model may go on to change its tensors in place.
+    return tensor.detach().reshape(-1, tensor.shape[-1]).to("cpu", copy=True)
+
+
 @dataclass(frozen=True)
 class Router:
     rule: Rule
@@ -33,6 +42,23 @@ class Norm:
 
 
 @dataclass(frozen=True)
+class Activation:
+    name: str  # "silu", or "clamped-swiglu" with the next two
+    alpha: float
+    limit: float
+    interleaved: bool  # Gate and linear rows alternate. Otherwise the gate's half comes first.
+
+
+@dataclass(frozen=True)
+class Experts:
+    dtype: str
+    origin: str  # "recorded", or "quantised" if the recorder narrowed them
+    activation: Activation
+    tensors: dict[str, torch.Tensor]  # by their names in /experts
+    output: torch.Tensor  # The weighted sum, as the model's own code computes it from these tensors.
+
+
+@dataclass(frozen=True)
 class Recording:
     """Tensors are on the CPU. Logits have the type that the model computed them in."""
 
@@ -46,3 +72,4 @@ class Recording:
     scores_dtype: torch.dtype
     weights_dtype: torch.dtype
     norm: Norm | None  # None if no RMSNorm was seen that gives the hidden states.
+    experts: Experts | None  # None unless they were asked for.

@@ -16,6 +16,17 @@ from .recording import DTYPE_NAMES, Recording
 from .writer import write_fixture
 
 _TIER = "recorded:model"
+# For each stage, the result that is checked and what a failure means.
+_CHECKED = {
+    "route": (
+        "routing",
+        "The fixture's rule is not the one that the model ran, so it would blame correct kernels. Check the rule.",
+    ),
+    "experts": (
+        "expert outputs",
+        "The fixture's experts do not compute what the model's do. Record it without --expert-dtype.",
+    ),
+}
 
 
 def describe_software(model: Any) -> str:
@@ -24,38 +35,45 @@ def describe_software(model: Any) -> str:
     return f"{versions}, {hardware}, {DTYPE_NAMES.get(model.dtype, model.dtype)}"
 
 
-def _warn_loudly(path: Path, cause: str) -> None:
-    rule = "!" * 100
+def _warn_loudly(path: Path, stage: str, cause: str) -> None:
+    rule, (result, fault) = "!" * 100, _CHECKED[stage]
+    command = f"router-verify --fixture {shlex.quote(str(path))} --stage {stage} --tiers {_TIER}"
     say(
-        f"{rule}\nWARNING: the reference CANNOT REPRODUCE the routing recorded in {path}\n  {cause}\n"
-        "  The fixture's rule is not the one that the model ran, so it would blame correct kernels. Check the rule.\n"
-        f"  For details: router-verify --fixture {shlex.quote(str(path))} --tiers {_TIER}\n{rule}"
+        f"{rule}\nWARNING: the reference CANNOT REPRODUCE the {result} recorded in {path}\n  {cause}\n"
+        f"  {fault}\n  For details: {command}\n{rule}"
     )
 
 
-def _reproduced(path: Path, recording: Recording) -> bool | None:
+def _passes(path: Path, stage: str) -> bool | None:
     try:
-        tier = verify(_TIER, path.absolute()).tiers[_TIER]
+        tier = verify(_TIER, path.absolute(), stage=stage).tiers[_TIER]
     except BadInput as error:
-        _warn_loudly(path, str(error))
+        _warn_loudly(path, stage, str(error))
         return False
     except (OSError, RouterlabError) as error:
         say(f"warning: {path} was NOT CHECKED against the reference: {summarize(error)}")
         return None
     if tier.verdict != "pass":
-        _warn_loudly(path, tier.summary())
-        return False
-    if recording.expert_ids is None:
-        say(f"warning: the rule in {path} was NOT CHECKED: the model's logits were seen, but not its choice of experts")
-        return None
-    say(f"the reference reproduces the model's routing in {path}")
+        _warn_loudly(path, stage, tier.summary())
+    return bool(tier.verdict == "pass")
+
+
+def _reproduced(path: Path, recording: Recording) -> bool | None:
+    for stage in ("route", "experts") if recording.experts else ("route",):
+        if not (passes := _passes(path, stage)):
+            return passes
+        if recording.expert_ids is None:
+            seen = "the model's logits were seen, but not its choice of experts"
+            say(f"warning: the rule in {path} was NOT CHECKED: {seen}")
+            return None
+        say(f"the reference reproduces the model's {_CHECKED[stage][0]} in {path}")
     return True
 
 
 def save_recordings(
     recordings: Mapping[int, Recording], outputs: Mapping[int, Path], provenance: Mapping[str, str], token_ids: bool
 ) -> dict[int, bool | None]:
-    """Returns, for each layer, whether the reference reproduces its routing, or None if that is not known."""
+    """Returns, for each layer, whether the reference reproduces it, or None if that is not known."""
     for layer, recording in recordings.items():
         if not recording.logits.isfinite().all():
             model = provenance["model"]
@@ -66,6 +84,8 @@ def save_recordings(
         say(f"wrote {outputs[layer]} ({outputs[layer].stat().st_size / 1e6:.1f} MB)")
         if recording.norm is None:
             say(f"note: {outputs[layer]} has no /norm: no RMSNorm was seen that reproduces the router's input")
+        if recording.experts and recording.experts.origin == "quantised":
+            say(f"note: the experts in {outputs[layer]} were quantised here, to {recording.experts.dtype}")
         if not token_ids and recording.router.hash_table is not None:
             say(f"note: {outputs[layer]} holds the token ids, which its hash table needs and which spell out the text")
     reproduced = {layer: _reproduced(outputs[layer], recording) for layer, recording in recordings.items()}

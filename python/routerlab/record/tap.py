@@ -9,15 +9,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .experts import ExpertRequest, ExpertsTap
 from .families import Family
 from .layers import lookup
 from .messages import InputError, MachineError, RecordError
 from .norm import NormTap
-from .recording import Recording, Router
-
-
-class StopForward(Exception):
-    """Unwinds the forward pass once the last wanted router has run."""
+from .recording import Recording, Router, StopForward, copied_rows
 
 
 class _Operations(TorchFunctionMode):
@@ -49,11 +46,6 @@ class _Operations(TorchFunctionMode):
         elif func is torch.max and isinstance(result, tuple):
             self.choices.append(result[1])
         return result
-
-
-def _rows(tensor: torch.Tensor) -> torch.Tensor:
-    # A copy, because the model may go on to change its tensors in place.
-    return tensor.detach().reshape(-1, tensor.shape[-1]).to("cpu", copy=True)
 
 
 def _narrow_if_exact(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -105,13 +97,14 @@ def _replacing_forward(module: torch.nn.Module, forward: Callable[..., Any]) -> 
 class Tap:
     """Collects what a router sees and does. After each forward pass, `commit` says which tokens to keep."""
 
-    def __init__(self, layer: torch.nn.Module, family: Family) -> None:
+    def __init__(self, layer: torch.nn.Module, family: Family, experts: ExpertRequest | None) -> None:
         self._layer = layer
         self._family = family
         self._module = lookup(layer, family.router)
         # Where a router gives only logits, the choice shows in what its block hands to the experts.
         self._experts = lookup(layer, family.experts)
         self._norm = NormTap()
+        self._experts_tap = experts and ExpertsTap(layer, family, experts)
         self._router: Router | None = None
         self._ranked_dtype: torch.dtype | None = None
         self._input_dtype = torch.float32
@@ -122,6 +115,7 @@ class Tap:
     def attached(self, stop_after: bool, active: Callable[[], bool] = lambda: True) -> Iterator[None]:
         forward, layer_forward = self._module.forward, self._layer.forward
         has_experts = isinstance(self._experts, torch.nn.Module)
+        stops_at_choice = stop_after and self._experts_tap is None
 
         @functools.wraps(layer_forward)
         def traced(*args: Any, **kwargs: Any) -> Any:
@@ -134,14 +128,14 @@ class Tap:
             with _Operations() as operations:
                 result = forward(*args, **kwargs)
             self._observe((*args, *kwargs.values())[0].dtype, operations, result)
-            if stop_after and (len(self._pending[-1]) > 2 or not has_experts):
+            if stops_at_choice and (len(self._pending[-1]) > 2 or not has_experts):
                 raise StopForward
             return result
 
         def before_experts(_module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             if self._pending and len(self._pending[-1]) == 2:
-                self._pending[-1] += map(_rows, _find_choice((*args, *kwargs.values())[1:]) or ())
-                if stop_after:
+                self._pending[-1] += map(copied_rows, _find_choice((*args, *kwargs.values())[1:]) or ())
+                if stops_at_choice:
                     raise StopForward
 
         with ExitStack() as stack:
@@ -149,11 +143,15 @@ class Tap:
             stack.enter_context(_replacing_forward(self._module, observed))
             if has_experts:
                 stack.enter_context(self._experts.register_forward_pre_hook(before_experts, with_kwargs=True))
+            if self._experts_tap:
+                stack.enter_context(self._experts_tap.attached(stop_after, active))
             yield
 
     def discard(self) -> None:
         self._pending = []
         self._norm.discard()
+        if self._experts_tap:
+            self._experts_tap.discard()
 
     def commit(self, keep: torch.Tensor) -> None:
         """`keep` holds a truth value for each token of the pass."""
@@ -165,6 +163,8 @@ class Tap:
             raise self._unfamiliar("did not see each token once")
         self._kept.append([part[keep] for part in parts])
         self._norm.commit(keep)
+        if self._experts_tap:
+            self._experts_tap.commit(keep)
 
     def recording(self, token_ids: torch.Tensor | None) -> Recording:
         assert self._router is not None
@@ -182,8 +182,9 @@ class Tap:
         if weights is not None and (factor := lookup(self._layer, self._family.later_factor)) not in (None, 1):
             weights = weights.float() * factor
         norm = self._norm.reproducing(states)
+        experts = self._experts_tap.recorded(states) if self._experts_tap else None
         return Recording(
-            self._router, top_k, token_ids, states, logits, ids, weights, scores_dtype, weights_dtype, norm
+            self._router, top_k, token_ids, states, logits, ids, weights, scores_dtype, weights_dtype, norm, experts
         )
 
     def _scores_dtype(self, logits: torch.Tensor, weights: torch.Tensor | None) -> torch.dtype:
@@ -200,8 +201,8 @@ class Tap:
         self._norm.observe(states)
         choice = _read_choice(self._family.returns, result, operations.choices, len(weight))
         # Under autocast, the linear layer rounds its operands to the type of its result.
-        states = _narrow_if_exact(_rows(states).to(logits.dtype), dtype)
-        self._pending.append([states, _rows(logits), *map(_rows, choice)])
+        states = _narrow_if_exact(copied_rows(states).to(logits.dtype), dtype)
+        self._pending.append([states, copied_rows(logits), *map(copied_rows, choice)])
         self._ranked_dtype, self._input_dtype = operations.ranked_dtype, dtype
         if self._router is None:
             operands = [None if operand is None else operand.to(logits.dtype) for operand in bias]
@@ -220,7 +221,7 @@ class Tap:
         rule, factor = self._family.rule, lookup(self._layer, self._family.scale_tensor)
         return Router(
             rule=rule if factor is None else replace(rule, scale=rule.scale * factor.item()),
-            weight=_narrow_if_exact(_rows(weight), dtype),
+            weight=_narrow_if_exact(copied_rows(weight), dtype),
             bias=read(bias),
             selection_bias=per_expert(self._family.selection_bias, rule.shared_experts),
             expert_scale=per_expert(self._family.expert_scale),

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import torch
 
-from .recording import DTYPE_NAMES, Norm, Recording, Router
+from .recording import DTYPE_NAMES, Experts, Norm, Recording, Router
 from .rule import FURTHER_OPTIONS
 
 _FURTHER_TENSORS = {"router/image_bias", "router/replicas", "given_ids"}
@@ -29,17 +29,21 @@ def _bf16_type() -> h5py.h5t.TypeID:
     return bf16
 
 
-def write_tensor(group: h5py.Group, name: str, tensor: torch.Tensor) -> None:
-    """Stores floats with their exact bits, and integers as int32."""
-    tensor = (tensor if tensor.is_floating_point() else tensor.to(torch.int32)).contiguous()
+def write_tensor(group: h5py.Group, name: str, tensor: torch.Tensor, compressed: bool = True) -> None:
+    """Stores floats and bytes with their exact bits, and other integers as int32."""
+    keeps_type = tensor.is_floating_point() or tensor.dtype == torch.uint8
+    tensor = (tensor if keeps_type else tensor.to(torch.int32)).contiguous()
     is_bf16 = tensor.dtype == torch.bfloat16
     array = (tensor.view(torch.int16) if is_bf16 else tensor).numpy()
     stored_type = _bf16_type() if is_bf16 else h5py.h5t.py_create(array.dtype)
 
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     layout.set_chunk((min(len(array), max(1, _CHUNK_BYTES // array[0].nbytes)), *array.shape[1:]))
-    layout.set_shuffle()
-    layout.set_deflate(6)
+    if compressed:
+        layout.set_shuffle()
+        layout.set_deflate(6)
+    else:
+        layout.set_fletcher32()  # A deflated chunk has a checksum of its own.
     layout.set_obj_track_times(False)  # The same recording then gives the same file.
     dataset = h5py.h5d.create(group.id, name.encode(), stored_type, h5py.h5s.create_simple(array.shape), layout)
     # Declaring the memory to be of the stored type stops HDF5 from converting the bits.
@@ -69,6 +73,20 @@ def _write_norm(group: h5py.Group, norm: Norm) -> None:
             group.attrs[name] = value
 
 
+def _write_experts(group: h5py.Group, experts: Experts) -> None:
+    activation = experts.activation
+    group.attrs.update(
+        expert_dtype=experts.dtype,
+        origin=experts.origin,
+        activation=activation.name,
+        interleaved=int(activation.interleaved),
+    )
+    if activation.name != "silu":
+        group.attrs.update(alpha=activation.alpha, limit=activation.limit)
+    for name, tensor in experts.tensors.items():
+        write_tensor(group, name, tensor, compressed=False)  # Gigabytes would take minutes, and shrink little.
+
+
 def _write_routing(group: h5py.Group, recording: Recording) -> None:
     write_tensor(group, "logits", recording.logits)
     group.attrs["logits_precision"] = DTYPE_NAMES[recording.logits.dtype]
@@ -78,6 +96,8 @@ def _write_routing(group: h5py.Group, recording: Recording) -> None:
     write_tensor(group, "expert_weights", recording.expert_weights)
     group.attrs["scores_precision"] = DTYPE_NAMES[recording.scores_dtype]
     group.attrs["weights_precision"] = DTYPE_NAMES[recording.weights_dtype]
+    if recording.experts is not None:
+        write_tensor(group, "experts_out", recording.experts.output)
 
 
 def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str | int], token_ids: bool) -> None:
@@ -92,4 +112,6 @@ def write_fixture(path: Path, recording: Recording, provenance: Mapping[str, str
         _write_router(file.create_group("router"), recording.router, recording.top_k)
         if recording.norm is not None:
             _write_norm(file.create_group("norm"), recording.norm)
+        if recording.experts is not None:
+            _write_experts(file.create_group("experts"), recording.experts)
         _write_routing(file.create_group("outputs/model"), recording)

@@ -33,6 +33,13 @@ WITHOUT_NORM = ("axk2", "dbrx", "flex_olmo", "phimoe", "qwen4_exp", "qwen4_moe")
 # Their routers' layers show no plain add before the norm.
 WITHOUT_RESIDUAL = ("cohere2_moe", "deepseek_v4", "glm5_next", "hy_v4", "hy_v4_vl", "inkling2", "inkling2_loop")
 WITHOUT_RESIDUAL += ("nemo_speechlm", "nemotron_h", "nemotron_h_omni")
+EXPERTS_REFUSED = {
+    "common module": "dbrx jetmoe llama4 switch_transformers",
+    "neither SiLU": "deepseek_v4 diffusion_gemma gemma4 glm5_next hy_v4 hy_v4_vl inkling2 inkling2_loop",
+    "no gate projection": "ergo nemo_speechlm nemotron_h nemotron_h_omni",
+    "shared or zero experts": "inkling inkling_mm_model longcat_flash",
+    "a norm follows": "muse_spark",
+}
 
 
 def verdict(path):
@@ -112,6 +119,21 @@ def assert_records_while_it_runs(model, reader, path):
     assert live.reproduced == {2: True}
 
 
+def assert_stores_its_experts_or_says_why_not(model, reader, path, name):
+    def record_with(expert_dtype):
+        with routerlab.record_routers(model, path, layers=2, expert_dtype=expert_dtype) as live, torch.no_grad():
+            reader(input_ids=torch.arange(20, 32)[None], use_cache=False)
+        return live.reproduced
+
+    if causes := [cause for cause, names in EXPERTS_REFUSED.items() if name in names.split()]:
+        with pytest.raises(routerlab.BadInput, match=causes[0]):
+            record_with("bf16")
+        return
+    family = find_family(model.config.to_dict(), Overrides())
+    tiny_models.enlarge_experts(layers.lookup(layers.moe_layers(model, family)[2], family.experts))
+    assert record_with("bf16") == record_with("mxfp4") == {2: True}
+
+
 def assert_has_its_norm(path, name):
     if name in WITHOUT_NORM:
         assert not norm_members(path)
@@ -134,6 +156,7 @@ def test_family(model_type, tmp_path, capsys):
     assert_equals_a_run_of_the_whole_model(model, reader, path)
     assert_records_while_it_runs(model, reader, tmp_path / "live.h5")
     assert_importing_gives_the_same_router(folder, path)
+    assert_stores_its_experts_or_says_why_not(model, reader, tmp_path / "experts.h5", model_type.removesuffix("_text"))
 
 
 @pytest.mark.parametrize("model_type", tiny_models.SWEPT)

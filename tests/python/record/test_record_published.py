@@ -10,7 +10,7 @@ pytest.importorskip("h5py")
 
 import huggingface_hub
 
-from record_testing import TEXT, assert_verifies, read
+from record_testing import TEXT, assert_verifies, block_output, read
 from routerlab.record import cli
 
 MODEL, LAYER, TOKENS = "ibm-granite/granite-3.1-1b-a400m-instruct", 3, 48
@@ -25,7 +25,7 @@ def test_partial_recording_equals_the_whole_model_bit_for_bit(run, tmp_path):
     path, text = tmp_path / "partial.h5", tmp_path / "prompt.txt"
     text.write_text(TEXT * 3)
     flags = ["--model", MODEL, "--layers", LAYER, "--prompts", text, "--tokens", TOKENS, "--device", "cpu", "-o", path]
-    assert cli.main([*map(str, flags), "--token-ids"]) == 0
+    assert cli.main([*map(str, flags), "--token-ids", "--expert-dtype", "bf16"]) == 0
     assert_verifies(run, path)
 
     # Nothing of the recorder's takes part in this run.
@@ -34,8 +34,7 @@ def test_partial_recording_equals_the_whole_model_bit_for_bit(run, tmp_path):
     seen = []
     router = whole.model.layers[LAYER].block_sparse_moe.router
     router.register_forward_hook(lambda _module, inputs, outputs: seen.extend([inputs[0], *outputs]))
-    with torch.no_grad():
-        whole(input_ids=read(path, "token_ids").long()[None], use_cache=False, logits_to_keep=1)
+    output = block_output(whole, whole.model.layers[LAYER].block_sparse_moe, path)
 
     states, *outputs = seen
     expected = {
@@ -43,6 +42,7 @@ def test_partial_recording_equals_the_whole_model_bit_for_bit(run, tmp_path):
         "outputs/model/logits": next(part for part in outputs if part.shape == (TOKENS, 32)).float(),
         "outputs/model/expert_ids": next(part for part in outputs if not part.is_floating_point()).int(),
         "outputs/model/expert_weights": outputs[1].float(),
+        "outputs/model/experts_out": output,
     }
     for name, tensor in expected.items():
         assert read(path, name).numpy().tobytes() == tensor.numpy().tobytes(), name
