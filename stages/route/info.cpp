@@ -17,7 +17,7 @@ const StageInfo& route_info() {
 #define PEER(name, description) {name, TierKind::peer, description},
 #include "stages/route/tiers/registry.def"
           },
-      .baselines = {"cublas", "cublas-fp32"},
+      .baselines = {"cublas", "cublas-fp32", "cublas-tuned", "cublas-fp32-tuned"},
       .flags = {{"--logits-dtype", "TYPE", "bf16, fp16 or fp32, for the tiers that leave it open (default: fp32)"}},
       .measured = "logits",
       .value_noun = "logit",

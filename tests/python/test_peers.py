@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 
 import routerlab
 from routerlab import peers
-from routerlab.peers import flashinfer_tiers, packages, sglang_tiers, torch_tier, vllm_tiers
+from routerlab.peers import flashinfer_tiers, packages, sglang_gemms, sglang_tiers, torch_tier, vllm_gemms, vllm_tiers
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 GPT_OSS = {"hidden": 2880, "experts": 128, "top_k": 4, "bias": BF16}
@@ -27,6 +27,8 @@ DEEPSEEK = {
     "top_groups": 4,
 }
 UNGROUPED = DEEPSEEK | {"groups": 1, "top_groups": 1}
+MINIMAX = UNGROUPED | {"hidden": 3072, "weight": FP32}
+GROK = {"hidden": 6144, "experts": 8, "top_k": 2, "renormalize": False, "soft_cap": 30}
 SGLANG = {"sglang-gate", "sglang-packed-gate"}
 GATES = {
     "flashinfer-topk": flashinfer_tiers.topk_declines,
@@ -36,7 +38,11 @@ GATES = {
     "vllm-topk-softplus": vllm_tiers.topk_softplus_declines,
     "vllm-muse-routing": vllm_tiers.muse_routing_declines,
     "vllm-logit-bias-topk": vllm_tiers.logit_bias_topk_declines,
-    "vllm-topk-softmax": vllm_tiers.topk_softmax_declines,
+    "sglang-gemma4-gate": sglang_tiers.gemma4_gate_declines,
+    "vllm-ogs-gate": vllm_tiers.ogs_gate_declines,
+    "vllm-dsv4-topk": vllm_tiers.dsv4_topk_declines,
+    "vllm-topk-softmax": functools.partial(vllm_tiers.topk_declines, scoring="softmax"),
+    "vllm-topk-sigmoid": functools.partial(vllm_tiers.topk_declines, scoring="sigmoid"),
     "vllm-grouped-topk": vllm_tiers.grouped_topk_declines,
 }
 DECLINES = GATES | {
@@ -44,7 +50,15 @@ DECLINES = GATES | {
     "torch-linear": torch_tier.declines,
     "flashinfer-tinygemm": flashinfer_tiers.tinygemm_declines,
     "flashinfer-router-gemm": flashinfer_tiers.router_gemm_declines,
-    "sglang-tiny-gemm": functools.partial(sglang_tiers.tiny_gemm_declines, has_kernel=lambda e, h, _: h % 64 == 0),
+    "sglang-tiny-gemm": functools.partial(sglang_gemms.tiny_gemm_declines, has_kernel=lambda e, h, _: h % 64 == 0),
+    "torch-linear-fp32": torch_tier.linear_fp32_declines,
+    "sglang-matvec": sglang_gemms.matvec_declines,
+    "sglang-persistent": sglang_gemms.persistent_declines,
+    "sglang-grok-router": sglang_gemms.grok_router_declines,
+    "vllm-ll-bf16": vllm_gemms.ll_bf16_declines,
+    "vllm-ll-fp32w": vllm_gemms.ll_fp32w_declines,
+    "vllm-bf16x3": vllm_gemms.bf16x3_declines,
+    "vllm-fp32-gemm": vllm_gemms.fp32_gemm_declines,
 }
 
 
@@ -64,11 +78,26 @@ def gates_for(rule):
 
 
 def test_who_takes_gpt_oss_and_deepseek():
-    assert set(DECLINES) == set(peers.NAMES)
+    assert set(DECLINES) | {"vllm", "sglang"} == set(peers.NAMES)
     takers = {peer for peer in DECLINES if reason(peer, **GPT_OSS) is None}
-    assert takers == {"torch", "torch-linear", "flashinfer-tinygemm", "vllm-topk-softmax"} | SGLANG
-    assert {peer for peer in DECLINES if reason(peer, **DEEPSEEK)} <= set(GATES)
+    gemms = {"torch", "torch-linear", "flashinfer-tinygemm", "sglang-persistent"}
+    assert takers == gemms | {"vllm-topk-softmax", "vllm-ogs-gate"} | SGLANG
+    gemms |= {"torch-linear-fp32", "flashinfer-router-gemm", "sglang-tiny-gemm", "vllm-ll-bf16"}
+    assert {peer for peer in DECLINES if reason(peer, **DEEPSEEK) is None} - set(GATES) == gemms
     assert gates_for(DEEPSEEK) == {"flashinfer-topk", "vllm-grouped-topk"} | SGLANG
+
+
+@pytest.mark.parametrize(
+    ("rule", "takers"),
+    [
+        (MINIMAX, {"vllm-ll-fp32w", "vllm-bf16x3", "vllm-fp32-gemm", "sglang-matvec", "vllm-topk-sigmoid"}),
+        (GROK, {"sglang-grok-router", "sglang-matvec"}),
+        (GPT_OSS | {"expert_scale": FP32}, {"sglang-gemma4-gate"}),
+        (UNGROUPED | {"scoring": "sqrtsoftplus", "top_k": 6}, {"vllm-dsv4-topk"}),
+    ],
+)
+def test_a_special_kernel_takes_its_model(rule, takers):
+    assert {peer: reason(peer, **rule) for peer in takers} == dict.fromkeys(takers)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +152,17 @@ def test_only_a_gate_that_knows_an_option_takes_it(option, takers):
         ("vllm-muse-routing", UNGROUPED | {"top_k": 6}, "k 8"),
         ("vllm-topk-softmax", GPT_OSS | {"groups": 8, "top_groups": 3}, "no groups"),
         ("vllm-topk-softmax", GPT_OSS | {"expert_scale": FP32}, "expert_scale"),
+        ("sglang-matvec", DEEPSEEK, "multiple of 2048"),
+        ("sglang-persistent", MINIMAX, "one type"),
+        ("sglang-grok-router", GROK | {"renormalize": True}, "does not renormalise"),
+        ("sglang-grok-router", GROK | {"top_k": 3}, "k up to 2"),
+        ("vllm-ll-bf16", DEEPSEEK | {"hidden": 100}, "multiple of 8"),
+        ("vllm-ll-bf16", DEEPSEEK | {"extra_stride": 8}, "dense rows"),
+        ("vllm-ll-fp32w", DEEPSEEK, "fp32 weights"),
+        ("vllm-bf16x3", MINIMAX | {"x": FP32}, "bf16 hidden states"),
+        ("vllm-fp32-gemm", MINIMAX | {"experts": 128}, "no kernel"),
+        ("vllm-ogs-gate", GPT_OSS | {"top_k": 6}, "power of two"),
+        ("vllm-dsv4-topk", UNGROUPED | {"scoring": "sqrtsoftplus"}, "k 6"),
         ("vllm-grouped-topk", DEEPSEEK | {"group_score": "max"}, "two best"),
         ("vllm-grouped-topk", DEEPSEEK | {"epsilon": 1e-6}, "epsilon"),
         ("vllm-grouped-topk", DEEPSEEK | {"groups": 64}, "32 groups"),
@@ -134,7 +174,7 @@ def test_a_limit_is_declined_by_name(peer, rule, words):
 
 def test_an_unknown_name_lists_the_peers():
     with pytest.raises(ValueError, match="sglang-gate"):
-        peers.load("sglang")
+        peers.load("sglang-gait")
 
 
 def test_an_absent_package_says_how_to_install_it():
@@ -150,28 +190,13 @@ def test_a_package_that_does_not_import_is_unavailable(tmp_path, monkeypatch):
         packages.import_kernels("broken_peer", "broken-peer", (9, 0))
 
 
-def test_vllm_is_found_without_being_imported(tmp_path, monkeypatch):
-    (package := tmp_path / "vllm").mkdir()
-    (package / "__init__.py").write_text("raise RuntimeError('imported')")
+def test_only_a_module_that_does_not_import_gets_a_stand_in(tmp_path, monkeypatch):
+    (tmp_path / "sound_settings.py").write_text("FLAG = 'real'")
+    (tmp_path / "broken_settings.py").write_text("import a_dependency_that_is_absent")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delenv("ROUTERLAB_VLLM_LIBRARY", raising=False)
-    with pytest.raises(routerlab.Unavailable, match="has no _moe_C"):
-        vllm_tiers.find_library()
-    (library := package / "_moe_C.abi3.so").touch()
-    assert vllm_tiers.find_library()[0] == library
-    assert "vllm" not in sys.modules
-
-
-def test_a_lone_vllm_library(tmp_path, monkeypatch):
-    monkeypatch.setenv("ROUTERLAB_VLLM_LIBRARY", str(library := tmp_path / "moe.so"))
-    monkeypatch.setenv("ROUTERLAB_VLLM_VERSION", "1.2.3")
-    with pytest.raises(routerlab.Unavailable, match="not a file"):
-        vllm_tiers.find_library()
-    library.write_text("not a library")
-    assert vllm_tiers.find_library() == (library, "1.2.3")
-    monkeypatch.setattr(vllm_tiers, "require_gpu", lambda _: None)
-    with pytest.raises(routerlab.Unavailable, match="does not load from"):
-        peers.load("vllm-topk-softmax")
+    for module, expected in (("sound_settings", "real"), ("broken_settings", "ours")):
+        packages.stand_in_if_broken(module, FLAG="ours")
+        assert expected == sys.modules.pop(module).FLAG
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def tinygemm() -> Callable[..., Any]:
         logits_dtype="bf16",
         min_tokens=1,
         declines=tinygemm_declines,
+        warm_up=limits.GRAPH_SIZES,
         versions=_versions(),
     )
     def launch(x: Tensor, router: Router, out: Tensor) -> None:

@@ -11,10 +11,16 @@ from ..stage import StageCase
 
 # Engines add this to a sum of scores, or guard a zero sum instead, and count the two as one rule.
 USUAL_EPSILON = 1e-20
+# Both engines capture a CUDA graph at each of these batch sizes before they serve, which is their kernels' warm-up.
+GRAPH_SIZES = (1, 2, 4, *range(8, 257, 8))
 
 
 def unless(condition: bool, reason: str) -> str | None:
     return None if condition else reason
+
+
+def is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
 
 
 def needs_bf16_operands(case: Case) -> str | None:

@@ -1,4 +1,4 @@
-"""SGLang's tiny_gemm, its gates and its norm. All turn on PDL by themselves where the GPU has it."""
+"""SGLang's gates and its norm. Those that use PDL turn it on by themselves where the GPU has it."""
 
 from __future__ import annotations
 
@@ -17,41 +17,6 @@ from .limits import unless
 from .packages import import_kernels, version_of
 
 _VECTOR_BYTES = 16
-
-
-def tiny_gemm_declines(case: Case, has_kernel: Callable[[int, int, torch.dtype], bool]) -> str | None:
-    router, weight = case.router, case.router.weight
-    if weight is None or case.input_dtype != torch.bfloat16 or weight.dtype == torch.float16:
-        return "it needs bf16 hidden states, and bf16 or fp32 weights"
-    return (
-        limits.needs_no_bias(router)
-        or unless(case.logits_dtype != torch.float16, "it writes bf16 or fp32 logits")
-        or unless(
-            has_kernel(router.experts, router.hidden, weight.dtype),
-            f"it has no kernel for H {router.hidden} and E {router.experts} with these weights",
-        )
-        or limits.needs_aligned_rows(case)
-    )
-
-
-def tiny_gemm() -> Callable[..., Any]:
-    kernels = import_kernels("sglang.kernels.ops.gemm.tiny_gemm", "sglang", (8, 0))
-
-    def has_kernel(experts: int, hidden: int, weight_dtype: torch.dtype) -> bool:
-        # The public test assumes bf16 weights. fp32 ones can take only the kernel for CUDA cores.
-        test = kernels.can_use_tiny_gemm if weight_dtype == torch.bfloat16 else kernels._supports_simt
-        return bool(test(experts, hidden))
-
-    @tier(
-        stage="logits",
-        device="cuda",
-        declines=functools.partial(tiny_gemm_declines, has_kernel=has_kernel),
-        versions={"sglang": version_of("sglang")},
-    )
-    def launch(x: Tensor, router: Router, out: Tensor) -> None:
-        kernels.tiny_gemm_bf16(x, router.weight, out)
-
-    return launch
 
 
 def gate_declines(case: Case) -> str | None:
@@ -92,9 +57,7 @@ def _tables(router: Router) -> _Tables:
 def _fused_gate() -> Callable[..., Any]:
     kernels = import_kernels("sglang.kernels.ops.moe.moe_fused_gate", "sglang", (8, 0))
 
-    def call(
-        logits: Tensor, router: Router, token_ids: Tensor | None, valid: Tensor | None, packed: Tensor | None = None
-    ) -> Any:
+    def call(logits: Tensor, router: Router, token_ids: Tensor | None, valid: Tensor | None, **more: object) -> Any:
         groups, kept = limits.group_arguments(router)
         has_images = router.image_bias is not None
         return kernels.moe_fused_gate(
@@ -114,7 +77,7 @@ def _fused_gate() -> Callable[..., Any]:
             num_token_non_padded=valid,
             # Any epsilon rules out its radix kernel, so the usual one is left to its guard for a zero sum.
             renormalize_epsilon=router.epsilon if router.epsilon > limits.USUAL_EPSILON else 0.0,
-            packed_out=packed,
+            **more,
         )
 
     return call
@@ -126,12 +89,21 @@ def gate() -> Callable[..., Any]:
 
     # It allocates its outputs.
     @tier(
-        stage="gate", device="cuda", declines=gate_declines, prepare=_tables, versions={"sglang": version_of("sglang")}
+        stage="gate",
+        device="cuda",
+        declines=gate_declines,
+        prepare=_tables,
+        warm_up=limits.GRAPH_SIZES,
+        versions={"sglang": version_of("sglang")},
     )
     def launch(
-        logits: Tensor, router: Router, token_ids: Tensor | None = None, valid_tokens: Tensor | None = None
+        logits: Tensor,
+        router: Router,
+        token_ids: Tensor | None = None,
+        valid_tokens: Tensor | None = None,
+        log1p: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        weights, ids = fused_gate(logits, router, token_ids, valid_tokens)
+        weights, ids = fused_gate(logits, router, token_ids, valid_tokens, sqrtsoftplus_log1p=log1p)
         if router.replicas is not None:
             ids = balancer.eplb_map_and_record(ids, router.prepared.physical_ids, router.prepared.load, valid_tokens)
         return weights, ids
@@ -148,13 +120,14 @@ def packed_gate() -> Callable[..., Any]:
         packed=True,
         declines=packed_gate_declines,
         prepare=_tables,
+        warm_up=limits.GRAPH_SIZES,
         versions={"sglang": version_of("sglang")},
     )
     def launch(
         logits: Tensor, router: Router, token_ids: Tensor | None = None, valid_tokens: Tensor | None = None
     ) -> Tensor:
         packed = logits.new_empty((len(logits), router.top_k), dtype=torch.int32)
-        fused_gate(logits, router, token_ids, valid_tokens, packed)
+        fused_gate(logits, router, token_ids, valid_tokens, packed_out=packed)
         return packed
 
     return launch
@@ -194,6 +167,7 @@ def inkling_gate() -> Callable[..., Any]:
         logits_dtype="fp32",
         declines=inkling_gate_declines,
         prepare=_inkling_tensors,
+        warm_up=limits.GRAPH_SIZES,
         versions={"sglang": version_of("sglang")},
     )
     def launch(logits: Tensor, router: Router) -> tuple[Tensor, Tensor]:
@@ -202,6 +176,38 @@ def inkling_gate() -> Callable[..., Any]:
             logits, router.top_k - router.shared_experts, router.shared_experts, router.scale, one, bias
         )
         return torch.cat((weights, shared_weights), 1), torch.cat((ids, shared_ids.expand(len(ids), -1)), 1)
+
+    return launch
+
+
+def gemma4_gate_declines(case: Case) -> str | None:
+    router = case.router
+    return (
+        unless(router.expert_scale is not None, "it is for a router with expert_scale")
+        or unless(router.scoring == "softmax" and router.renormalize, "it computes a renormalised softmax only")
+        or unless(
+            router.selection_bias is None and router.hash_table is None, "it takes no selection bias or hash table"
+        )
+        or limits.needs_known_options(router)
+        or limits.needs_no_groups(router)
+        or limits.needs_usual_epsilon(router)
+        or unless(router.experts <= 1024, "it takes up to 1024 experts")
+        or limits.needs_dense_rows(case, router.experts)
+    )
+
+
+def gemma4_gate() -> Callable[..., Any]:
+    kernels = import_kernels("sglang.kernels.ops.moe.gemma4_routing", "sglang", (8, 0))
+
+    @tier(
+        stage="gate",
+        device="cuda",
+        defers_scale=True,
+        declines=gemma4_gate_declines,
+        versions={"sglang": version_of("sglang")},
+    )
+    def launch(logits: Tensor, router: Router) -> Any:
+        return kernels.gemma4_fused_routing(logits, router.expert_scale, router.top_k)
 
     return launch
 

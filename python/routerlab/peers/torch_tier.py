@@ -13,7 +13,7 @@ from torch import Tensor
 from ..router import Case, Router
 from ..stage import StageCase
 from ..tier import tier
-from .limits import USUAL_EPSILON, cuts_groups, unless
+from .limits import USUAL_EPSILON, cuts_groups, needs_bf16_operands, needs_no_bias, unless
 
 
 def route() -> Callable[..., Any]:
@@ -31,6 +31,27 @@ def route() -> Callable[..., Any]:
 def linear() -> Callable[..., Any]:
     """Its first step alone, for which torch can pick another kernel of cuBLAS than our tier does."""
     return tier(stage="logits", declines=declines, versions={"torch": torch.__version__})(_linear)
+
+
+def linear_fp32() -> Callable[..., Any]:
+    """As the engines get fp32 logits from cuBLAS."""
+
+    @tier(
+        stage="logits",
+        device="cuda",
+        logits_dtype="fp32",
+        declines=linear_fp32_declines,
+        versions={"torch": torch.__version__},
+    )
+    def launch(x: Tensor, router: Router) -> Tensor:
+        assert router.weight is not None
+        return torch.mm(x, router.weight.T, out_dtype=torch.float32)
+
+    return launch
+
+
+def linear_fp32_declines(case: Case) -> str | None:
+    return needs_bf16_operands(case) or needs_no_bias(case.router)
 
 
 def declines(case: Case) -> str | None:

@@ -1,12 +1,9 @@
-"""vLLM's gates. All but one come from its library of compiled MoE operators, for which vLLM is not imported."""
+"""vLLM's gates."""
 
 from __future__ import annotations
 
 import functools
-import importlib.util
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,42 +12,24 @@ from torch import Tensor
 from ..errors import Unavailable
 from ..router import Case, GateOut, Router
 from ..tier import tier
-from . import limits
+from . import limits, vllm_files
 from .limits import unless
-from .packages import import_kernels, require_gpu, version_of
+
+DSV4_EXPERTS = (256, 384)
 
 _SIGMOID = 1  # grouped_topk's scoring_func
+_MUSE_EPSILON = 1e-15
 _SOFTPLUS_EXPERTS = (1, 2, 4, 8, 16, 32, 64, 128, 192, 256, 320, 384, 448, 512, 576)
-
-
-def find_library() -> tuple[Path, str]:
-    """The library and vLLM's version."""
-    if chosen := os.environ.get("ROUTERLAB_VLLM_LIBRARY"):
-        if not Path(chosen).is_file():
-            raise Unavailable(f"ROUTERLAB_VLLM_LIBRARY names {chosen}, which is not a file")
-        return Path(chosen), os.environ.get("ROUTERLAB_VLLM_VERSION", "unknown")
-    package = importlib.util.find_spec("vllm")
-    if package is None:
-        raise Unavailable("vllm is not installed: pip install vllm, or set ROUTERLAB_VLLM_LIBRARY to its _moe_C*.so")
-    for folder in package.submodule_search_locations or ():
-        if libraries := sorted(Path(folder).glob("_moe_C*.so")):
-            return libraries[0], version_of("vllm")
-    raise Unavailable("the installed vllm has no _moe_C*.so: build it, or set ROUTERLAB_VLLM_LIBRARY to that file")
 
 
 def _load(name: str) -> tuple[Any, dict[str, str]]:
     """An operator, and the version for reports."""
-    library, version = find_library()
-    require_gpu((8, 0))
-    try:
-        torch.ops.load_library(str(library))  # type: ignore[no-untyped-call,unused-ignore]
-        operator = getattr(torch.ops._moe_C, name).default
-    except (OSError, AttributeError) as error:
-        cause = error.__cause__ or error
-        raise Unavailable(f"{name} does not load from {library} with torch {torch.__version__}: {cause}") from error
+    operator, versions = vllm_files.operator(name), vllm_files.versions()
     if "is_padding" not in str(operator._schema):
-        raise Unavailable(f"{name} of vLLM {version} takes no padding mask, so it is too old; see docs/peers.md")
-    return operator, {"vllm": version}
+        raise Unavailable(
+            f"{name} of vLLM {versions['vllm']} takes no padding mask, so it is too old; see docs/peers.md"
+        )
+    return operator, versions
 
 
 @functools.cache
@@ -59,10 +38,10 @@ def _source_rows(tokens: int, top_k: int) -> Tensor:
     return torch.empty(tokens, top_k, dtype=torch.int32, device="cuda")
 
 
-def topk_softmax_declines(case: Case) -> str | None:
+def topk_declines(case: Case, scoring: str) -> str | None:
     router = case.router
     return (
-        unless(router.scoring == "softmax", "it computes softmax scores only")
+        unless(router.scoring == scoring, f"it computes {scoring} scores only")
         or limits.needs_known_options(router)
         or limits.needs_no_groups(router)
         or limits.needs_no_tables(router)
@@ -72,13 +51,55 @@ def topk_softmax_declines(case: Case) -> str | None:
 
 def topk_softmax() -> Callable[..., Any]:
     operator, versions = _load("topk_softmax")
+    declines = functools.partial(topk_declines, scoring="softmax")
 
-    @tier(
-        stage="gate", device="cuda", defers_scale=True, min_tokens=1, declines=topk_softmax_declines, versions=versions
-    )
+    @tier(stage="gate", device="cuda", defers_scale=True, min_tokens=1, declines=declines, versions=versions)
     def launch(logits: Tensor, router: Router, out: GateOut, is_padding: Tensor | None = None) -> None:
         rows = _source_rows(len(logits), router.top_k)
         operator(out.weights, out.ids, rows, logits, router.renormalize, router.selection_bias, is_padding)
+
+    return launch
+
+
+def topk_sigmoid() -> Callable[..., Any]:
+    operator, versions = _load("topk_sigmoid")
+    declines = functools.partial(topk_declines, scoring="sigmoid")
+
+    @tier(stage="gate", device="cuda", min_tokens=1, declines=declines, versions=versions)
+    def launch(logits: Tensor, router: Router, out: GateOut, is_padding: Tensor | None = None) -> None:
+        rows = _source_rows(len(logits), router.top_k)
+        operator(
+            out.weights, out.ids, rows, logits, router.renormalize, router.selection_bias, router.scale, is_padding
+        )
+
+    return launch
+
+
+def ogs_gate_declines(case: Case) -> str | None:
+    router = case.router
+    return (
+        unless(router.is_plain_softmax and router.renormalize, "it computes a renormalised softmax, and no more")
+        or limits.needs_usual_epsilon(router)
+        or unless(limits.is_power_of_two(router.top_k) and router.top_k <= 32, "it needs k a power of two, up to 32")
+    )
+
+
+def ogs_gate() -> Callable[..., Any]:
+    kernels = vllm_files.import_file("triton_kernels.topk")
+
+    # `routing` starts with this; its other kernels only sort the pairs by expert. The weights have the logits' type.
+    @tier(
+        stage="gate",
+        device="cuda",
+        logits_dtype="bf16",
+        defers_scale=True,
+        declines=ogs_gate_declines,
+        warm_up=limits.GRAPH_SIZES,
+        versions=vllm_files.versions(),
+    )
+    def launch(logits: Tensor, router: Router) -> Any:
+        found = kernels.topk(logits, router.top_k)
+        return found[:2] if isinstance(found, tuple) else (found.vals, found.indx)  # a sparse matrix since 3.6
 
     return launch
 
@@ -119,7 +140,7 @@ def grouped_topk() -> Callable[..., Any]:
     return launch
 
 
-def topk_softplus_declines(case: Case) -> str | None:
+def _needs_sqrtsoftplus(case: Case) -> str | None:
     router = case.router
     images_from_zero = router.image_bias is not None and router.image_token_first <= 0
     return (
@@ -130,9 +151,13 @@ def topk_softplus_declines(case: Case) -> str | None:
         or unless(router.expert_scale is None, "it takes no expert_scale")
         or limits.needs_no_groups(router)
         or limits.needs_usual_epsilon(router)
-        or unless(router.experts in _SOFTPLUS_EXPERTS, f"it has no kernel for E {router.experts}")
         or limits.needs_dense_rows(case, router.experts)
     )
+
+
+def topk_softplus_declines(case: Case) -> str | None:
+    experts = case.router.experts
+    return _needs_sqrtsoftplus(case) or unless(experts in _SOFTPLUS_EXPERTS, f"it has no kernel for E {experts}")
 
 
 def topk_softplus() -> Callable[..., Any]:
@@ -161,6 +186,36 @@ def topk_softplus() -> Callable[..., Any]:
     return launch
 
 
+def dsv4_topk_declines(case: Case) -> str | None:
+    router = case.router
+    return (
+        _needs_sqrtsoftplus(case)
+        or limits.needs_no_tables(router)
+        or unless(router.renormalize, "it always renormalises")
+        or unless(router.experts in DSV4_EXPERTS and router.top_k == 6, "it needs E 256 or 384, and k 6")
+    )
+
+
+def dsv4_topk() -> Callable[..., Any]:
+    kernels = vllm_files.import_file(f"{vllm_files.FUSED_MOE}.router.dsv4_topk")
+
+    @tier(
+        stage="gate",
+        device="cuda",
+        logits_dtype="fp32",
+        declines=dsv4_topk_declines,
+        prepare=limits.selection_bias_or_zeros,
+        versions=vllm_files.versions(),
+    )
+    def launch(
+        logits: Tensor, router: Router, token_ids: Tensor | None = None, is_padding: Tensor | None = None
+    ) -> Any:
+        images = () if router.image_bias is None else (token_ids, router.image_bias, router.image_token_first)
+        return kernels.dsv4_topk(logits, router.prepared, torch.int32, router.scale, is_padding, *images)
+
+    return launch
+
+
 def muse_routing_declines(case: Case) -> str | None:
     router = case.router
     return (
@@ -176,17 +231,19 @@ def muse_routing_declines(case: Case) -> str | None:
 def muse_routing() -> Callable[..., Any]:
     operator, versions = _load("muse_spark_routing")
 
+    # vLLM passes this epsilon for a rule that has none, too.
     @tier(
         stage="gate",
         device="cuda",
         logits_dtype="fp32",
+        epsilon=_MUSE_EPSILON,
         min_tokens=1,
         declines=muse_routing_declines,
         prepare=limits.selection_bias_or_zeros,
         versions=versions,
     )
     def launch(logits: Tensor, router: Router, out: GateOut, is_padding: Tensor | None = None) -> None:
-        numbers = (router.logit_scale, router.scale, router.epsilon)
+        numbers = (router.logit_scale, router.scale, max(router.epsilon, _MUSE_EPSILON))
         operator(out.weights, out.ids, logits, router.prepared, *numbers, is_padding)
 
     return launch
@@ -206,7 +263,7 @@ def logit_bias_topk_declines(case: Case) -> str | None:
 
 
 def logit_bias_topk() -> Callable[..., Any]:
-    kernels = import_kernels("vllm.models.nemotron_shortcut.nvidia.moe.fused_topk", "vllm", (8, 0))
+    kernels = vllm_files.import_file("vllm.models.nemotron_shortcut.nvidia.moe.fused_topk")
 
     # It allocates its outputs, and always adds the usual epsilon.
     @tier(
@@ -215,7 +272,8 @@ def logit_bias_topk() -> Callable[..., Any]:
         logits_dtype="fp32",
         epsilon=limits.USUAL_EPSILON,
         declines=logit_bias_topk_declines,
-        versions={"vllm": version_of("vllm")},
+        warm_up=limits.GRAPH_SIZES,
+        versions=vllm_files.versions(),
     )
     def launch(logits: Tensor, router: Router, is_padding: Tensor | None = None) -> Any:
         return kernels.fused_logit_bias_topk(

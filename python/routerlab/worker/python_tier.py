@@ -24,8 +24,8 @@ class PythonTier:
         poisoner: Poisoner,
     ) -> None:
         self._function = function
-        self._declaration = declaration
-        self._signature = signature
+        self.declaration = declaration
+        self.signature = signature
         self._device = device
         self._poisoner = poisoner
         self._routers: dict[int, Router] = {}
@@ -34,7 +34,7 @@ class PythonTier:
 
     def declines(self, router: abi.ExtendedRouter, batch: abi.Batch) -> str | None:
         source = self._input_of(batch)
-        return self._declaration.refusal(
+        return self.declaration.refusal(
             batch.tokens,
             lambda: Case(
                 tokens=batch.tokens,
@@ -48,8 +48,8 @@ class PythonTier:
     def prepare(self, source: abi.ExtendedRouter, stream: int | None) -> int:
         with on_stream(self._device, stream):
             router = tensors.router(source, self._device)
-            if self._declaration.prepare is not None:
-                router.prepared = self._declaration.prepare(router)
+            if self.declaration.prepare is not None:
+                router.prepared = self.declaration.prepare(router)
         state = next(self._state_numbers)
         self._routers[state] = router
         return state
@@ -58,12 +58,12 @@ class PythonTier:
         self._routers.pop(state, None)
 
     def warm_up(self, state: int, stream: int | None) -> None:
-        if callable(self._declaration.warm_up):
+        if callable(self.declaration.warm_up):
             with on_stream(self._device, stream):
-                self._declaration.warm_up(self._routers[state])
+                self.declaration.warm_up(self._routers[state])
 
     def launch(self, state: int, batch: abi.Batch) -> None:
-        router, device, stage = self._routers[state], self._device, self._signature.stage
+        router, device, stage = self._routers[state], self._device, self.signature.stage
         with on_stream(device, batch.stream):
             source = tensors.matrix(self._input_of(batch), device)
             keywords = self._keywords(batch, router.top_k)
@@ -71,22 +71,22 @@ class PythonTier:
             result = self._poisoner.call(poisoned, self._function, source, router, **keywords)
             if result is None:
                 result = keywords.get("out")
-            if self._declaration.packed:
+            if self.declaration.packed:
                 result = outputs.unpack(result, stage, batch, device)
             self._last_outputs = outputs.hand_over(
-                result, stage, batch, router.experts, router.top_k, self._declaration.shared_slots, device
+                result, stage, batch, router.experts, router.top_k, self.declaration.shared_slots, device
             )
             if (count := keywords.get("valid_tokens")) is not None and batch.ids.data:
                 self._last_outputs.append(outputs.drop_inner_padding(batch, count, device))
 
     def _input_of(self, batch: abi.Batch) -> abi.Matrix:
-        source: abi.Matrix = batch.logits if self._signature.stage == "gate" else batch.hidden
+        source: abi.Matrix = batch.logits if self.signature.stage == "gate" else batch.hidden
         return source
 
     def _keywords(self, batch: abi.Batch, top_k: int) -> dict[str, Any]:
-        keywords, takes = dict(self._signature.parameters), self._signature.takes
+        keywords, takes = dict(self.signature.parameters), self.signature.takes
         if "out" in takes:
-            keywords["out"] = outputs.buffers(self._signature.stage, batch, self._device)
+            keywords["out"] = outputs.buffers(self.signature.stage, batch, self._device)
         if "token_ids" in takes:
             keywords["token_ids"] = tensors.vector(batch.token_ids, torch.int32, batch.tokens, self._device)
         if "given_ids" in takes:

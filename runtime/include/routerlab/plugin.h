@@ -155,6 +155,14 @@ typedef struct rl_tier {
   /* NULL, or the further options that the tier follows, by their names in docs/routing.md: "soft_cap,replicas". It
    * counts as declining a router that needs any other. A tier of RL_STAGE_LOGITS needs none. */
   const char* options;
+
+  /* The rest is for a tier that stands for others, as `vllm` does. */
+
+  /* NULL, or changes the declarations in a copy of this struct to those that hold for this router. */
+  const char* (*declare)(void* context, const rl_router* router, struct rl_tier* copy);
+  /* 1: a route that serves as a logits or a gate tier too. It is then opened again, with the parameter "stage=gate". */
+  int32_t has_halves;
+  const char* warning; /* NULL, or a sentence for the user and the report */
 } rl_tier;
 
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */

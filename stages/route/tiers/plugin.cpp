@@ -77,6 +77,21 @@ std::optional<DType> optional_dtype(int32_t value) {
   return value == RL_DEFAULT ? std::nullopt : std::optional(static_cast<DType>(value));
 }
 
+Contract contract_of(const rl_tier& tier) {
+  return {optional_dtype(tier.logits_dtype),
+          tier.writes_logits != 0 || tier.stage != RL_STAGE_ROUTE,
+          {.logits_precision = optional_dtype(tier.logits_precision),
+           .scores_precision = optional_dtype(tier.scores_precision),
+           .weights_precision = optional_dtype(tier.weights_precision),
+           .rounds_before_bias = tier.rounds_before_bias != 0,
+           .tanh_sigmoid = tier.tanh_sigmoid != 0,
+           .defers_scale = tier.defers_scale != 0,
+           .shared_slots = tier.shared_slots,
+           .shared_weight = tier.shared_weight,
+           .takes_padding = tier.takes_padding != 0,
+           .epsilon = tier.epsilon > 0 ? std::optional(tier.epsilon) : std::nullopt}};
+}
+
 class PluginTier : public RouteTier {
  public:
   PluginTier(const TierChoice& choice, rl_tier_opener opener) : described_(choice) {
@@ -84,28 +99,26 @@ class PluginTier : public RouteTier {
     tier.logits_dtype = tier.logits_precision = tier.scores_precision = tier.weights_precision = RL_DEFAULT;
     tier.shared_weight = 1;
     described_.fill("route", opener, "rl_describe_tier", "routerlab/plugin.h", RL_INTERFACE_VERSION);
-    if (tier.unavailable == nullptr) require_sound();
+    if (tier.unavailable == nullptr) require_sound(tier);
     if (described_.warm_up_sizes.empty() && tier.warm_up == nullptr) described_.warm_up_sizes = {Tier::smallest_batch};
     followed_ = parse_pairs(tier.options, ',');
     const bool has_step = tier.stage >= RL_STAGE_LOGITS && tier.stage <= RL_STAGE_ROUTE;
     info_ = described_.info(has_step ? std::optional(name_of(static_cast<RouteStep>(tier.stage))) : std::nullopt);
+    if (tier.has_halves != 0) info_.other_steps = {"logits", "gate"};
+    if (tier.warning != nullptr) info_.warnings = {tier.warning};
   }
 
   TierInfo info() const override { return info_; }
 
-  Contract contract(const RouterSpec& /*spec*/) const override {
-    return {optional_dtype(tier_.logits_dtype),
-            tier_.writes_logits != 0 || tier_.stage != RL_STAGE_ROUTE,
-            {.logits_precision = optional_dtype(tier_.logits_precision),
-             .scores_precision = optional_dtype(tier_.scores_precision),
-             .weights_precision = optional_dtype(tier_.weights_precision),
-             .rounds_before_bias = tier_.rounds_before_bias != 0,
-             .tanh_sigmoid = tier_.tanh_sigmoid != 0,
-             .defers_scale = tier_.defers_scale != 0,
-             .shared_slots = tier_.shared_slots,
-             .shared_weight = tier_.shared_weight,
-             .takes_padding = tier_.takes_padding != 0,
-             .epsilon = tier_.epsilon > 0 ? std::optional(tier_.epsilon) : std::nullopt}};
+  Contract contract(const RouterSpec& /*spec*/) const override { return contract_of(tier_); }
+
+  Contract contract_for(const RouterView& router) const override {
+    if (tier_.declare == nullptr) return contract_of(tier_);
+    const rl_extended_router c_router = to_c(router);
+    rl_tier declared = tier_;
+    throw_if(tier_.declare(tier_.context, &c_router.router, &declared));
+    require_sound(declared);
+    return contract_of(declared);
   }
 
   std::map<std::string, std::string> versions() const override { return described_.versions; }
@@ -164,17 +177,18 @@ class PluginTier : public RouteTier {
     bool prepared = false;
   };
 
-  void require_sound() const {
-    described_.require(tier_.stage >= RL_DEFAULT && tier_.stage <= RL_STAGE_ROUTE, "stage must be one of RL_STAGE_*");
+  void require_sound(const rl_tier& tier) const {
+    described_.require(tier.stage >= RL_DEFAULT && tier.stage <= RL_STAGE_ROUTE, "stage must be one of RL_STAGE_*");
+    described_.require(tier.has_halves == 0 || tier.stage == RL_STAGE_ROUTE, "only RL_STAGE_ROUTE can have halves");
     for (const int32_t dtype :
-         {tier_.logits_dtype, tier_.logits_precision, tier_.scores_precision, tier_.weights_precision}) {
+         {tier.logits_dtype, tier.logits_precision, tier.scores_precision, tier.weights_precision}) {
       described_.require(dtype >= RL_DEFAULT && dtype <= RL_FP32,
                          "a type or precision must be RL_BF16, RL_FP16, RL_FP32 or RL_DEFAULT");
     }
     described_.require(
-        tier_.shared_slots >= 0 && tier_.shared_slots <= max_shared_slots && std::isfinite(tier_.shared_weight),
+        tier.shared_slots >= 0 && tier.shared_slots <= max_shared_slots && std::isfinite(tier.shared_weight),
         fmt::format("shared_slots must be from 0 to {}, and shared_weight finite", max_shared_slots));
-    described_.require(tier_.epsilon >= 0 && tier_.epsilon <= max_declared_epsilon,
+    described_.require(tier.epsilon >= 0 && tier.epsilon <= max_declared_epsilon,
                        fmt::format("epsilon must be from 0 to {}", max_declared_epsilon));
   }
 

@@ -35,7 +35,7 @@ class Adapter : public Tier {
     const auto spec = unpack<RouterSpec>(problem.settings());
     const bool is_gate = step_ == "gate";
     if (!is_gate && spec.hidden == 0) return {.declined = "the fixture has logits, and no hidden states"};
-    const Contract contract = tier_->contract(spec);
+    const Contract contract = tier_->contract_for(router_of(problem));
     Terms terms{.declaration = pack(contract.declaration)};
     for (TensorSpec tensor : problem.signature()) {
       const bool is_of_product = tensor.name == "hidden" || tensor.name == "weight" || tensor.name == "bias";

@@ -41,6 +41,7 @@ class RouteTier {
 
   virtual TierInfo info() const = 0;
   virtual Contract contract(const RouterSpec& spec) const = 0;
+  virtual Contract contract_for(const RouterView& router) const { return contract(router.spec); }
   virtual std::map<std::string, std::string> versions() const { return {}; }
   virtual std::string declines(const RouterView& /*router*/, const RouteBatch& /*shapes*/) { return {}; }
   virtual std::unique_ptr<TierState> prepare(const RouterView& /*router*/, void* /*stream*/) { return nullptr; }
