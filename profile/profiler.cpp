@@ -90,7 +90,7 @@ class Profiler {
     if (!info && tier.verdict == Verdict::unsupported && !listed.named) run_.tiers.pop_back();
     if (!info) return;
     opened_.emplace_back(&tier, *info);
-    tier.details = workload_.tier_details(*info);
+    tier.details = stage_.is_composite() ? workload_.composite()->details(tier.name) : workload_.tier_details(*info);
     for (const std::string& warning : info->warnings) add_once(run_.warnings, warning);
   }
 
@@ -133,6 +133,7 @@ class Profiler {
     }
     Candidate candidate{.tier = &tier, .which = which, .is_half = is_half};
     attempt(candidate, "trial", [&] { candidate.part = part_of(tier, which); });
+    if (!candidate.part.microseconds.empty()) record(candidate, Method::host_clock, candidate.part.microseconds);
     if (candidate.part.workload) attempt(candidate, "trial", [&] { add_candidates(candidate); });
   }
 

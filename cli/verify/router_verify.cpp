@@ -5,6 +5,7 @@
 #include "core/support/progress.h"
 #include "reports/files/results_json.h"
 #include "reports/pages/verify/verify_report.h"
+#include "runtime/client/ranks/team.h"
 #include "runtime/protocol/host_environment.h"
 #include "verify/probes/catalogue.h"
 #include "verify/shards/shards.h"
@@ -58,6 +59,8 @@ ExitCode verify(const VerifyOptions& options, const std::string& command) {
     print_tier_list(options);
     return ExitCode::ok;
   }
+  if (const auto code = options.stage().info().is_composite() ? join_ranks(options.timeout_seconds) : std::nullopt)
+    return *code;
   const StageJudge& judge = options.stage().judge;
   if (!options.outputs_path.empty() && judge.info().recorded_datasets.empty())
     throw bad_input("--save-outputs does nothing for the {}, whose outputs a fixture cannot hold: leave it out",
@@ -72,9 +75,17 @@ ExitCode verify(const VerifyOptions& options, const std::string& command) {
                           .keep_outputs = !options.outputs_path.empty()};
   // Or a kernel that writes zeros would pass for being steady, or for keeping within its buffers.
   const std::set<Check> value_checks(judge.info().value_checks.begin(), judge.info().value_checks.end());
-  if (std::ranges::none_of(value_checks, [&](const Check& check) { return settings.wants(check); })) {
-    settings.implied_checks = value_checks;
-    settings.checks.insert(value_checks.begin(), value_checks.end());
+  // A stage that is made of others cannot go on from a wrong value, so it makes them all.
+  if (judge.info().is_composite() ||
+      std::ranges::none_of(value_checks, [&](const Check& check) { return settings.wants(check); })) {
+    for (const Check& check : value_checks) {
+      if (settings.checks.insert(check).second) settings.implied_checks.insert(check);
+    }
+  }
+  if (judge.info().is_composite() &&
+      (options.probes != "default" || !options.waived_probes.empty() || !options.expected_kernels.empty())) {
+    throw bad_input("the {} has no probes and lists no kernels: give that flag to the --stage of one of its steps",
+                    judge.info().noun);
   }
   settings.probes = probes::parse_probe_list(judge, options.probes, "--probes");
   if (!options.waived_probes.empty())

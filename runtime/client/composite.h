@@ -11,6 +11,7 @@ struct Part {
   Case which;
   std::shared_ptr<Workload> workload;
   Device device = Device::cpu;
+  std::vector<double> microseconds;  // in place of all that, for a step that several workers must take together
 };
 
 // The verifier leaves the launches to StageJudge::audit. The profiler times a part for each variant.
@@ -20,6 +21,7 @@ class Composite {
 
   // Opens every part, and tells of them as one tier.
   virtual TierInfo open(WorkerClient& worker, const std::string& tier) = 0;
+  virtual Details details(const std::string& tier) const = 0;
   // Nothing if that tier has no such variant. The parts of one variant and batch size share their problem.
   virtual std::optional<Part> part(WorkerClient& worker, const Case& which) = 0;
 };
