@@ -15,17 +15,32 @@ namespace {
 using enum LayoutBuffer;
 
 // The padding, and the rows that no expert writes, are NaN, so a combine that reads them spoils its result.
-Matrix run_experts(const LayoutShape& shape, const LayoutMatrices& held) {
+Matrix run_experts(const LayoutShape& shape, const LayoutMatrices& held, const Matrix& slot_rows) {
   Matrix rows = shape.zeros(expert_rows);
   std::ranges::fill(rows.bytes(), std::byte{0xFF});
   for (int64_t place = 0; place < elements<int32_t>(held[offsets]).back(); ++place) {
     const int32_t pair = elements<int32_t>(held[gather])[place];
     const std::span<const std::byte> row = held[hidden].row_bytes(pair / shape.top_k);
+    if (slot_rows) {
+      std::ranges::copy(slot_rows.bytes().subspan(pair * row.size(), row.size()), rows.view().row(place));
+      continue;
+    }
     const int64_t turn = (elements<int32_t>(held[ids])[pair] + 1) % shape.rows.hidden * size_of(shape.rows.dtype);
     std::ranges::rotate_copy(row, row.begin() + turn, rows.view().row(place));
   }
   return rows;
 }
+
+LayoutMatrices of_launch(const RunReply& reply, int64_t launch) {
+  LayoutMatrices got;
+  for (const auto& [name, all] : reply.outputs.tensors) {
+    const int64_t rows = all.rows() / reply.launches;
+    got[parse_name<LayoutBuffer>(name, "a table")] = gather_rows(all, run_of(launch * rows, rows));
+  }
+  return got;
+}
+
+}  // namespace
 
 Problem problem_of(LayoutStep step, const LayoutShape& shape, const std::shared_ptr<const LayoutMatrices>& held) {
   const Matrix& chosen = (*held)[ids];
@@ -34,6 +49,8 @@ Problem problem_of(LayoutStep step, const LayoutShape& shape, const std::shared_
                                {"rank", int64_t{shape.rank}},
                                {"placement", name_of(shape.placed.placement)},
                                {"top_k", int64_t{shape.top_k}},
+                               {"hidden_size", int64_t{shape.rows.hidden}},
+                               {"padded_size", int64_t{shape.rows.padded}},
                                {"has_unrouted", std::ranges::count(elements<int32_t>(chosen), no_expert) > 0},
                                {"has_repeats", first_repeat(chosen).has_value()}},
                   .owner = held};
@@ -51,17 +68,6 @@ Problem problem_of(LayoutStep step, const LayoutShape& shape, const std::shared_
   return problem;
 }
 
-LayoutMatrices of_launch(const RunReply& reply, int64_t launch) {
-  LayoutMatrices got;
-  for (const auto& [name, all] : reply.outputs.tensors) {
-    const int64_t rows = all.rows() / reply.launches;
-    got[parse_name<LayoutBuffer>(name, "a table")] = gather_rows(all, run_of(launch * rows, rows));
-  }
-  return got;
-}
-
-}  // namespace
-
 // Of one launch.
 struct LayoutCall::Verdicts {
   std::vector<std::pair<Check, std::string>> faults;  // of each check that was made; empty if it passed
@@ -69,11 +75,12 @@ struct LayoutCall::Verdicts {
   bool is_reordered = false;
 };
 
-LayoutCall::LayoutCall(LayoutStep step, const LayoutShape& shape, const RoutedTokens& batch, std::string where)
+LayoutCall::LayoutCall(LayoutStep step, const LayoutShape& shape, const RoutedTokens& batch, std::string where,
+                       const Matrix& slot_rows)
     : step_(step), shape_(shape), where_(std::move(where)) {
   LayoutMatrices held = reference_layout(shape, batch.ids, batch.weights);
   if (step != LayoutStep::layout) held[hidden] = batch.hidden;
-  if (step == LayoutStep::combine) held[expert_rows] = run_experts(shape, held);
+  if (step == LayoutStep::combine) held[expert_rows] = run_experts(shape, held, slot_rows);
   held_ = std::make_shared<const LayoutMatrices>(std::move(held));
   problem_ = std::make_shared<const Problem>(problem_of(step, shape, held_));
 }

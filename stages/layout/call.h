@@ -7,12 +7,17 @@
 
 namespace routerlab {
 
+// The inputs are those of `held`.
+Problem problem_of(LayoutStep step, const LayoutShape& shape, const std::shared_ptr<const LayoutMatrices>& held);
+
 // A step is given the reference's tables. For combine, expert e has rotated its rows left by e + 1 columns, which is
 // exact in every type and differs from expert to expert.
 class LayoutCall : public Workload {
  public:
-  // `batch` has the shape's tokens. `where` tells the call from others, in failures.
-  LayoutCall(LayoutStep step, const LayoutShape& shape, const RoutedTokens& batch, std::string where);
+  // `batch` has the shape's tokens. `where` tells the call from others, in failures. `slot_rows` [M, k H] are what real
+  // experts returned, in place of the rotated rows.
+  LayoutCall(LayoutStep step, const LayoutShape& shape, const RoutedTokens& batch, std::string where,
+             const Matrix& slot_rows = {});
 
   std::shared_ptr<const Problem> problem(const Case& /*which*/) override { return problem_; }
   Work work(const std::string& step, const RunReply& trial) override;

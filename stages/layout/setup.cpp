@@ -13,6 +13,21 @@ constexpr int64_t max_table_elements = int64_t{1} << 27;  // M x R
 constexpr int64_t max_exchange_elements = int64_t{1} << 27;
 constexpr int64_t usual_round_trip_elements = int64_t{1} << 23;
 
+std::vector<Padding> paddings_of(const RouterSpec& spec, const std::vector<int64_t>& ranks) {
+  std::vector<Padding> paddings;
+  for (const Backend backend :
+       {Backend::deepep_ht, Backend::deepep_ll, Backend::multiple_of_128, Backend::multiple_of_256}) {
+    for (const int bytes : {1, 2, 4}) {
+      if (spec.hidden > 0)
+        paddings.push_back(
+            {backend, bytes, padded_hidden(backend, spec.hidden, bytes), backend_obstacle(backend, spec, ranks)});
+    }
+  }
+  return paddings;
+}
+
+}  // namespace
+
 Parallelism chosen_parallelism(const RouterSpec& spec, const StageRequest& request) {
   Parallelism chosen{.ranks = parse_number_list(request.flag("--ep", "8"), 1, max_ranks, "--ep")};
   if (const std::string text = request.flag("--dp"); !text.empty()) {
@@ -34,21 +49,6 @@ Parallelism chosen_parallelism(const RouterSpec& spec, const StageRequest& reque
   if (spec.hidden > 0) chosen.padded_hidden = *padded;
   return chosen;
 }
-
-std::vector<Padding> paddings_of(const RouterSpec& spec, const std::vector<int64_t>& ranks) {
-  std::vector<Padding> paddings;
-  for (const Backend backend :
-       {Backend::deepep_ht, Backend::deepep_ll, Backend::multiple_of_128, Backend::multiple_of_256}) {
-    for (const int bytes : {1, 2, 4}) {
-      if (spec.hidden > 0)
-        paddings.push_back(
-            {backend, bytes, padded_hidden(backend, spec.hidden, bytes), backend_obstacle(backend, spec, ranks)});
-    }
-  }
-  return paddings;
-}
-
-}  // namespace
 
 LayoutSetup::LayoutSetup(FixtureSource given, const StageRequest& asked) : Setup(std::move(given), asked) {
   const RouterSpec& spec = source.outline.spec;

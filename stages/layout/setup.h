@@ -6,6 +6,9 @@
 
 namespace routerlab {
 
+// Of --ep, --dp, --placement, --backend and --activation-dtype. Throws bad_input.
+Parallelism chosen_parallelism(const RouterSpec& spec, const StageRequest& request);
+
 class LayoutSetup : public Setup {
  public:
   LayoutSetup(FixtureSource given, const StageRequest& asked);
