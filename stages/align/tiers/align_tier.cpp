@@ -1,0 +1,58 @@
+#include "stages/align/tiers/align_tier.h"
+
+#include "kernels/align/cpu_align.h"
+#include "runtime/plugins/stage_plugin.h"
+#include "stages/align/info.h"
+
+namespace routerlab {
+namespace {
+
+struct Settings : TierState {
+  kernels::Alignment alignment;
+};
+
+class CpuAlign : public AlignTier {
+ public:
+  CpuAlign() : AlignTier(Device::cpu) {}
+
+  void launch(TierState* state, Batch& batch) override {
+    kernels::cpu_align(alignment_of(state), batch["ids"], tables_of(batch));
+  }
+};
+
+std::unique_ptr<Tier> make_cpu_align(TierParameters& /*parameters*/) { return std::make_unique<CpuAlign>(); }
+
+constexpr BuiltIn built_in[] = {{gpu_align_name, align_step, Device::gpu, WITH_CUDA(make_gpu_align)},
+                                {cpu_align_name, align_step, Device::cpu, make_cpu_align}};
+
+}  // namespace
+
+std::unique_ptr<TierState> AlignTier::prepare(const Resident& problem, int /*copy*/) {
+  const auto number = [&](const char* name) { return static_cast<int>(problem.settings().number(name).value()); };
+  auto settings = std::make_unique<Settings>();
+  settings->alignment = {number("experts"), number("block_size"), problem.constant("expert_map").row<int32_t>(0)};
+  return settings;
+}
+
+const kernels::Alignment& AlignTier::alignment_of(const TierState* state) {
+  return static_cast<const Settings*>(state)->alignment;
+}
+
+kernels::AlignTables AlignTier::tables_of(const Batch& batch) {
+  const auto table = [&](const char* name) {
+    return kernels::AlignTable{batch[name].row<int32_t>(0), batch[name].rows};
+  };
+  return {.sorted_token_ids = table("sorted_token_ids"),
+          .expert_ids = table("expert_ids"),
+          .block_pid_map = table("block_pid_map"),
+          .token_offs_pad = table("token_offs_pad").data,
+          .num_tokens_post_pad = table("num_tokens_post_pad").data};
+}
+
+StageTiers align_tiers() {
+  return {align_info(), [](const TierChoice& choice, rl_tier_opener opener) {
+            return open_stage_tier(align_info(), built_in, choice, opener);
+          }};
+}
+
+}  // namespace routerlab
