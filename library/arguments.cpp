@@ -1,41 +1,17 @@
-// The library does without fmt, and so without core's validate(): it needs nothing but CUDA and OpenMP.
+// The library does without fmt, and so without core's validate().
 #include "library/arguments.h"
 
 #include <algorithm>
-#include <sstream>
-#include <stdexcept>
 
 #include "core/model/options.h"
+#include "library/messages.h"
 
 namespace routerlab::library {
 namespace {
 
-template <class... Pieces>
-void require(bool holds, Pieces... message) {
-  if (holds) return;
-  std::ostringstream text;
-  (text << ... << message);
-  throw std::invalid_argument(text.str());
-}
-
-void require_within(const char* name, int64_t value, int64_t least, int64_t most) {
-  require(value >= least && value <= most, name, " is ", value, ": it must be from ", least, " to ", most);
-}
-
 DType float_type(const char* name, int32_t dtype) {
   require(is_float(static_cast<DType>(dtype)), name, " must be bf16, fp16 or fp32");
   return static_cast<DType>(dtype);
-}
-
-View checked_view(const char* name, const rl_matrix& matrix, DType dtype, int64_t rows, int64_t columns) {
-  require(matrix.data != nullptr, name, " is missing");
-  require(matrix.dtype == static_cast<int32_t>(dtype), name, " must be ", dtype == DType::int32 ? "int32" : "fp32");
-  require(matrix.rows == rows && matrix.columns == columns, name, " is [", matrix.rows, ", ", matrix.columns,
-          "]: it must be [", rows, ", ", columns, "]");
-  require(rows == 1 || matrix.stride >= columns, "the row stride of ", name, " is ", matrix.stride,
-          ": it must be at least ", columns);
-  require(reinterpret_cast<uintptr_t>(matrix.data) % size_of(dtype) == 0, name, " is not aligned to its elements");
-  return {matrix.data, dtype, rows, columns, rows == 1 ? columns : matrix.stride};
 }
 
 View float_view(const char* name, const rl_matrix& matrix, int64_t rows, int64_t columns) {
@@ -138,6 +114,17 @@ void add_rule(RouterView& view, const rl_router& router, const rl_options& optio
 }
 
 }  // namespace
+
+View checked_view(const char* name, const rl_matrix& matrix, DType dtype, int64_t rows, int64_t columns) {
+  require(matrix.data != nullptr, name, " is missing");
+  require(matrix.dtype == static_cast<int32_t>(dtype), name, " must be ", dtype == DType::int32 ? "int32" : "fp32");
+  require(matrix.rows == rows && matrix.columns == columns, name, " is [", matrix.rows, ", ", matrix.columns,
+          "]: it must be [", rows, ", ", columns, "]");
+  require(rows == 1 || matrix.stride >= columns, "the row stride of ", name, " is ", matrix.stride,
+          ": it must be at least ", columns);
+  require(reinterpret_cast<uintptr_t>(matrix.data) % size_of(dtype) == 0, name, " is not aligned to its elements");
+  return {matrix.data, dtype, rows, columns, rows == 1 ? columns : matrix.stride};
+}
 
 RouterView checked_tensors(const rl_router* router, int32_t hidden_dtype) {
   require(router != nullptr, "the router is NULL");

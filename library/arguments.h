@@ -1,9 +1,10 @@
 // The C interface's arguments, checked and in the kernels' types. Bad ones throw std::invalid_argument.
 #pragma once
 
-#include <routerlab/route.h>
+#include <routerlab/align.h>
 
 #include "core/model/router_spec.h"
+#include "kernels/align/align_tables.h"
 
 namespace routerlab::library {
 
@@ -13,6 +14,13 @@ struct Arguments {
   TokenInputs tokens;
 };
 
+struct AlignArguments {
+  kernels::Alignment alignment;
+  View ids;
+  kernels::AlignTables tables;
+};
+
+View checked_view(const char* name, const rl_matrix& matrix, DType dtype, int64_t rows, int64_t columns);
 // With the default rule.
 RouterView checked_tensors(const rl_router* router, int32_t hidden_dtype);
 void check_batch_size(int64_t tokens);

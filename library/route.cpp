@@ -1,26 +1,8 @@
-#include <stdexcept>
-#include <string>
-
 #include "kernels/route/cpu/twin.h"
 #include "library/gpu.h"
-
-namespace {
+#include "library/messages.h"
 
 using namespace routerlab::library;
-
-template <class Work>
-const char* message_of(Work work) {
-  thread_local std::string message;
-  try {
-    work();
-    return nullptr;
-  } catch (const std::exception& error) {
-    message = error.what();
-    return message.c_str();
-  }
-}
-
-}  // namespace
 
 const char* rl_route(const rl_router* router, const rl_route_call* call) {
   return rl_route_with_allocator(router, call, nullptr, nullptr);

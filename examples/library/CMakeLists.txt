@@ -7,6 +7,8 @@ project(route_tokens LANGUAGES C)
 find_package(routerlab 0.1 REQUIRED)
 add_executable(route_tokens route_tokens.c)
 target_link_libraries(route_tokens PRIVATE routerlab::route)
+add_executable(align_ids align_ids.c)
+target_link_libraries(align_ids PRIVATE routerlab::route)
 
 if(routerlab_HAS_CUDA)
   find_package(CUDAToolkit REQUIRED)

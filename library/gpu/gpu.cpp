@@ -1,5 +1,6 @@
 #include "library/gpu.h"
 
+#include "kernels/align/align.h"
 #include "kernels/route/plan/tuning_table.h"
 #include "kernels/route/route.h"
 #include "library/gpu/cuda_check.h"
@@ -12,6 +13,11 @@ namespace {
 void require_gpu() { check(kernels::device_traits().status, "looking for a GPU that the kernels can run on"); }
 
 bool is_aligned(const void* memory) { return reinterpret_cast<uintptr_t>(memory) % 16 == 0; }
+
+void require_workspace(const void* workspace, size_t bytes, size_t needed) {
+  if (bytes < needed || !is_aligned(workspace))
+    throw std::invalid_argument("the workspace must have " + std::to_string(needed) + " bytes, aligned to 16");
+}
 
 // If a stream is destroyed with such launches still queued, one of them may wait for ever for a kernel that has ended
 // (H100, driver 580). Graphs and the default stream are safe from that.
@@ -40,6 +46,12 @@ class CallMemory {
     if (mailbox_lacks > 0) check(cudaMemsetAsync(borrowed, 0, mailbox_lacks, stream_), "clearing the mailbox");
     buffers.mailbox = {mailbox_lacks > 0 ? borrowed : static_cast<std::byte*>(mailbox), needs.mailbox};
     buffers.scratch = {scratch_lacks > 0 ? borrowed + mailbox_lacks : static_cast<std::byte*>(scratch), needs.scratch};
+  }
+
+  void* scratch_alone(size_t bytes) {
+    turn_.emplace(stream_);
+    void* const kept = turn_->scratch(bytes);
+    return kept != nullptr ? kept : borrow(bytes);
   }
 
  private:
@@ -77,12 +89,29 @@ void route_on_gpu(const Arguments& arguments, const rl_route_call& call, const A
   if (call.workspace == nullptr) {
     memory.provide(buffers, kernels::route_needs(router, buffers, plan));
   } else {
-    const size_t needed = kernels::route_workspace_bytes(router.spec, arguments.hidden.rows);
-    if (call.workspace_bytes < needed || !is_aligned(call.workspace))
-      throw std::invalid_argument("the workspace must have " + std::to_string(needed) + " bytes, aligned to 16");
+    require_workspace(call.workspace, call.workspace_bytes,
+                      kernels::route_workspace_bytes(router.spec, arguments.hidden.rows));
     buffers.use_workspace(call.workspace, call.workspace_bytes);
   }
   check(kernels::route(router, buffers, plan, options), "launching the router");
+}
+
+size_t align_workspace_bytes(int experts) { return kernels::align_workspace_bytes(experts); }
+
+void align_on_gpu(const AlignArguments& arguments, const rl_align_call& call) {
+  require_gpu();
+  auto* const stream = static_cast<cudaStream_t>(call.stream);
+  const size_t needed = align_workspace_bytes(call.experts);
+  CallMemory memory(stream, {});
+  void* workspace = call.workspace;
+  if (workspace != nullptr) {
+    require_workspace(workspace, call.workspace_bytes, needed);
+  } else if (arguments.ids.rows * arguments.ids.columns > kernels::one_launch_pairs) {
+    workspace = memory.scratch_alone(needed);
+  }
+  check(kernels::align(arguments.alignment, arguments.ids, arguments.tables, workspace,
+                       {stream, call.pdl != 0 && can_start_early(stream)}),
+        "launching the alignment");
 }
 
 }  // namespace routerlab::library

@@ -14,4 +14,9 @@ void route_on_gpu(const Arguments& /*arguments*/, const rl_route_call& /*call*/,
   throw std::runtime_error(reason);
 }
 
+size_t align_workspace_bytes(int /*experts*/) { return 0; }
+void align_on_gpu(const AlignArguments& /*arguments*/, const rl_align_call& /*call*/) {
+  throw std::runtime_error(reason);
+}
+
 }  // namespace routerlab::library

@@ -31,7 +31,7 @@ def test_the_library_installs_without_the_commands_or_their_dependencies(prefix)
     needed = call("readelf", "--dynamic", library)
     assert not [name for name in ("fmt", "hdf5", "cublas", "cupti", "cudart") if f"[lib{name}" in needed]
     exported = [line.split()[-1] for line in call("nm", "--dynamic", "--defined-only", library).splitlines()]
-    assert "rl_route" in exported
+    assert {"rl_route", "rl_align"} <= set(exported)
     assert not [name for name in exported if "cuda" in name or "routerlab" in name]
 
 
@@ -42,6 +42,8 @@ def test_the_example_builds_outside_the_tree(prefix, repository, tmp_path, has_g
     call("cmake", "--build", tmp_path / "build")
     last = "the GPU gives the same bits" if has_gpu else "no GPU to compare with"
     assert call(tmp_path / "build/route_tokens").splitlines() == [*ROUTES, last]
+    blocks = ["local expert 0: pairs 2 and 8", "local expert 1: pairs 0 and 3", "local expert 1: pairs 6 and 8"]
+    assert call(tmp_path / "build/align_ids").splitlines() == blocks
 
 
 def test_the_library_alone_looks_for_no_other_package(repository, tmp_path):
