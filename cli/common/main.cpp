@@ -10,6 +10,7 @@
 #include "core/support/progress.h"
 #include "core/support/text.h"
 #include "runtime/client/process.h"
+#include "runtime/client/ranks/team.h"
 #include "stages/stage.h"
 
 namespace routerlab::cli {
@@ -48,16 +49,7 @@ int report(const std::string& message, ExitCode code) {
   return static_cast<int>(code);
 }
 
-}  // namespace
-
-int run_command(CLI::App& app, int argc, char** argv, const std::function<ExitCode(const std::string&)>& work) {
-  for (const int signal_number : {SIGINT, SIGTERM, SIGHUP}) {
-    // Under nohup, or in a shell's background, a signal arrives ignored and must stay so.
-    if (std::signal(signal_number, stop_cleanly) == SIG_IGN) std::signal(signal_number, SIG_IGN);
-  }
-  for (const int signal_number : {SIGPIPE, SIGXFSZ}) std::signal(signal_number, let_the_write_fail);
-  fill_closed_streams();
-  all_stages();
+int parse_and_run(CLI::App& app, int argc, char** argv, const std::function<ExitCode(const std::string&)>& work) {
   std::vector<std::string> words = {app.get_name()};
   for (int i = 1; i < argc; ++i) words.push_back(shell_quoted(argv[i]));
   try {
@@ -80,6 +72,19 @@ int run_command(CLI::App& app, int argc, char** argv, const std::function<ExitCo
   } catch (const std::exception& error) {
     return report(error.what(), ExitCode::machine_unable);
   }
+}
+
+}  // namespace
+
+int run_command(CLI::App& app, int argc, char** argv, const std::function<ExitCode(const std::string&)>& work) {
+  for (const int signal_number : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup, or in a shell's background, a signal arrives ignored and must stay so.
+    if (std::signal(signal_number, stop_cleanly) == SIG_IGN) std::signal(signal_number, SIG_IGN);
+  }
+  for (const int signal_number : {SIGPIPE, SIGXFSZ}) std::signal(signal_number, let_the_write_fail);
+  fill_closed_streams();
+  all_stages();
+  return static_cast<int>(dismiss_ranks(static_cast<ExitCode>(parse_and_run(app, argc, argv, work))));
 }
 
 }  // namespace routerlab::cli

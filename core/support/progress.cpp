@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <mutex>
 
 namespace routerlab {
 namespace {
@@ -16,6 +17,8 @@ std::string line_prefix;
 void set_progress_prefix(std::string_view prefix) { line_prefix = prefix; }
 
 void show_progress(std::string_view doing) {
+  static std::mutex one_at_a_time;  // ranks are waited for in threads
+  const std::lock_guard lock(one_at_a_time);
   using Clock = std::chrono::steady_clock;
   static Clock::time_point last_line = Clock::now();
   std::string line = fmt::format("{}{}", line_prefix, doing).substr(0, 76);
