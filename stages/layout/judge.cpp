@@ -102,17 +102,16 @@ std::vector<int32_t> order_of(const LayoutMatrices& wanted, const LayoutMatrices
 // The sums for one token, and the sums of their terms' magnitudes.
 void sum_in_fp64(const LayoutMatrices& given, int64_t token, std::vector<double>& sums,
                  std::vector<double>& magnitudes) {
-  const std::vector<float> row = given[hidden].floats(token);
-  sums.assign(row.size(), 0);
-  magnitudes.assign(row.size(), 0);
-  for (int64_t slot = 0; slot < given[ids].columns(); ++slot) {
-    const int32_t expert = given[ids].row<int32_t>(token)[slot];
-    if (expert == no_expert) continue;
+  const int64_t top_k = given[ids].columns();
+  sums.assign(given[hidden].columns(), 0);
+  magnitudes = sums;
+  for (int64_t slot = 0; slot < top_k; ++slot) {
+    if (given[ids].row<int32_t>(token)[slot] == no_expert) continue;
     const double weight = given[weights].row<float>(token)[slot];
-    for (size_t column = 0; column < row.size(); ++column) {
-      const double term = weight * row[(column + expert + 1) % row.size()];
-      sums[column] += term;
-      magnitudes[column] += std::fabs(term);
+    const std::vector<float> row = given[expert_rows].floats(elements<int32_t>(given[scatter])[token * top_k + slot]);
+    for (size_t column = 0; column < sums.size(); ++column) {
+      sums[column] += weight * row[column];
+      magnitudes[column] += std::fabs(weight * row[column]);
     }
   }
 }
@@ -199,11 +198,16 @@ std::string padding_fault(const LayoutShape& shape, const LayoutMatrices& given,
   return {};
 }
 
-SumErrors sum_errors(const LayoutMatrices& given, const Matrix& result) {
-  // k products and k - 1 sums in fp32, in any order, and then one rounding.
-  const double summing = static_cast<double>(given[ids].columns() + 1) * unit_roundoff(DType::fp32);
-  const double underflow = static_cast<double>(given[ids].columns()) * ulp_at(DType::fp32, 0);
-  const DType dtype = given[hidden].dtype();
+// The products and sums in any order, and then one rounding.
+std::optional<double> sum_tolerance(double sum, double magnitude, int64_t terms, DType precision, DType result) {
+  const double summing = static_cast<double>(terms + 1) * unit_roundoff(precision);
+  const auto largest = static_cast<float>(magnitude * (1 + summing));
+  if (!std::isfinite(round_to(result, largest)) || !std::isfinite(round_to(precision, largest))) return std::nullopt;
+  const double slack = summing * magnitude + static_cast<double>(terms) * ulp_at(precision, 0);
+  return slack + ulp_at(result, std::fabs(sum) + slack) / 2;
+}
+
+SumErrors sum_errors(const LayoutMatrices& given, const Matrix& result, int64_t first_token) {
   SumErrors found;
   std::vector<double> sums;
   std::vector<double> magnitudes;
@@ -211,17 +215,16 @@ SumErrors sum_errors(const LayoutMatrices& given, const Matrix& result) {
     sum_in_fp64(given, token, sums, magnitudes);
     const std::vector<float> got = result.floats(token);
     for (size_t column = 0; column < got.size(); ++column) {
-      if (!std::isfinite(round_to(dtype, static_cast<float>(magnitudes[column] * (1 + summing))))) continue;
-      const double slack = summing * magnitudes[column] + underflow;
-      const double tolerance = slack + ulp_at(dtype, std::fabs(sums[column]) + slack) / 2;
+      const std::optional<double> tolerance =
+          sum_tolerance(sums[column], magnitudes[column], given[ids].columns(), DType::fp32, given[hidden].dtype());
+      if (!tolerance) continue;
       const double error = std::fabs(got[column] - sums[column]);
-      if (std::isfinite(error)) found.share_of_tolerance = std::max(found.share_of_tolerance, error / tolerance);
-      if (error <= tolerance) continue;
-      found.fault = fmt::format("combined[{}, {}] is {}, and FP64 gives {:.9g}, with a tolerance of {:.3g}", token,
-                                column, got[column], sums[column], tolerance);
-      if (std::isnan(error))
-        found.leak = fmt::format("combined[{}, {}] is NaN: it took in padding or an unused row, or was never written",
-                                 token, column);
+      if (std::isfinite(error)) found.share_of_tolerance = std::max(found.share_of_tolerance, error / *tolerance);
+      if (error <= *tolerance) continue;
+      const std::string place = fmt::format("combined[{}, {}]", first_token + token, column);
+      found.fault = fmt::format("{} is {}, and FP64 gives {:.9g}, with a tolerance of {:.3g}", place, got[column],
+                                sums[column], *tolerance);
+      if (std::isnan(error)) found.leak = place + " is NaN: it took in padding or an unused row, or was never written";
       return found;
     }
   }

@@ -22,12 +22,16 @@ bool tables_match(const Matrix& got, const Matrix& wanted);
 std::string packing_fault(const LayoutShape& shape, const LayoutMatrices& given, const LayoutMatrices& got);
 std::string padding_fault(const LayoutShape& shape, const LayoutMatrices& given, const LayoutMatrices& got);
 
-// Of a combine, against the same sums in FP64.
+// For a sum of `terms` products that is formed in `precision`, and rounded to `result`. `magnitude` is the sum of their
+// magnitudes. Nothing if that overflows, since any answer is then possible.
+std::optional<double> sum_tolerance(double sum, double magnitude, int64_t terms, DType precision, DType result);
+
+// Of a combine, against the same sums of `expert_rows` in FP64. Only the type and width of `hidden` count.
 struct SumErrors {
   std::string fault;
   std::string leak;  // of padding into the result
   double share_of_tolerance = 0;
 };
-SumErrors sum_errors(const LayoutMatrices& given, const Matrix& result);
+SumErrors sum_errors(const LayoutMatrices& given, const Matrix& result, int64_t first_token = 0);
 
 }  // namespace routerlab

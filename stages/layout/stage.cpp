@@ -1,6 +1,7 @@
 // The steps after routing, as the commands see them.
 #include "core/support/text.h"
 #include "stages/layout/info.h"
+#include "stages/layout/long_combine.h"
 #include "stages/layout/report/report.h"
 #include "stages/layout/round_trip.h"
 #include "stages/layout/setup.h"
@@ -51,16 +52,18 @@ class LayoutJudge : public StageJudge {
   const StageInfo& info() const override { return layout_info(); }
 
   std::vector<probes::Probe> probes() const override {
-    return probes::with_common_probes({probe_of("unrouted", Ids::some_unrouted),
-                                       probe_of("repeats", Ids::repeated),
-                                       probe_of("skew", Ids::skewed),
-                                       probe_of("all-unrouted", Ids::all_unrouted),
-                                       {.name = "uneven-ranks",
-                                        .kind = FaultKind::unknown,
-                                        .trials = on_uneven_ranks,
-                                        .attempts = at_one_size,
-                                        .may_refuse = true,
-                                        .keeps_checks = true}});
+    std::vector<probes::Probe> all = probes::with_common_probes({probe_of("unrouted", Ids::some_unrouted),
+                                                                 probe_of("repeats", Ids::repeated),
+                                                                 probe_of("skew", Ids::skewed),
+                                                                 probe_of("all-unrouted", Ids::all_unrouted),
+                                                                 {.name = "uneven-ranks",
+                                                                  .kind = FaultKind::unknown,
+                                                                  .trials = on_uneven_ranks,
+                                                                  .attempts = at_one_size,
+                                                                  .may_refuse = true,
+                                                                  .keeps_checks = true}});
+    add_long_combine(*std::ranges::find(all, std::string_view("large-offsets"), &probes::Probe::name));
+    return all;
   }
 
   void audit(Subject& subject, Trial& trial) const override { audit_round_trips(subject, LayoutTrial::of(trial)); }

@@ -66,7 +66,7 @@ std::shared_ptr<Trial> LayoutTrial::sample(std::span<const int64_t> tokens) cons
 
 Details LayoutTrial::steps_of(const TierInfo& tier) {
   LayoutTierDetails details{.steps = tier.other_steps};
-  details.steps.insert(details.steps.begin(), name_of(LayoutStep::layout));
+  details.steps.insert(details.steps.begin(), tier.stage.value_or(name_of(LayoutStep::layout)));
   return details.packed().only({"steps"});
 }
 

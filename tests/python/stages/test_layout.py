@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+import runpy
 import shlex
 import xml.etree.ElementTree as ElementTree
 
@@ -161,6 +163,64 @@ def test_python_tiers_and_torch(has_gpu):
     assert len(results.tiers["torch-layout"].tables) == 5
     assert results.tiers["torch-sort"].probes["unrouted"].verdict == "unsupported"
     assert all("replay" in passed_checks(tier) for tier in results.tiers.values())
+
+
+def test_dispatch_and_combine_in_python_have_our_bits_and_their_faults_are_caught():
+    pytest.importorskip("torch")
+    defined = runpy.run_path(EXAMPLES / "rank_tables.py")
+    example = {name: defined[name] for name in ("dispatch", "combine")}
+
+    @routerlab.tier(stage="dispatch", device="cpu")
+    def leaves_padding(hidden, token_in_rank, out):
+        example["dispatch"](hidden, token_in_rank, out)
+        out["packed"][:, -1] = 1
+
+    @routerlab.tier(stage="combine", device="cpu")
+    def reads_unrouted(expert_rows, weights, scatter, hidden_size):
+        rows = expert_rows[scatter, :hidden_size].view(*weights.shape, hidden_size)
+        return (weights[:, :, None] * rows).sum(1).to(expert_rows.dtype)
+
+    tiers = ["cpu-layout", *example.values(), leaves_padding, reads_unrouted]
+    results = routerlab.verify_layout(tiers, **SMALL, quick=True, save_failures="none")
+    ours, dispatch, combine, padding, unrouted = results.tiers.values()
+    assert (dispatch.steps, combine.steps) == (["dispatch"], ["combine"])
+    assert ours.round_trip_hash == dispatch.round_trip_hash == combine.round_trip_hash != "", results.text
+    assert "padding must be zero" in told(padding)
+    assert unrouted.probes["unrouted"].verdict == "fail" and "an unused row" in told(unrouted)
+
+
+LARGE = {"stage": "combine", "probes": "large-offsets", "batch_sizes": 9, "save_failures": "none"}
+
+
+def test_a_combine_past_32_bits_that_the_host_cannot_hold_is_left_out(plugin):
+    (tier,) = routerlab.verify_layout(plugin, **FP32 | LARGE).tiers.values()
+    probe = tier.probes["large-offsets"]
+    assert probe.verdict == "skipped" and "GiB of host memory, and the limit is 8" in probe.detail
+
+
+@pytest.mark.skipif(not os.environ.get("ROUTERLAB_TEST_ALL"), reason="takes 6 GB: set ROUTERLAB_TEST_ALL=1")
+def test_a_combine_with_offsets_of_32_bits_is_caught_on_the_cpu():
+    torch = pytest.importorskip("torch")
+    combine = runpy.run_path(EXAMPLES / "rank_tables.py")["combine"]
+
+    @routerlab.tier(stage="combine", device="cpu")
+    def narrow(expert_rows, weights, scatter, hidden_size, padded_size):
+        assert scatter.dtype == torch.int32
+        return combine(expert_rows, weights, (scatter * padded_size).abs() // padded_size, hidden_size)
+
+    ours, wrong = routerlab.verify_layout(["cpu-layout", narrow], **SMALL | LARGE).tiers.values()
+    assert ours.passed and ours.probes["large-offsets"].verdict == "pass"
+    assert failed_checks(wrong) == {"probes"} and "past 2^31 elements" in told(wrong)
+
+
+@pytest.mark.gpu
+@pytest.mark.whole_gpu
+def test_a_combine_with_offsets_of_32_bits_is_caught_on_the_gpu():
+    pytest.importorskip("triton")
+    narrow = f"{TIERS}/triton_combine.py:combine"
+    results = routerlab.verify_layout(["layout", f"{narrow}?wide=true", narrow], model="gpt-oss-120b", **LARGE)
+    ours, wide, wrong = (tier.probes["large-offsets"].verdict for tier in results.tiers.values())
+    assert ours == wide == "pass" and wrong in ("fail", "crashed"), results.text
 
 
 def test_functions_of_this_process_and_their_mistakes():
