@@ -3,7 +3,26 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/tensor/shared_block.h"
+
 namespace routerlab {
+
+Matrix Matrix::shared(DType dtype, int64_t rows, int64_t columns) {
+  return within(SharedBlock::make(rows * columns * size_of(dtype)), 0, dtype, rows, columns);
+}
+
+Matrix Matrix::within(std::shared_ptr<SharedBlock> block, int64_t offset, DType dtype, int64_t rows, int64_t columns) {
+  Matrix matrix(dtype, 0, columns);
+  matrix.rows_ = rows;
+  matrix.in_block_ = block->data() + offset;
+  matrix.block_ = std::move(block);
+  return matrix;
+}
+
+bool Matrix::operator==(const Matrix& other) const {
+  return dtype_ == other.dtype_ && rows_ == other.rows_ && columns_ == other.columns_ && size() == other.size() &&
+         (size() == 0 || data() == other.data() || memcmp(data(), other.data(), size()) == 0);
+}
 
 Matrix Matrix::from_floats(DType dtype, int64_t rows, int64_t columns, std::span<const float> values) {
   Matrix matrix(dtype, rows, columns);
@@ -49,11 +68,14 @@ Matrix Matrix::as_int32() const {
   return narrow;
 }
 
-Matrix Matrix::first_rows(int64_t count) const {
+Matrix Matrix::run_of_rows(int64_t first, int64_t count) const {
   if (!*this) return {};
-  Matrix head(dtype_, std::min(count, rows_), columns_);
-  std::copy_n(bytes_.begin(), head.bytes_.size(), head.bytes_.begin());
-  return head;
+  if (block_) return within(block_, view().row(first) - block_->data(), dtype_, count, columns_);
+  Matrix run(dtype_, count, columns_);
+  std::copy_n(view().row(first), run.size(), run.data());
+  return run;
 }
+
+Matrix Matrix::first_rows(int64_t count) const { return run_of_rows(0, std::min(count, rows_)); }
 
 }  // namespace routerlab

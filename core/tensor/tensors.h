@@ -29,12 +29,15 @@ constexpr int unwritten_byte = 0x7F;
 struct TensorSpec {
   std::string name;  // in C, Python and messages
   Role role = Role::input;
-  View shape;              // without data. An optional tensor that is absent has no columns
-  bool per_token = true;   // row r belongs to token r alone, and the rows are as many as the batch has tokens
-  bool is_vector = false;  // tiers see one axis
-  bool strided = false;    // its rows may lie apart, and at any address
-  bool offered = true;     // false for an output that gets no buffer, and may still be returned
-  std::string label;       // in a sentence, if the name will not do: "hidden states"
+  View shape;               // without data. An optional tensor that is absent has no columns
+  bool per_token = true;    // row r belongs to token r alone, and the rows are as many as the batch has tokens
+  bool is_vector = false;   // tiers see one axis
+  bool strided = false;     // its rows may lie apart, and at any address
+  bool offered = true;      // false for an output that gets no buffer, and may still be returned
+  std::string label;        // in a sentence, if the name will not do: "hidden states"
+  int64_t last_axis = 0;    // if not 0, tiers see three axes: each row is cut into pieces of this length
+  bool is_packed = false;   // its uint8 are bytes, and not truth values
+  bool any_length = false;  // a result of which a tier may choose the number of rows
 
   const std::string& phrase() const { return label.empty() ? name : label; }
 };

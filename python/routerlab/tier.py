@@ -13,7 +13,8 @@ from .stage import StageCase
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-STAGES = ("logits", "gate", "route", "layout", "norm")
+LATER_STEPS = {"dispatch": "layout", "combine": "layout", "gate-align": "align"}  # each with its stage
+STAGES = ("logits", "gate", "route", "layout", "norm", "align", "experts", "layer", *LATER_STEPS)
 DEVICES = ("cuda", "cpu")
 _FLOAT_TYPES = {
     "bf16": "bf16",
@@ -32,6 +33,7 @@ class Declaration:
 
     stage: str | None = None
     device: str | None = None
+    precision: str | None = None
     logits_precision: str | None = None
     scores_precision: str | None = None
     weights_precision: str | None = None
@@ -47,7 +49,7 @@ class Declaration:
     min_tokens: int = 0
     max_tokens: int | None = None
     declines: Callable[[Any], object] | None = None
-    prepare: Callable[[Router], Any] | None = None
+    prepare: Callable[..., Any] | None = None
     warm_up: tuple[int, ...] | Callable[[Router], Any] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     preconditions: Mapping[str, str] = field(default_factory=dict)
@@ -83,7 +85,7 @@ def tier(
     min_tokens: int = 0,
     max_tokens: int | None = None,
     declines: Callable[[Case], object] | Callable[[StageCase], object] | None = None,
-    prepare: Callable[[Router], Any] | None = None,
+    prepare: Callable[..., Any] | None = None,
     warm_up: Iterable[int] | Callable[[Router], Any] = (),
     versions: Mapping[str, object] | None = None,
     preconditions: str | Iterable[str] | Mapping[str, str] = (),
@@ -105,6 +107,7 @@ def tier(
     declaration = Declaration(
         stage=stage,
         device=device,
+        precision=common,
         logits_precision=float_type("logits_precision", logits_precision) or common,
         scores_precision=float_type("scores_precision", scores_precision) or common,
         weights_precision=float_type("weights_precision", weights_precision) or common,

@@ -1,4 +1,5 @@
-// Messages between a command and its worker: JSON, followed by the bytes of any matrices.
+// Messages between a command and its worker: JSON, followed by the bytes of any matrices. A shared matrix goes as a
+// file descriptor.
 #pragma once
 
 #include <chrono>

@@ -37,6 +37,7 @@ struct TierInfo {
   std::map<std::string, std::string> preconditions;  // the probes that it is not meant to pass, and why
   TierFiles files;
   std::vector<std::string> other_steps;  // that it does too
+  std::vector<std::string> warnings;     // for the user and the report
 
   bool does(const std::string& step) const { return stage == step || std::ranges::count(other_steps, step) > 0; }
 };
@@ -48,6 +49,7 @@ struct Problem {
   std::vector<const Matrix*> values;  // of each. Null for an output
   std::shared_ptr<const void> owner;  // of the values
   bool rewrites = false;              // its constants are written over the last problem's, if they have those shapes
+  double weight_share = 1;            // of the weights' bytes, the least that a call reads
 
   // The spec gets the matrix's shape.
   void add(TensorSpec spec, const Matrix& matrix) {

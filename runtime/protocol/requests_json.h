@@ -7,9 +7,10 @@
 namespace routerlab {
 
 ROUTERLAB_JSON(View, dtype, rows, columns, stride)
-ROUTERLAB_JSON(TensorSpec, name, role, shape, per_token, is_vector, strided, offered, label)
-ROUTERLAB_JSON(Problem, settings, tensors, rewrites)
-ROUTERLAB_JSON(TierInfo, stage, device, batch_invariant, unavailable, preconditions, files, other_steps)
+ROUTERLAB_JSON(TensorSpec, name, role, shape, per_token, is_vector, strided, offered, label, last_axis, is_packed,
+               any_length)
+ROUTERLAB_JSON(Problem, settings, tensors, rewrites, weight_share)
+ROUTERLAB_JSON(TierInfo, stage, device, batch_invariant, unavailable, preconditions, files, other_steps, warnings)
 ROUTERLAB_JSON(LaunchSettings, dtypes, row_stride, pdl, row_gap, input_offset)
 ROUTERLAB_JSON(Launches, count, tokens, condition, poisoned, watch_guards, watch_inputs, first_row)
 ROUTERLAB_JSON(Case, tier, stage, batch_size, settings)

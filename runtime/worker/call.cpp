@@ -16,9 +16,12 @@ GuardedBuffer workspace_of(Device device, size_t bytes) {
 }
 
 // A tier may hand back memory of its own, and nothing reads that before its shape is known to be right.
-void require_shape(const View& returned, const TensorSpec& spec, int64_t tokens) {
+void require_shape(const View& returned, const TensorSpec& spec, int64_t tokens, bool is_own_memory) {
   const View& expected = spec.shape;
-  const int64_t rows = spec.per_token ? tokens : expected.rows;
+  const bool is_free = spec.any_length && returned.rows >= 0 && (is_own_memory || returned.rows <= expected.rows);
+  const int64_t rows = spec.per_token ? tokens : is_free ? returned.rows : expected.rows;
+  if (spec.is_vector && returned.rows != rows)
+    throw TierCrash(fmt::format("it returned {} of shape [{}], not [{}]", spec.name, returned.rows, rows));
   if (returned.rows != rows || returned.columns != expected.columns ||
       (returned.rows > 1 && returned.stride < returned.columns) ||
       is_float(returned.dtype) != is_float(expected.dtype)) {
@@ -70,7 +73,14 @@ void Call::load_tokens(int64_t first, std::span<const int64_t> order, const View
     if (!is_fed(spec.role)) return;
     const View& to = staging && buffer.view().data == input().data ? staging : buffer.view();
     const View& from = problem_.input(spec.name, to.dtype);
-    if (!spec.per_token) return copy(problem_.device(), to, from);
+    if (!spec.per_token) {
+      // Fewer rows than its shape has are repeated.
+      for (int64_t row = 0; row < to.rows && from.rows > 0; row += from.rows) {
+        const int64_t count = std::min(from.rows, to.rows - row);
+        copy(problem_.device(), to.slice(row, count), from.slice(0, count));
+      }
+      return;
+    }
     const auto token_of = [&](int64_t row) {
       return order.empty() ? (first + row) % from.rows : order[(first + row) % std::ssize(order)];
     };
@@ -130,8 +140,9 @@ void Call::launch_step(size_t index, int copy, Batch& batch) {
   tier->launch(tier.state(problem_, copy), batch);
   for (size_t i = 0; i < signature.size(); ++i) {
     if (!is_result(signature[i].role) || !batch.views[i]) continue;
-    require_shape(batch.views[i], signature[i], batch.tokens);
-    launched_.used_own_memory |= batch.views[i].data != given[i].data;
+    const bool is_own_memory = batch.views[i].data != given[i].data;
+    require_shape(batch.views[i], signature[i], batch.tokens, is_own_memory);
+    launched_.used_own_memory |= is_own_memory;
     std::erase_if(launched_.results, named(signature[i].name));
     launched_.results.emplace_back(&signature[i], batch.views[i]);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/support/error.h"
+#include "core/support/text.h"
 #include "runtime/worker/opening.h"
 
 namespace routerlab {
@@ -52,26 +53,35 @@ OpenTier::OpenTier(const StageTiers& stage, const TierChoice& choice, rl_tier_op
 }
 
 TierState* OpenTier::state(const Resident& problem, int copy) {
-  while (std::ssize(states_) <= copy) states_.push_back(tier_->prepare(problem, static_cast<int>(states_.size())));
-  return states_[copy].get();
+  auto& states = states_[&problem];
+  while (std::ssize(states) <= copy) states.push_back(tier_->prepare(problem, static_cast<int>(states.size())));
+  return states[copy].get();
 }
 
-std::vector<DispatchPiece> OpenTiers::open(const StageInfo& stage, const std::vector<TierChoice>& choices) {
+std::vector<DispatchPiece> OpenTiers::open(const StageInfo& stage, const std::vector<TierChoice>& choices,
+                                           const std::string& step) {
   const StageTiers& own = *std::ranges::find(stages_, &stage, [](const StageTiers& one) { return &one.info; });
+  const auto piece_of = [&](const TierChoice& choice) -> DispatchPiece {
+    return {choice,
+            &tiers_.try_emplace({stage.name, choice.target, choice.parameters}, own, choice, opener_).first->second};
+  };
   std::vector<DispatchPiece> pieces;
-  for (const TierChoice& choice : choices) {
-    OpenTier& tier = tiers_.try_emplace({choice.target, choice.parameters}, own, choice, opener_).first->second;
-    pieces.push_back({choice, &tier});
+  for (TierChoice choice : choices) {
+    // Each half of a pair is a tier of its own.
+    if (stage.pair && std::ranges::count((*piece_of(choice).tier)->info().other_steps, step) > 0)
+      choice.parameters += (choice.parameters.empty() ? "stage=" : "&stage=") + step;
+    pieces.push_back(piece_of(choice));
   }
   return pieces;
 }
 
 Pipeline& OpenTiers::pipeline(const Case& which) {
   const std::string& name = which.tier;
-  if (const auto known = pipelines_.find(name); known != pipelines_.end()) return known->second;
   const StageInfo& stage = stage_of(which.stage);
+  if (const auto known = pipelines_.find({which.stage, name}); known != pipelines_.end()) return known->second;
   TierName parsed = parse_tier_name(name, &stage);
-  Pipeline pipeline{.first = open(stage, parsed.first), .second_named = !parsed.second.empty()};
+  Pipeline pipeline{.second_named = !parsed.second.empty()};
+  pipeline.first = open(stage, parsed.first, pipeline.second_named && stage.pair ? stage.pair->first : which.stage);
   TierInfo& info = pipeline.info = dispatch_info(pipeline.first, stage, name);
   if (pipeline.second_named && !stage.pair)
     throw bad_input("in '{}', the {} has no steps to pair with +", name, stage.noun);
@@ -80,15 +90,17 @@ Pipeline& OpenTiers::pipeline(const Case& which) {
   for (TierChoice& choice : parsed.second) {
     if (choice.target == stage.pair->gpu_tier && info.device == Device::cpu) choice.target = stage.pair->cpu_tier;
   }
-  pipeline.second = open(stage, parsed.second);
+  pipeline.second = open(stage, parsed.second, stage.pair ? stage.pair->second : "");
   if (pipeline.second_named && info.unavailable.empty())
     info = pair_info(info, dispatch_info(pipeline.second, stage, name), stage, name);
   for (const auto* pieces : {&pipeline.first, &pipeline.second}) {
     if (pieces == &pipeline.second && !pipeline.second_named) break;
-    for (const DispatchPiece& piece : *pieces)
+    for (const DispatchPiece& piece : *pieces) {
       info.files.insert(piece.tier->files().begin(), piece.tier->files().end());
+      for (const std::string& warning : (*piece.tier)->info().warnings) add_once(info.warnings, warning);
+    }
   }
-  return pipelines_[name] = std::move(pipeline);
+  return pipelines_[{which.stage, name}] = std::move(pipeline);
 }
 
 std::map<std::string, std::string> OpenTiers::versions() const {
@@ -97,8 +109,12 @@ std::map<std::string, std::string> OpenTiers::versions() const {
   return versions;
 }
 
-void OpenTiers::forget_states() {
-  for (auto& [key, tier] : tiers_) tier.forget_states();
+void OpenTiers::forget_states(const Resident& problem) {
+  for (auto& [key, tier] : tiers_) tier.forget_states(problem);
+  forget_launches();
+}
+
+void OpenTiers::forget_launches() {
   for (auto& [name, pipeline] : pipelines_) pipeline.copies_launched = 0;
 }
 

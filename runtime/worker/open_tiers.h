@@ -5,7 +5,7 @@
 
 namespace routerlab {
 
-// One tier, with its state for each copy of the constants. Every name that mentions it shares it.
+// One tier, with its state for each copy of each problem's constants. Every name that mentions it shares it.
 class OpenTier {
  public:
   OpenTier(const StageTiers& stage, const TierChoice& choice, rl_tier_opener opener);
@@ -13,12 +13,12 @@ class OpenTier {
   Tier* operator->() const { return tier_.get(); }
   const TierFiles& files() const { return files_; }
   TierState* state(const Resident& problem, int copy);
-  void forget_states() { states_.clear(); }
+  void forget_states(const Resident& problem) { states_.erase(&problem); }
 
  private:
   std::unique_ptr<Tier> tier_;
   TierFiles files_;
-  std::vector<std::unique_ptr<TierState>> states_;
+  std::map<const Resident*, std::vector<std::unique_ptr<TierState>>> states_;
 };
 
 struct DispatchPiece {
@@ -41,16 +41,17 @@ class OpenTiers {
 
   Pipeline& pipeline(const Case& which);
   std::map<std::string, std::string> versions() const;
-  void forget_states();
+  void forget_states(const Resident& problem);
+  void forget_launches();
 
  private:
-  std::vector<DispatchPiece> open(const StageInfo& stage, const std::vector<TierChoice>& choices);
+  std::vector<DispatchPiece> open(const StageInfo& stage, const std::vector<TierChoice>& choices,
+                                  const std::string& step);
 
   std::span<const StageTiers> stages_;
   rl_tier_opener opener_;
-  // A command runs one stage, so names do not meet.
-  std::map<std::pair<std::string, std::string>, OpenTier> tiers_;  // by target and parameters
-  std::map<std::string, Pipeline> pipelines_;
+  std::map<std::array<std::string, 3>, OpenTier> tiers_;      // by stage, target and parameters
+  std::map<std::array<std::string, 2>, Pipeline> pipelines_;  // by step and name
 };
 
 }  // namespace routerlab

@@ -3,9 +3,11 @@
 
 #include "runtime/protocol/launches.h"
 #include "runtime/protocol/requests.h"
-#include "runtime/worker/memory.h"
+#include "runtime/worker/upload.h"
 
 namespace routerlab {
+
+int64_t weight_bytes(const Signature& signature);
 
 class Resident {
  public:
@@ -16,7 +18,7 @@ class Resident {
   const Details& settings() const { return problem_.settings; }
   const Signature& signature() const { return problem_.tensors; }
 
-  // Absent if the problem lacks it. Copies from 1 on exist after `rotation`, and differ only in where the weight lies.
+  // Absent if the problem lacks it. Copies from 1 on exist after `rotation`, and differ only in where the weights lie.
   View constant(std::string_view name, int copy = 0) const;
   // Every row of an input, rounded to this type.
   const View& input(const std::string& name, DType dtype);
@@ -27,25 +29,35 @@ class Resident {
   void move_constants(Condition condition);
   // Those that no longer hold what they were given.
   std::vector<std::string> changed_constants() const;
-  void restore_constants();
+  // Before a tier runs. One that wrote to a constant must not make the next one fail.
+  void hand_to(const std::string& tier);
   // After the problem has changed, but not the shapes of its constants, which keep their addresses.
   void reload();
+  // While other problems have their turn.
+  void drop_inputs() { inputs_.clear(); }
   // The last use of this, where other constants follow.
   void retire_constants();
 
-  // Makes enough copies of the weight that each has left the L2 before its turn comes again.
+  // Makes enough copies of the weights that each has left the L2 before its turn comes again, within a limit of bytes.
   Rotation rotation();
 
  private:
+  struct Constant {
+    std::shared_ptr<Upload> upload;  // if it is shared
+    Buffer own;                      // if it is not, or is slowed
+    Buffer copies;                   // of a weight: one a row, from copy 1
+  };
+
+  void restore_constants();
   const TensorSpec& spec_of(std::string_view name) const { return *find_tensor(signature(), name); }
   const Matrix& given(std::string_view name) const { return *problem_.values[&spec_of(name) - signature().data()]; }
 
   Device device_;
   const Problem& problem_;
   Condition slowed_ = Condition::none;
-  std::map<std::string, Buffer, std::less<>> constants_;
+  std::string last_tier_;
+  std::map<std::string, Constant, std::less<>> constants_;
   std::map<std::pair<std::string, DType>, Buffer> inputs_;
-  Buffer copies_;  // one a row, from copy 1
 };
 
 }  // namespace routerlab

@@ -83,19 +83,20 @@ class Run {
     launched_ = call_.launch(0, true);
     if (held) gpu::release_held_kernels();
     if (under(Condition::idle)) synchronize(device_);
-    used_own_memory_ |= launched_.used_own_memory;
   }
 
   // On the device, so that the host waits only once.
   void gather(int64_t launch) {
     constexpr const char* unsteady = "what it returns, or the types, changed between two launches of one batch size";
     if (launch > 0 && launched_.results.size() != gathered_.size()) throw TierCrash(unsteady);
+    used_own_memory_ |= launched_.used_own_memory;
     std::vector<std::pair<View, View>> copies;
     for (auto [spec, result] : launched_.results) {
       if (spec->per_token) result = result.slice(launches_.first_row, result.rows - launches_.first_row);
       Buffer& all = gathered_[spec->name];
       if (launch == 0) all = Buffer(device_, result.dtype, launches_.count * result.rows, result.columns);
-      if (!all.view() || result.dtype != all.view().dtype) throw TierCrash(unsteady);
+      if (!all.view() || result.dtype != all.view().dtype || launches_.count * result.rows != all.view().rows)
+        throw TierCrash(unsteady);
       copies.emplace_back(all.view().slice(launch * result.rows, result.rows), result);
     }
     if (under(Condition::consumer)) return gpu::consume(copies);

@@ -3,7 +3,6 @@
 #include <omp.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <mutex>
 
@@ -13,29 +12,13 @@
 #include "runtime/protocol/requests_json.h"
 #include "runtime/worker/gpu.h"
 #include "runtime/worker/opening.h"
+#include "runtime/worker/problems.h"
 #include "runtime/worker/run_case.h"
 #include "runtime/worker/runs.h"
 #include "runtime/worker/timing/timers.h"
 
 namespace routerlab {
 namespace {
-
-// The constants that a problem has, as they are sent.
-std::vector<std::pair<std::string, const Matrix*>> constants_of(const Problem& problem) {
-  std::vector<std::pair<std::string, const Matrix*>> constants;
-  for (size_t i = 0; i < problem.tensors.size(); ++i) {
-    if (is_constant(problem.tensors[i].role)) constants.emplace_back(problem.tensors[i].name, problem.values[i]);
-  }
-  return constants;
-}
-
-bool same_constants(const Problem& a, const Problem& b, bool in_values) {
-  return std::ranges::equal(constants_of(a), constants_of(b), [&](const auto& ours, const auto& theirs) {
-    const Matrix &x = *ours.second, &y = *theirs.second;
-    return ours.first == theirs.first &&
-           (in_values ? x == y : x.rows() == y.rows() && x.first_rows(0) == y.first_rows(0));
-  });
-}
 
 class Server {
  public:
@@ -49,7 +32,7 @@ class Server {
       const TierInfo info = tiers_.pipeline(with).info;
       return {{{"info", info}, {"versions", tiers_.versions()}}};
     }
-    if (verb == "rotation") return {resident(Device::gpu).rotation()};
+    if (verb == "rotation") return {problems_.resident(Device::gpu).rotation()};
     if (verb == "replay_chain") return {chains_.at(with.get<size_t>())->replay()};
     if (verb == "watch") return {gpu::watch(with)};
     if (verb == "ceilings") return {gpu::measure_ceilings()};
@@ -57,7 +40,7 @@ class Server {
       return answer_for_case(verb, with.contains("which") ? with.at("which") : with, with);
     chains_.clear();
     bench_ = std::make_unique<Bench>();
-    if (verb == "load") load(with, std::move(request.matrices));
+    if (verb == "load") problems_.load(with, std::move(request.matrices));
     return {};
   }
 
@@ -66,9 +49,10 @@ class Server {
     Pipeline& pipeline = tiers_.pipeline(which);
     if (!pipeline.info.unavailable.empty())
       throw TierCrash("the new worker cannot run it: " + pipeline.info.unavailable);
-    Resident& problem = resident(pipeline.info.device);
-    if (verb == "warm_up") return {warm_up(pipeline, problem, which)};
+    Resident& problem = problems_.resident(pipeline.info.device);
     if (verb == "declines") return {CallPlan(pipeline, problem, which).declined};
+    if (verb != "run") place_constants(problem, Condition::none);
+    if (verb == "warm_up") return {warm_up(pipeline, problem, which)};
     if (verb == "first_call") return {watch_first_call(CallPlan(pipeline, problem, which), problem)};
     if (verb == "kernels") return {list_kernels(pipeline, problem, which, with.at("batch_sizes"))};
     if (verb == "spans") return {measure_spans(pipeline, problem, with)};
@@ -78,7 +62,8 @@ class Server {
     }
     if (verb != "run") throw machine_unable("the worker does not know '{}': it is from another build", verb);
     const auto launches = with.at("launches").get<Launches>();
-    prepare_constants(problem, which.tier, launches.condition);
+    place_constants(problem, launches.condition);
+    problem.hand_to(which.tier);
     RunReply reply = run_case(CallPlan(pipeline, problem, which), problem, launches);
     Message message{reply};
     for (auto& [name, matrix] : reply.outputs.tensors) {
@@ -88,16 +73,10 @@ class Server {
     return message;
   }
 
-  void prepare_constants(Resident& problem, const std::string& tier, Condition condition) {
-    if (problem.must_move_constants(condition)) {
-      tiers_.forget_states();
-      problem.move_constants(condition);
-    }
-    // A tier that wrote to a constant must not make the next one fail.
-    if (!last_tier_.empty() && last_tier_ != tier) {
-      for (auto& [device, resident] : residents_) resident.restore_constants();
-    }
-    last_tier_ = tier;
+  void place_constants(Resident& problem, Condition condition) {
+    if (!problem.must_move_constants(condition)) return;
+    tiers_.forget_states(problem);
+    problem.move_constants(condition);
   }
 
   static Environment environment() {
@@ -107,32 +86,10 @@ class Server {
     return result;
   }
 
-  void load(Problem next, std::vector<Matrix> matrices) {
-    tiers_.forget_states();
-    last_tier_.clear();
-    const auto held = std::make_shared<const std::vector<Matrix>>(std::move(matrices));
-    next.owner = held;
-    for (size_t taken = 0; const TensorSpec& spec : next.tensors)
-      next.values.push_back(spec.role == Role::output ? nullptr : &held->at(taken++));
-    // A tier may cache what it derives from a weight by its address. So constants that come again stay where they
-    // are, and others never take their place. After a rewrite, a tier may hold a stale copy for those addresses.
-    next.rewrites &= !residents_.empty() && next.settings == problem_.settings && same_constants(next, problem_, false);
-    if (!next.rewrites && (problem_.rewrites || !same_constants(next, problem_, true))) {
-      for (auto& [device, resident] : residents_) resident.retire_constants();
-      residents_.clear();
-    }
-    problem_ = std::move(next);
-    for (auto& [device, resident] : residents_) resident.reload();
-  }
-
-  Resident& resident(Device device) { return residents_.try_emplace(device, device, problem_).first->second; }
-
   // Each member uses only those above it.
   SpareMemory spare_memory_;
-  std::string last_tier_;
-  Problem problem_;
-  std::map<Device, Resident> residents_;
   OpenTiers tiers_;
+  Problems problems_{tiers_};
   std::unique_ptr<Bench> bench_ = std::make_unique<Bench>();
   std::vector<std::unique_ptr<Chain>> chains_;
 };

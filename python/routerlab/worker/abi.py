@@ -3,10 +3,10 @@
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 
 INTERFACE_VERSION = 2
-STAGE_INTERFACE_VERSION = 1
+STAGE_INTERFACE_VERSION = 2
 MAX_AXES = 4
 DEFAULT = -1
-BF16, FP16, FP32, INT32, INT64, BOOL = range(6)
+BF16, FP16, FP32, INT32, INT64, BOOL, UINT8 = range(7)
 WEIGHT, PARAMETER, INPUT, IN_OUT, OUTPUT = range(5)
 FLOAT_TYPES = {None: DEFAULT, "bf16": BF16, "fp16": FP16, "fp32": FP32}
 STAGES = {None: DEFAULT, "logits": 0, "gate": 1, "route": 2}
@@ -87,6 +87,7 @@ Declines = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), POINTER(Batch)
 Prepare = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p, POINTER(c_void_p))
 Release = CFUNCTYPE(None, c_void_p, c_void_p)
 WarmUp = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p)
+Declare = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p)
 Launch = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(ExtendedRouter), POINTER(Batch))
 
 
@@ -124,6 +125,9 @@ class Tier(Structure):
         ("preconditions", c_void_p),
         ("epsilon", c_double),
         ("options", c_void_p),
+        ("declare", Declare),
+        ("has_halves", c_int32),
+        ("warning", c_void_p),
     )
 
 
@@ -155,10 +159,12 @@ class Call(Structure):
         ("stream", c_void_p),
         ("pdl", c_int32),
         ("verifying", c_int32),
+        ("prepared", c_void_p),
     )
 
 
 Step = CFUNCTYPE(c_void_p, c_void_p, POINTER(Call))
+PrepareStep = CFUNCTYPE(c_void_p, c_void_p, POINTER(Call), POINTER(c_void_p))
 
 
 class StageTier(Structure):
@@ -181,6 +187,9 @@ class StageTier(Structure):
         ("declines", Step),
         ("workspace_bytes", c_void_p),
         ("launch", Step),
+        ("prepare", PrepareStep),
+        ("release", Release),
+        ("precisions", c_void_p),
     )
 
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._paths import built_file
 from ..errors import Unavailable
+from ..peers.choice import Chooser
 from ..router import OPTIONS
-from ..tier import Declaration, declaration_of
+from ..tier import LATER_STEPS, Declaration, declaration_of
 from . import abi
 from .devices import place
 from .loading import Function, load, source_files
@@ -22,10 +23,13 @@ from .signature import Signature, StageSignature, read_signature
 if TYPE_CHECKING:
     import torch
 
+    from .chosen_tier import ChosenTier
     from .poison import Poisoner
     from .python_tier import PythonTier
+    from .stage_tier import StageTier
 
 Description = abi.Tier | abi.StageTier
+_TYPES = ("logits_dtype", "logits_precision", "scores_precision", "weights_precision")
 
 
 class Host:
@@ -86,23 +90,48 @@ class Host:
         function = load(target, self._registered)
         for file in source_files(target, function, earlier_modules):
             self._library.rl_worker_note_file(os.fsencode(file))
-        declared, query = declaration_of(function), os.fsdecode(description.parameters or b"")
-        if declared.stage not in (abi.STAGES if stage == "route" else (None, stage)):
+        query = os.fsdecode(description.parameters or b"")
+        if stage == "layer":
+            from .exchange import as_stage_tier
+
+            function, query = as_stage_tier(function, query), ""
+        if isinstance(function, Chooser) and isinstance(description, abi.Tier):
+            return self._describe_chooser(description, function, query, poisoner)
+        declared = declaration_of(function)
+        step = declared.stage or stage
+        if step not in abi.STAGES if stage == "route" else LATER_STEPS.get(step, step) != stage:
             raise TierError(f"it declares the stage {declared.stage}, so run it with --stage {declared.stage}")
         self._declare(description, declared)
         if isinstance(description, abi.Tier):
             signature = read_signature(function, declared.stage, query)
             _declare_router(description, declared, signature)
-            description.options = self._address_of(",".join(OPTIONS))
-            device = self._place(description, declared)
-            self._connect_router(description, PythonTier(function, declared, signature, device, poisoner), declared)
-        elif declared.prepare or callable(declared.warm_up):
-            raise TierError(f"`prepare` and a `warm_up` function take a router, which a {stage} tier has none of")
+            router_tier = PythonTier(function, declared, signature, self._place(description, declared), poisoner)
+            self._connect_router(description, router_tier, has_warm_up=callable(declared.warm_up))
+        elif callable(declared.warm_up):
+            raise TierError(f"a `warm_up` function takes a router, which the {stage} has none of: give batch sizes")
         else:
-            binding = StageSignature(function, stage, description.arguments.decode().split(","), query)
-            tier = StageTier(function, declared, binding, self._place(description, declared), poisoner)
-            description.declines = self._callback(abi.Step, lambda _context, call: tier.declines(call.contents))
-            description.launch = self._callback(abi.Step, lambda _context, call: tier.launch(call.contents))
+            description.stage = ctypes.c_char_p(self._address_of(step))
+            in_order = description.arguments.decode().split(",") if step == stage else ()
+            binding = StageSignature(function, step, in_order, query)
+            tier = StageTier(function, declared, binding, self._place(description, declared), poisoner, query)
+            self._connect_stage(description, tier, declared)
+
+    def _describe_chooser(self, description: abi.Tier, chooser: Chooser, query: str, poisoner: Poisoner) -> None:
+        from .chosen_tier import ChosenTier, stage_asked
+
+        stage = stage_asked(query)
+        declared = Declaration(device=chooser.device, warm_up=chooser.warm_up, versions=chooser.versions)
+        tier = ChosenTier(chooser, stage, self._place(description, declared), poisoner)
+        self._declare(description, declared)
+        self._connect_router(description, tier, has_warm_up=True)
+        description.stage, description.has_halves = abi.STAGES[stage], stage == "route"
+        description.warning = chooser.warning and self._address_of(chooser.warning)
+        description.declare = self._callback(
+            abi.Declare,
+            lambda _context, router, copy: _declare_router(
+                abi.Tier.from_address(copy), *tier.declared(router.contents)
+            ),
+        )
 
     def _place(self, description: Description, declared: Declaration) -> torch.device:
         import torch
@@ -135,7 +164,7 @@ class Host:
         versions |= declared.versions
         description.versions = self._address_of(",".join(f"{name}={version}" for name, version in versions.items()))
 
-    def _connect_router(self, description: abi.Tier, tier: PythonTier, declared: Declaration) -> None:
+    def _connect_router(self, description: abi.Tier, tier: PythonTier | ChosenTier, has_warm_up: bool) -> None:
         def declines(_context: None, router: Any, batch: Any) -> str | None:
             return tier.declines(router.contents, batch.contents)
 
@@ -148,14 +177,29 @@ class Host:
         def launch(_context: None, state: int, _router: Any, batch: Any) -> None:
             tier.launch(state, batch.contents)
 
+        description.options = self._address_of(",".join(OPTIONS))
         description.declines = self._callback(abi.Declines, declines)
         description.prepare = self._callback(abi.Prepare, prepare)
         description.launch = self._callback(abi.Launch, launch)
-        if callable(declared.warm_up):
+        if has_warm_up:
             description.warm_up = self._callback(abi.WarmUp, warm_up)
-        release = abi.Release(lambda _context, state: tier.release(state))
-        self._kept.append(release)
-        description.release = release
+        description.release = self._releasing(tier.release)
+
+    def _connect_stage(self, description: abi.StageTier, tier: StageTier, declared: Declaration) -> None:
+        def prepare(_context: None, call: Any, prepared: Any) -> None:
+            prepared[0] = tier.prepare(call.contents)
+
+        description.declines = self._callback(abi.Step, lambda _context, call: tier.declines(call.contents))
+        description.launch = self._callback(abi.Step, lambda _context, call: tier.launch(call.contents))
+        if declared.prepare:
+            description.prepare = self._callback(abi.PrepareStep, prepare)
+            description.release = self._releasing(tier.release)
+        types = [f"{name}={value}" for name in ("precision", *_TYPES) if (value := getattr(declared, name))]
+        description.precisions = self._address_of(",".join(types))
+
+    def _releasing(self, release: Callable[[int], None]) -> Any:
+        self._kept.append(abi.Release(lambda _context, state: release(state)))
+        return self._kept[-1]
 
     def _callback(self, prototype: Any, function: Callable[..., str | None]) -> Any:
         self._kept.append(prototype(self._guarded(function)))
@@ -183,7 +227,7 @@ def _declare_router(description: abi.Tier, declared: Declaration, signature: Sig
     description.stage = abi.STAGES[signature.stage]
     description.writes_logits = 1
     description.takes_padding = "is_padding" in signature.takes or "valid_tokens" in signature.takes
-    for name in ("logits_dtype", "logits_precision", "scores_precision", "weights_precision"):
+    for name in _TYPES:
         setattr(description, name, abi.FLOAT_TYPES[getattr(declared, name)])
     for name in ("rounds_before_bias", "tanh_sigmoid", "defers_scale", "shared_slots", "shared_weight", "epsilon"):
         setattr(description, name, getattr(declared, name))

@@ -39,15 +39,22 @@ def read_signature(function: Callable[..., Any], declared_stage: str | None, que
 
 
 class StageSignature:
-    """For any stage but the router. A parameter gets what has its name; a required one, else, what has its place."""
+    """For any stage but the router. A parameter gets what has its name; a required one, else, what has its place.
 
-    def __init__(self, function: Callable[..., Any], stage: str, tensors: Sequence[str], query: str) -> None:
+    Without `tensors`, all goes by name. With `shares_query`, the function gets only the keywords that it names.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], stage: str, tensors: Sequence[str], query: str, shares_query: bool = False
+    ) -> None:
         self.stage = stage
-        self._order = (*tensors, "case")
+        self._order = (*tensors, "case") if tensors else ()
         self._keywords = parse_parameters(query)
-        _refuse_reserved((*self._order, "out"), self._keywords)
+        _refuse_reserved((*tensors, "case", "out", "prepared"), self._keywords)
         signature = _signature_of(function) or inspect.Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
         self.takes = signature.parameters
+        if shares_query:
+            self._keywords = {name: value for name, value in self._keywords.items() if name in self.takes}
         try:
             signature.bind_partial(**self._keywords)
         except TypeError as error:
@@ -57,7 +64,7 @@ class StageSignature:
         has_places = self._takes_more or len(self._placed) >= len(self._order)
         if not has_places and not any(name in self.takes for name in tensors):
             raise self._unfit("it has too few parameters")
-        self.may_take_case = has_places or "case" in self.takes
+        self.may_take_case = (has_places and bool(tensors)) or "case" in self.takes
 
     def bind(self, offered: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         arguments, keywords = [], dict(self._keywords)
@@ -81,8 +88,9 @@ class StageSignature:
         return arguments, keywords
 
     def _unfit(self, why: str) -> TierError:
+        by_place = f"with ({', '.join(self._order)}), or " if self._order else ""
         return TierError(
-            f"a {self.stage} tier is called with ({', '.join(self._order)}), or with tensors and settings by name, "
+            f"a tier of the {self.stage} is called {by_place}with tensors and settings by name, "
             f"and this takes ({', '.join(self.takes)}): {why}"
         )
 

@@ -17,6 +17,7 @@ DTYPES = {
     abi.BOOL: torch.bool,
 }
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
+DTYPES[abi.UINT8] = torch.uint8  # only weights have it: a result of uint8 is taken as int32
 
 
 # These tensors own nothing, so one that outlives its buffer is right again for the next buffer at that address.

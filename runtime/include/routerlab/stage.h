@@ -15,10 +15,14 @@
 extern "C" {
 #endif
 
-#define RL_STAGE_INTERFACE_VERSION 1
+#define RL_STAGE_INTERFACE_VERSION 2
 #define RL_MAX_AXES 4
 
-enum { RL_BOOL = 5 }; /* a type, beside RL_BF16 and its kin: one byte, 0 or 1 */
+/* Types, beside RL_BF16 and its kin. */
+enum {
+  RL_BOOL = 5, /* one byte, 0 or 1 */
+  RL_UINT8 = 6 /* packed weights, and their scales */
+};
 enum {
   RL_ROLE_WEIGHT = 0,    /* constant, so it may be read before the PDL wait. It is cold when timed */
   RL_ROLE_PARAMETER = 1, /* likewise, but it stays warm */
@@ -57,6 +61,7 @@ typedef struct rl_call {
   void* stream;      /* the cudaStream_t for all work. It may be capturing a graph */
   int32_t pdl;       /* whether programmatic dependent launch is wanted */
   int32_t verifying; /* 0 while the call is timed or traced. With 2, launch nothing ahead of the kernel */
+  void* prepared;    /* in `launch`: what `prepare` made of these weights */
 } rl_call;
 
 /* A tier must set `version` and `launch`. */
@@ -64,7 +69,7 @@ typedef struct rl_stage_tier {
   /* From routerlab. */
   int32_t host_version;
   int32_t has_gpu;
-  const char* stage;      /* that is being run, such as "layout" */
+  const char* stage;      /* that is being run: "layout". A tier that does only later steps sets it to one of those */
   const char* parameters; /* what follows '?' in the tier's name, or "" */
   const char* arguments;  /* the tensors that the stage gives, in order, such as "ids,weights" */
 
@@ -83,6 +88,13 @@ typedef struct rl_stage_tier {
   const char* (*declines)(void* context, const rl_call* call);
   size_t (*workspace_bytes)(void* context, const rl_call* call);
   const char* (*launch)(void* context, rl_call* call);
+
+  /* From version 2. `prepare` gets a call in which only the weights and parameters have data, before the first launch
+   * on them. It is never timed or captured. What it makes is released when those or the settings are gone. */
+  const char* (*prepare)(void* context, const rl_call* call, void** prepared);
+  void (*release)(void* context, void* prepared);
+  /* NULL, or the types to which it rounds on the way, as its stage's page says: "precision=fp32,logits_dtype=bf16" */
+  const char* precisions;
 } rl_stage_tier;
 
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */

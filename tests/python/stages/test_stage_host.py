@@ -81,12 +81,12 @@ def test_the_case_has_typed_settings_and_shapes_and_parameters_stay_keywords():
         (lambda ids, weights, case, warps: {}, "", r"\(ids, weights, case\).*'warps' is none of experts"),
         (lambda ids, *, warps: {}, "", "'warps' is none of"),
         (routerlab.tier(stage="gate")(lambda ids: {}), "", "--stage gate"),
-        (routerlab.tier(prepare=print)(lambda ids: {}), "", "prepare"),
-        (lambda ids: {"histogram": torch.zeros(1)}, "", r"shape \[1\], not \[5\]"),
+        (routerlab.tier(warm_up=print)(lambda ids: {}), "", "give batch sizes"),
+        (lambda ids: {"token_in_rank": torch.zeros(1)}, "", r"shape \[1\], not \[3, 2\]"),
         (lambda ids: {"hist": ids}, "", "none of histogram"),
         (lambda ids: {"histogram": [0] * 5}, "", "not as a torch tensor"),
         (lambda ids: {"histogram": torch.zeros(5, device="meta")}, "", "on meta"),
-        (lambda ids: ids, "", "a layout tier returns a dict"),
+        (lambda ids: ids, "", "a tier of the layout returns a dict"),
         (lambda ids: None, "", "NoneType"),
     ],
 )
@@ -138,7 +138,7 @@ def test_declarations_reach_the_worker():
     declare = routerlab.tier(batch_invariant=True, warm_up=[1, 8], versions={"mine": 2}, preconditions="ties")
     with opened("any", declare(lambda a: None), {"a": (abi.IN_OUT, IDS)}, {}) as tier:
         told = tier.description
-        assert (told.version, told.batch_invariant, told.warm_up_count, told.steps) == (1, 1, 2, None)
+        assert (told.version, told.batch_invariant, told.warm_up_count, told.steps) == (2, 1, 2, None)
         assert b"mine=2" in ctypes.string_at(told.versions) and ctypes.string_at(told.preconditions) == b"ties="
     assert layout(routerlab.tier(max_tokens=2)(lambda ids: {})) == "it takes batches of at most 2"
     with_reason = routerlab.tier(declines=lambda case: case.tensors["ids"].stride(0) == 2 and "dense rows")
@@ -153,7 +153,7 @@ def test_torchs_layouts_give_the_tables_of_the_manual():
 
 def test_python_lays_out_the_structs_as_c_does(tmp_path):
     structs = {"rl_tensor": abi.Tensor, "rl_setting": abi.Setting, "rl_call": abi.Call, "rl_stage_tier": abi.StageTier}
-    constants = ("STAGE_INTERFACE_VERSION", "MAX_AXES", "BOOL")
+    constants = ("STAGE_INTERFACE_VERSION", "MAX_AXES", "BOOL", "UINT8")
     expected = {f"RL_{name}": getattr(abi, name) for name in constants}
     expected |= {f"RL_ROLE_{name}": getattr(abi, name) for name in ("WEIGHT", "PARAMETER", "INPUT", "IN_OUT", "OUTPUT")}
     for name, struct in structs.items():
