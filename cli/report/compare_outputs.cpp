@@ -14,8 +14,10 @@ struct Part {
   Matrix Outputs::*matrix;
 };
 
-constexpr std::array<Part, 3> parts = {
-    {{"logit", &Outputs::logits}, {"expert id", &Outputs::ids}, {"weight", &Outputs::weights}}};
+constexpr std::array<Part, 4> parts = {{{"logit", &Outputs::logits},
+                                        {"expert id", &Outputs::ids},
+                                        {"weight", &Outputs::weights},
+                                        {"expert output", &Outputs::experts_out}}};
 
 struct Mismatch {
   int64_t count = 0;
@@ -51,6 +53,7 @@ std::string value_text(const Matrix& matrix, const Mismatch& at) {
 
 std::string place_text(const Part& part, const Outputs& before, const Outputs& after, const Mismatch& at) {
   if (part.matrix == &Outputs::logits) return fmt::format("expert {}", at.column);
+  if (part.matrix == &Outputs::experts_out) return fmt::format("column {}", at.column);
   const auto has_slot = [&](const Outputs& outputs) { return at.column < outputs.ids.columns(); };
   if (has_slot(before) && has_slot(after) && value_text(before.ids, at) == value_text(after.ids, at)) {
     return "expert " + value_text(before.ids, at);

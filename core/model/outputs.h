@@ -36,13 +36,14 @@ constexpr int64_t unwritten_wide_id = 0x7F7F7F7F7F7F7F7F;
 constexpr int32_t surplus_expert_id = unwritten_id - 1;
 constexpr int32_t stray_weight_id = unwritten_id - 2;
 
-// Any of the three may be absent.
+// Any of its matrices may be absent.
 struct Outputs {
   Matrix logits;   // [rows, E]
   Matrix ids;      // [rows, k + shared slots] int32
   Matrix weights;  // as ids
   Declaration declaration;
-  Matrix wide_ids;  // the int64 ids as they were written, if one of them does not fit in `ids`
+  Matrix wide_ids;     // the int64 ids as they were written, if one of them does not fit in `ids`
+  Matrix experts_out;  // [rows, H]: what the experts gave for these ids and weights; usually absent
 
   // Of any integer type.
   void set_ids(Matrix written) {
@@ -58,14 +59,15 @@ struct Outputs {
   bool operator==(const Outputs&) const = default;
   int64_t rows() const { return logits ? logits.rows() : ids ? ids.rows() : weights.rows(); }
   Outputs first(int64_t count) const {
-    return {logits.first_rows(count), ids.first_rows(count), weights.first_rows(count), declaration,
-            wide_ids.first_rows(count)};
+    return {logits.first_rows(count),   ids.first_rows(count),        weights.first_rows(count), declaration,
+            wide_ids.first_rows(count), experts_out.first_rows(count)};
   }
 };
 
 inline Outputs gather_rows(const Outputs& outputs, std::span<const int64_t> rows) {
-  return {gather_rows(outputs.logits, rows), gather_rows(outputs.ids, rows), gather_rows(outputs.weights, rows),
-          outputs.declaration, gather_rows(outputs.wide_ids, rows)};
+  return {gather_rows(outputs.logits, rows),   gather_rows(outputs.ids, rows),
+          gather_rows(outputs.weights, rows),  outputs.declaration,
+          gather_rows(outputs.wide_ids, rows), gather_rows(outputs.experts_out, rows)};
 }
 
 // A declaration with its defaults filled in. No precision is finer than the type that a value is stored in.
