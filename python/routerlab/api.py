@@ -12,12 +12,13 @@ from . import _process
 from ._paths import built_file
 from .errors import BadInput, RouterlabError
 from .results import ProfileResults, VerifyResults
-from .tier import float_type
+from .tier import declaration_of, float_type
 
 Function = Callable[..., Any]
 File = str | os.PathLike[str]
 Files = File | Iterable[File]  # a folder stands for the fixtures in it
-Tiers = File | Function | Iterable[File | Function] | Mapping[str, Function]
+Tier = File | Function
+Tiers = Tier | Iterable[Tier | tuple[Tier, ...]] | Mapping[str, Function]
 
 
 def verify(tiers: Tiers = "all", fixture: Files | None = None, **flags: Any) -> VerifyResults:
@@ -25,7 +26,7 @@ def verify(tiers: Tiers = "all", fixture: Files | None = None, **flags: Any) -> 
 
     Each keyword is the flag of that name, as in batch_sizes=[1, 8], quick=True or ep=8; pdl=False is --no-pdl. A
     function given as `baseline` must be among the tiers. A failed check gives results that are false, and bad input
-    raises BadInput.
+    raises BadInput. A tuple within the list is one tier, whose members are joined with +, as for stage="layer".
     """
     return VerifyResults(_run("router-verify", tiers, fixture, flags))
 
@@ -45,16 +46,17 @@ def profile_layout(tiers: Tiers = "all", fixture: Files | None = None, **flags: 
     return profile(tiers, fixture, **{"ep": 8, **flags})
 
 
-def _baseline_name(baseline: str | Function | None, callables: Mapping[str, Function]) -> str | None:
+def _baseline_name(baseline: str | Function | None, names: list[str], callables: Mapping[str, Function]) -> str | None:
     if not callable(baseline):
         return baseline
-    matches = [f"python:{name}" for name, function in callables.items() if function == baseline]
+    own = [f"python:{name}" for name, function in callables.items() if function == baseline]
+    matches = [name for name in names if "+" not in name and name.rpartition("=")[2] in own]
     if not matches:
         raise BadInput("the function given as the baseline must be one of the tiers too")
     return matches[0]
 
 
-def _name_tiers(tiers: Tiers) -> tuple[list[str], dict[str, Function]]:
+def _name_tiers(tiers: Tiers, is_layer: bool) -> tuple[list[str], dict[str, Function]]:
     """The command's list of tiers, and the function behind each "python:NAME" in it."""
     if isinstance(tiers, (str, os.PathLike)) or callable(tiers):
         tiers = [tiers]
@@ -63,15 +65,19 @@ def _name_tiers(tiers: Tiers) -> tuple[list[str], dict[str, Function]]:
     entries = tiers.items() if isinstance(tiers, Mapping) else [(None, tier) for tier in tiers]
     names: list[str] = []
     callables: dict[str, Function] = {}
-    for label, tier in entries:
-        if callable(tier):
-            name = _unused_name(label or getattr(tier, "__name__", type(tier).__name__), callables)
-            callables[name] = tier
-            names.append(f"python:{name}")
-        elif label is None and isinstance(tier, (str, os.PathLike)):
-            names.append(os.fspath(tier))
-        else:
+
+    def name_of(tier: object, label: str | None) -> str:
+        if label is None and isinstance(tier, (str, os.PathLike)):
+            return str(os.fspath(tier))
+        if not callable(tier):
             raise BadInput(f"{tier!r} is not a function" + ("" if label else " or a tier's name"))
+        name = _unused_name(label or getattr(tier, "__name__", type(tier).__name__), callables)
+        callables[name] = tier
+        place = declaration_of(tier).stage if is_layer else None
+        return f"python:{name}" if place is None else f"{'exchange' if place == 'layer' else place}=python:{name}"
+
+    for label, tier in entries:
+        names.append("+".join(name_of(member, label) for member in (tier if isinstance(tier, tuple) else (tier,))))
     if not names:
         raise BadInput("the list of tiers is empty")
     return names, callables
@@ -91,7 +97,7 @@ def _words(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
     if value is None or isinstance(value, bool):
         return [flag] if value else []
-    if name.endswith("_dtype"):
+    if name.endswith("_dtype") and (name, value) != ("expert_dtype", "mxfp4"):
         value = float_type(name, value)
     items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     texts = [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]
@@ -115,11 +121,11 @@ def _check_keywords(program: Path, flags: Mapping[str, Any]) -> None:
 
 def _run(name: str, tiers: Tiers, fixture: Files | None, flags: dict[str, Any]) -> dict[str, Any]:
     program = built_file(f"bin/{name}")
-    names, callables = _name_tiers(tiers)
+    names, callables = _name_tiers(tiers, flags.get("stage") == "layer")
     if isinstance(flags.get("pdl"), bool) and not flags.pop("pdl"):
         flags["no_pdl"] = True
     _check_keywords(program, flags)
-    flags["baseline"] = _baseline_name(flags.get("baseline"), callables)
+    flags["baseline"] = _baseline_name(flags.get("baseline"), names, callables)
     with tempfile.TemporaryDirectory(prefix="routerlab-") as folder:
         json_file, markdown_file = Path(folder, "results.json"), Path(folder, "results.md")
         flags = {"fixture": fixture, "tiers": names, **flags, "json": json_file, "markdown": markdown_file}
