@@ -37,6 +37,11 @@ std::optional<Figure> StageReport::case_error(const std::string& /*step*/,
   return all.empty() ? std::nullopt : std::optional(Figure{"value", all.front().path});
 }
 
+bool StageReport::verifies(const VerifyRun& verified, const TierResult& /*tier*/, const ProfileRun& timed,
+                           const Timing& /*timing*/) const {
+  return facts(verified.fixture, verified.details) == facts(timed.fixture, timed.details);
+}
+
 bool StageReport::has_errors(const Details& tier) const {
   return std::ranges::any_of(figures(Place::accuracy),
                              [&](const Figure& figure) { return figure.value(tier).has_value(); });

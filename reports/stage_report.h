@@ -76,6 +76,9 @@ class StageReport {
   virtual std::optional<Figure> case_error(const std::string& step, const std::vector<Details>& tiers) const;
   // A pull request calls a tier verified only if one of these passed. Empty for any check of values.
   virtual std::vector<Check> essential_checks() const { return {}; }
+  // Whether a tier's pass at a timing's batch size speaks for that timing. By default, if the runs have the same facts.
+  virtual bool verifies(const VerifyRun& verified, const TierResult& tier, const ProfileRun& timed,
+                        const Timing& timing) const;
 
   // These three are given a tier's details. By default, the first two follow from the figures.
   virtual bool has_errors(const Details& tier) const;

@@ -58,9 +58,9 @@ ExitCode RecordingsCommand::run(const std::string& command) const {
   }
   require_new_outputs({json_path, markdown_path}, {first.path, second.path});
 
-  RecordingComparison comparison =
-      compare_recordings({FixtureFile(first.path), first.names.front()},
-                         {FixtureFile(second.path), second.names.front()}, !same_file(first.path, second.path));
+  RecordingComparison comparison = routerlab::compare_recordings({FixtureFile(first.path), first.names.front()},
+                                                                 {FixtureFile(second.path), second.names.front()},
+                                                                 !same_file(first.path, second.path));
   comparison.command = command;
   const Document report = recordings_report(comparison);
   Delivery delivery;

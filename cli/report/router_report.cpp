@@ -1,10 +1,10 @@
 // router-report: works on the files that the other commands wrote.
 #include "cli/common/main.h"
 #include "cli/report/merge_command.h"
+#include "cli/report/pull_request/options.h"
 #include "cli/report/recordings_command.h"
 #include "cli/report/report_commands.h"
 #include "core/support/text.h"
-#include "stages/stage.h"
 
 namespace routerlab::cli {
 namespace {
@@ -45,60 +45,6 @@ CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
   return command;
 }
 
-void add_run_flags(CLI::App& command, PullRequestOptions& options) {
-  const char* group = "Without files, to run both commands first (see router-profile --help)";
-  std::vector<StageFlag> flags = {
-      {"--fixture", "FILE"}, {"--model", "NAME"},      {"--hidden", "LIST"}, {"--experts", "LIST"},
-      {"--top-k", "LIST"},   {"--tokens", "N"},        {"--seed", "N"},      {"--batch-sizes", "LIST"},
-      {"--row-stride", "N"}, {"--timeout", "SECONDS"}, {"--quick"},          {"--no-pdl"}};
-  for (const Stage& stage : all_stages()) std::ranges::copy(stage.info().flags, std::back_inserter(flags));
-  for (const StageFlag& flag : flags) {
-    if (command.get_option_no_throw(flag.name) != nullptr) continue;
-    if (flag.type.empty()) {
-      command.add_flag_callback(flag.name, [&options, flag] { options.run_flags.push_back(flag.name); })->group(group);
-      continue;
-    }
-    const auto pass_on = [&options, flag](const std::vector<std::string>& values) {
-      for (const std::string& value : values) options.run_flags.insert(options.run_flags.end(), {flag.name, value});
-    };
-    command.add_option_function<std::vector<std::string>>(flag.name, pass_on)
-        ->allow_extra_args(false)
-        ->type_name(flag.type)
-        ->group(group);
-  }
-  command.add_option("--keep", options.keep_folder, "Keep verify.json and profile.json here")
-      ->type_name("FOLDER")
-      ->group(group);
-}
-
-CLI::App* add_pull_request(CLI::App& app, PullRequestOptions& options) {
-  CLI::App* command = app.add_subcommand("pr", "Write the Purpose, Test Plan and Test Result of a pull request");
-  command->add_option("files", options.files, "The --json results of both commands, from any number of GPUs")
-      ->type_name("FILE");
-  command->add_option("--baseline", options.baseline, "The tier to beat (default: the profile's)")->type_name("TIER");
-  command
-      ->add_option("--candidate,--tiers", options.candidates,
-                   "The tiers to present (default: the others that were named)")
-      ->type_name("LIST");
-  command
-      ->add_option("--stage", options.stage, "Such as norm, or one step such as logits (default: the candidate's own)")
-      ->type_name("STAGE");
-  command->add_option("--method", options.method, "Of the main table (default: behind-producer)")->type_name("METHOD");
-  command->add_option("--purpose", options.purpose, "What the change is for, in your words")->type_name("TEXT");
-  command
-      ->add_option("--before", options.before, "JSON from vllm bench or lm_eval, without the change; may be repeated")
-      ->allow_extra_args(false)
-      ->type_name("FILE");
-  command->add_option("--after", options.after, "The same with the change, in the same order")
-      ->allow_extra_args(false)
-      ->type_name("FILE");
-  command->add_option("-o,--output,--markdown", options.output, "Where to write the body (default: stdout)")
-      ->type_name("FILE");
-  add_run_flags(*command, options);
-  command->footer("Exit: 0 written, 1 written and a candidate failed, 2 bad input, 3 this machine cannot run a tier.");
-  return command;
-}
-
 CLI::App* add_export(CLI::App& app, ExportCommandOptions& options) {
   CLI::App* command = app.add_subcommand("export", "Turn --json results into CSV, JUnit XML, markdown or pictures");
   command->add_option("file", options.file, "From router-verify or router-profile")->required()->type_name("FILE");
@@ -118,7 +64,9 @@ int main(int argc, char** argv) {
   CompareOptions comparison;
   ExportCommandOptions exports;
   MergeCommand merge;
-  const CLI::App* is_pull_request = add_pull_request(app, pull_request);
+  CLI::App* is_pull_request =
+      app.add_subcommand("pr", "Write the Purpose, Test Plan and Test Result of a pull request");
+  pull_request.add_flags(*is_pull_request);
   const CLI::App* is_compare = add_compare(app, comparison);
   const CLI::App* is_export = add_export(app, exports);
   merge.add_flags(*app.add_subcommand("merge", "Join the shards of router-verify --shard into the result of one run"));
@@ -131,7 +79,7 @@ int main(int argc, char** argv) {
   routes->add_option("--json", recordings.json_path, "Also write the comparison as JSON")->type_name("FILE");
 
   return run_command(app, argc, argv, [&](const std::string& line) {
-    if (is_pull_request->parsed()) return pull_request_command(pull_request, line);
+    if (is_pull_request->parsed()) return pull_request_command(pull_request);
     if (routes->parsed()) return recordings.run(line);
     if (is_compare->parsed()) return compare_command(comparison, line);
     return is_export->parsed() ? export_command(exports) : merge.run();

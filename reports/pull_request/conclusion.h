@@ -1,4 +1,4 @@
-// What contests come to, in one line.
+// What the contests come to, in one sentence for each candidate.
 #pragma once
 
 #include "reports/print/document.h"
@@ -6,10 +6,16 @@
 
 namespace routerlab {
 
-// The GPU, or the CPU for times by the host's clock.
-std::string hardware_name(const Contest& contest);
+// A loss is named as plainly as a gain. The candidates that failed come first, then those that are not verified.
+std::vector<Paragraph> conclusions_of(const std::vector<Contest>& contests);
 
-// For contests of one candidate and one baseline. A loss is named as plainly as a gain, and a failure before both.
-Paragraph conclusion_of(const std::vector<const Contest*>& contests);
+// "a, b and c"; or "7 fixtures" for more than `most`.
+std::string few_text(std::vector<std::string> names, size_t most, const char* noun);
+
+// "granite-3.1-1b", or "synthetic gpt-oss-120b".
+std::string model_text(const FixtureSummary& fixture);
+
+// "1.22x to 4.35x". There must be at least one.
+std::string ratios_text(const std::vector<double>& ratios);
 
 }  // namespace routerlab

@@ -5,87 +5,13 @@
 #include "core/support/names.h"
 #include "reports/pages/profile/timing_text.h"
 #include "reports/pages/sections.h"
+#include "reports/print/printable.h"
+#include "runtime/protocol/tier_name.h"
 
 namespace routerlab {
 namespace {
 
-bool values_were_checked(const TierResult& tier) {
-  const std::vector<Check> essential = report_of(tier.stage).essential_checks();
-  const std::vector<Check>& wanted = essential.empty() ? stage_of(tier.stage).value_checks : essential;
-  return std::ranges::any_of(tier.checks, [&](const CheckResult& check) {
-    return check.verdict == Verdict::pass && std::ranges::count(wanted, check.check) > 0;
-  });
-}
-
-// The audit judges each class of batch sizes, and the sizes of a class give the same bits.
-void add_verified_sizes(std::set<int64_t>& sizes, const TierResult& tier) {
-  if (tier.verdict != Verdict::pass || !values_were_checked(tier)) return;
-  for (const CaseResult& one : tier.cases) {
-    if (one.verdict == Verdict::pass) sizes.insert(one.batch_size);
-  }
-  if (!tier.invariance) return;
-  for (const BitClass& one : tier.invariance->classes) sizes.insert(one.batch_sizes.begin(), one.batch_sizes.end());
-}
-
-// What differed between the run that verified a tier and the one that timed it, or nothing.
-std::string other_build(const TierOutcome& verified, const Environment& then, const ProfileRun& timed,
-                        const Environment& now) {
-  const auto tier = std::ranges::find(timed.tiers, verified.name, &ProfiledTier::name);
-  const std::vector<std::string> files = changed_files(verified.files, tier->files);
-  if (!files.empty() || !verified.files.empty()) return join(files, ", ");
-  return join(changed_files(then.versions, now.versions), ", ");  // a peer is known by its package's version
-}
-
-Side side_of(const std::string& name, const Evidence& evidence, const Environment& environment,
-             const ProfileRun& timed) {
-  Side side{name, Standing::unverified,
-            evidence.verified.empty() ? "no results of router-verify were given"
-                                      : "router-verify did not run it on this hardware and shape"};
-  std::optional<std::string> failure;
-  int best_fit = 0;
-  for (const VerifyResults& results : evidence.verified) {
-    for (const VerifyRun& run : results.runs) {
-      const auto tier = std::ranges::find(run.tiers, name, &TierResult::name);
-      if (tier == run.tiers.end() || &stage_of(run.stage) != &stage_of(timed.stage)) continue;
-      const bool here = run.fixture.spec == timed.fixture.spec &&
-                        (results.environment.gpu == environment.gpu || tier->device == Device::cpu);
-      if (has_failed(*tier) && !failure) {
-        const std::string& gpu = results.environment.gpu;
-        failure = fmt::format("on {}{}: {}", run.fixture.name, gpu.empty() ? "" : ", " + gpu, last_line(tier->reason));
-      }
-      const int fit = !here ? 0
-                            : 1 + (run.fixture.hash == timed.fixture.hash ? 1 : 0) +
-                                  (values_were_checked(*tier) ? 2 : 0) + (has_failed(*tier) ? 4 : 0);
-      const std::string changed = other_build(*tier, results.environment, timed, environment);
-      if (here && !changed.empty()) side.why = fmt::format("another build was verified: {} changed since", changed);
-      if (here && changed.empty()) add_verified_sizes(side.verified_sizes, *tier);
-      if (fit <= best_fit || !changed.empty()) continue;
-      best_fit = fit;
-      side.run = &run;
-      side.result = &*tier;
-    }
-  }
-  for (const ProfileResults& results : evidence.profiled) {
-    for (const ProfileRun& run : results.runs) {
-      const auto tier = std::ranges::find(run.tiers, name, &ProfiledTier::name);
-      if (!failure && tier != run.tiers.end() && has_failed(*tier))
-        failure = fmt::format("while it was timed on {}: {}", run.fixture.name, last_line(tier->reason));
-    }
-  }
-  if (failure) {
-    side.standing = Standing::failed;
-    side.why = *failure;
-  } else if (side.result != nullptr && side.result->verdict != Verdict::pass) {
-    side.why = fmt::format("{}: {}", name_of(side.result->verdict), last_line(side.result->reason));
-  } else if (side.result != nullptr && !values_were_checked(*side.result)) {
-    const std::vector<Check> essential = report_of(timed.stage).essential_checks();
-    side.why = essential.size() < 2 ? "its values were not checked"
-                                    : fmt::format("neither its {} were checked", join(essential, " nor its "));
-  } else if (side.result != nullptr) {
-    side.standing = Standing::verified;
-  }
-  return side;
-}
+constexpr size_t most_label_characters = 60;
 
 // The tier's own stage and the method nearest to serving come first.
 std::vector<std::pair<std::string, Method>> tables_for(const ProfileRun& run, const ProfiledTier& tier,
@@ -111,6 +37,39 @@ std::string usual_baseline(const ProfileRun& run, const ProfiledTier& tier, cons
   return other == run.timings.end() ? "" : other->baseline;
 }
 
+// Another library's kernel, or a pair or a dispatch of only such.
+bool is_peer(const ProfiledTier& tier, const StageInfo& stage) {
+  if (tier.details.number(peer_key)) return true;
+  try {
+    return std::ranges::all_of(parse_tier_name(tier.name).choices(), [&](const TierChoice& piece) {
+      return piece.kind == TierKind::peer || std::ranges::count(stage.baselines, piece.target) > 0;
+    });
+  } catch (const Error&) {
+    return false;  // a file may name tiers that this version lacks
+  }
+}
+
+void add_peers(Contest& contest, const Evidence& evidence) {
+  const StageInfo& stage = stage_of(contest.run->stage);
+  for (const ProfiledTier& tier : contest.run->tiers) {
+    if (tier.name == contest.baseline.name || tier.name == contest.candidate.name) continue;
+    // A peer that does only the first step of a pair is timed at the whole with a second step of ours.
+    const bool is_whole = !stage.pair || std::ranges::count(contest.stages, tier.stage) > 0;
+    if (((tier.verdict == Verdict::pass && is_whole) || has_failed(tier)) && is_peer(tier, stage))
+      contest.peers.push_back(side_of(tier.name, evidence, *contest.environment, *contest.run));
+  }
+}
+
+// A kernel that a server does not launch is of no use, however right it is.
+void add_traces(Contest& contest, const Evidence& evidence) {
+  contest.traces = traces_in(evidence);
+  for (const TierResult* trace : contest.traces) {
+    if (!has_failed(*trace) || contest.candidate.standing == Standing::failed) continue;
+    contest.candidate.standing = Standing::failed;
+    contest.candidate.why = fmt::format("in the trace {}: {}", trace->name, trace->reason);
+  }
+}
+
 void add_contests(std::vector<Contest>& contests, const Evidence& evidence, const ContestChoice& choice,
                   const Environment& environment, const ProfileRun& run) {
   std::vector<Contest> chosen, others;
@@ -130,6 +89,8 @@ void add_contests(std::vector<Contest>& contests, const Evidence& evidence, cons
       contest.stages.push_back(stage);
       contest.method = method;
     }
+    add_peers(contest, evidence);
+    add_traces(contest, evidence);
     if (choice.candidates.empty() ? tier.named : std::ranges::count(choice.candidates, tier.name) > 0) {
       chosen.push_back(std::move(contest));
     } else if (choice.candidates.empty() && (!contest.stages.empty() || has_failed(tier))) {
@@ -139,7 +100,60 @@ void add_contests(std::vector<Contest>& contests, const Evidence& evidence, cons
   std::ranges::move(chosen.empty() ? others : chosen, std::back_inserter(contests));
 }
 
+// The folders of a file mean nothing to a reviewer.
+std::string usual_label(const std::string& name) {
+  const size_t slash = name.rfind('/', name.find('?'));
+  return slash == std::string::npos || name.find_first_of("@+") != std::string::npos ? name : name.substr(slash + 1);
+}
+
+void add_labels(std::vector<Contest>& contests, Labels given) {
+  std::vector<Side*> sides;
+  for (Contest& contest : contests) {
+    if (given.contains("")) given.emplace(contest.candidate.name, given.at(""));
+    sides.insert(sides.end(), {&contest.baseline, &contest.candidate});
+    for (Side& peer : contest.peers) sides.push_back(&peer);
+  }
+  Labels all;
+  for (const Side* side : sides)
+    all[side->name] = given.contains(side->name) ? given[side->name] : usual_label(side->name);
+  for (Side* side : sides) {
+    side->label = all[side->name];
+    if (std::ranges::count(all, side->label, &Labels::value_type::second) > 1)
+      side->label = given.contains(side->name) ? fmt::format("{} ({})", side->label, side->name) : side->name;
+    side->label = clipped_line(side->label, 3 * most_label_characters);
+  }
+}
+
+void add_quickest_peer(Bout& bout, const Contest& contest, const std::string& stage, Method method) {
+  for (const Side& peer : contest.peers) {
+    const Timing* timing = contest.run->find(peer.name, stage, method, bout.batch_size);
+    if (timing == nullptr || peer.standing == Standing::failed) continue;
+    const std::optional<Speedup> lead = speedup_over(*bout.baseline, *timing);
+    if (!lead || !(lead->verdict ? lead->verdict == Speed::faster : lead->ratio > 1 + least_effect)) continue;
+    if (bout.peer != nullptr && bout.peer_timing->median_us <= timing->median_us) continue;
+    bout.peer = &peer;
+    bout.peer_timing = timing;
+  }
+}
+
 }  // namespace
+
+Labels parse_labels(const std::vector<std::string>& given, const std::vector<std::string>& tiers) {
+  Labels labels;
+  for (const std::string& text : given) {
+    std::string tier;  // the longest that fits, since a tier's parameters hold '=' too
+    for (const std::string& name : tiers) {
+      if (text.starts_with(name + "=") && name.size() > tier.size()) tier = name;
+    }
+    const std::string label(trimmed(std::string_view(text).substr(tier.empty() ? 0 : tier.size() + 1)));
+    if (tier.empty() && label.find('=') != std::string::npos)
+      throw bad_input("--label '{}' is for no tier of this run: write TIER=LABEL, with the tier as you gave it", text);
+    if (label.empty() || label.size() > most_label_characters || label.find('\n') != std::string::npos)
+      throw bad_input("--label '{}' needs a label of 1 to {} characters, on one line", text, most_label_characters);
+    if (!labels.emplace(tier, label).second) throw bad_input("--label '{}' is its tier's second: give one", text);
+  }
+  return labels;
+}
 
 std::vector<Contest> find_contests(const Evidence& evidence, const ContestChoice& choice) {
   std::vector<Contest> contests;
@@ -167,6 +181,7 @@ std::vector<Contest> find_contests(const Evidence& evidence, const ContestChoice
         "have {}",
         tiers.empty() ? "no tiers" : join(tiers, ", "));
   }
+  add_labels(contests, choice.labels);
   return contests;
 }
 
@@ -178,10 +193,13 @@ std::vector<Bout> bouts_of(const Contest& contest, const std::string& stage, Met
     if (bouts.empty() || bouts.back().batch_size != timing->batch_size) bouts.push_back({timing->batch_size});
     Bout& bout = bouts.back();
     (timing->tier == contest.baseline.name ? bout.baseline : bout.candidate) = timing;
-    bout.unverified = bout.candidate != nullptr && !contest.candidate.is_verified_at(bout.batch_size);
+    bout.unverified = bout.candidate != nullptr && !contest.candidate.verifies(*contest.run, *bout.candidate);
     if (bout.baseline == nullptr || bout.candidate == nullptr) continue;
     met = true;
-    if (contest.candidate.standing != Standing::failed) bout.speedup = speedup_over(*bout.baseline, *bout.candidate);
+    add_quickest_peer(bout, contest, stage, method);
+    if (bout.unverified) continue;
+    bout.speedup = speedup_over(*bout.baseline, *bout.candidate);
+    if (bout.peer != nullptr) bout.speedup_over_peer = speedup_over(*bout.peer_timing, *bout.candidate);
   }
   return met ? bouts : std::vector<Bout>{};
 }
@@ -191,6 +209,11 @@ std::vector<Bout> bouts_of(const Contest& contest, Method method) {
   for (const std::string& stage : contest.stages)
     std::ranges::copy(bouts_of(contest, stage, method), std::back_inserter(bouts));
   return bouts;
+}
+
+std::string hardware_name(const Contest& contest) {
+  const bool on_host = contest.method == Method::host_clock || contest.environment->gpu.empty();
+  return on_host ? contest.environment->cpu : contest.environment->gpu;
 }
 
 }  // namespace routerlab

@@ -10,7 +10,7 @@
 namespace routerlab {
 namespace {
 
-constexpr size_t most_rows = 24;  // MMLU alone has 57 tasks
+constexpr size_t most_metrics = 24;  // MMLU alone has 57 tasks
 
 struct KnownMetric {
   const char* tool;
@@ -174,33 +174,23 @@ std::string why_void(const ModelRunPair& pair) {
   return {};
 }
 
-void add_pair(Document& document, const ModelRunPair& pair) {
-  std::map<std::string, std::pair<std::string, std::string>> settings = {
-      {"model", {pair.before.model, pair.after.model}}};
-  for (const auto& [name, value] : pair.before.settings) settings[name].first = value;
-  for (const auto& [name, value] : pair.after.settings) settings[name].second = value;
+struct Settings {
   std::vector<std::string> shared, differing;
-  for (const auto& [name, both] : settings) {
+};
+
+Settings settings_of(const ModelRunPair& pair) {
+  std::map<std::string, std::pair<std::string, std::string>> all = {{"model", {pair.before.model, pair.after.model}}};
+  for (const auto& [name, value] : pair.before.settings) all[name].first = value;
+  for (const auto& [name, value] : pair.after.settings) all[name].second = value;
+  Settings settings;
+  for (const auto& [name, both] : all) {
     if (both.first != both.second) {
-      differing.push_back(fmt::format("{} is '{}' before and '{}' after", name, both.first, both.second));
+      settings.differing.push_back(fmt::format("{} is '{}' before and '{}' after", name, both.first, both.second));
     } else if (!both.first.empty()) {
-      shared.push_back(fmt::format("{} {}", name, both.first));
+      settings.shared.push_back(fmt::format("{} {}", name, both.first));
     }
   }
-  document.paragraph(fmt::format("{}, one run each: {} and {}{}.", pair.before.tool, pair.before.file, pair.after.file,
-                                 shared.empty() ? "" : "; " + join(shared, ", ")));
-  if (const std::string why = why_void(pair); !why.empty())
-    return document.paragraph(fmt::format("The comparison is void: {}.", why), Tone::bad);
-  if (!differing.empty()) document.paragraph(fmt::format("The runs differ: {}.", join(differing, "; ")), Tone::bad);
-  Table table = metrics_table(pair);
-  const size_t rows = table.rows.size();
-  if (rows > most_rows) {
-    std::ranges::stable_partition(table.rows, [](const auto& row) { return row.back().tone == Tone::bad; });
-    table.rows.resize(most_rows);
-  }
-  document.table(std::move(table));
-  if (rows > most_rows)
-    document.paragraph(fmt::format("These are {} of {} metrics, the worse ones first.", most_rows, rows));
+  return settings;
 }
 
 ModelRun model_run(const Json& json, const std::string& file) {
@@ -253,15 +243,54 @@ std::vector<ModelRunPair> pair_model_runs(const std::vector<ModelRun>& before, s
   return pairs;
 }
 
-void add_end_to_end(Document& document, const std::vector<ModelRunPair>& pairs) {
-  document.heading(2, "End to end");
+std::string unmeasured_text(const std::vector<ModelRunPair>& pairs) {
   const auto accuracy_pairs =
       std::ranges::count_if(pairs, [](const ModelRunPair& pair) { return pair.before.tool == "lm_eval"; });
-  std::vector<std::string> missing;
-  if (accuracy_pairs == std::ssize(pairs)) missing.emplace_back("Serving speed (vllm bench): not measured");
-  if (accuracy_pairs == 0) missing.emplace_back("Model accuracy (lm_eval): not measured");
-  document.list(std::move(missing));
-  for (const ModelRunPair& pair : pairs) add_pair(document, pair);
+  if (pairs.empty()) return "Serving speed and model accuracy were not measured.";
+  if (accuracy_pairs == std::ssize(pairs)) return "Serving speed was not measured.";
+  return accuracy_pairs == 0 ? "Model accuracy was not measured." : "";
+}
+
+std::string end_to_end_summary(const ModelRunPair& pair) {
+  constexpr size_t most_named = 3;
+  if (const std::string why = why_void(pair); !why.empty())
+    return fmt::format("{}: the comparison is void: {}.", pair.before.tool, why);
+  std::vector<std::string> worse, better, level, parts;
+  for (const std::vector<Cell>& row : metrics_table(pair).rows) {
+    const Cell &change = row.at(3), &result = row.back();
+    (result.tone == Tone::bad    ? worse
+     : result.tone == Tone::good ? better
+                                 : level)
+        .push_back(fmt::format("{} ({})", row.front().text, change.text == absent ? result.text : change.text));
+  }
+  for (auto [words, metrics] : {std::pair("WORSE", worse), {"better", better}, {"no different", level}}) {
+    if (metrics.size() > most_named + 1) {
+      metrics[most_named] = fmt::format("and {} more", metrics.size() - most_named);
+      metrics.resize(most_named + 1);
+    }
+    if (!metrics.empty()) parts.push_back(fmt::format("{} in {}", words, join(metrics, ", ")));
+  }
+  const bool differ = !settings_of(pair).differing.empty();
+  return fmt::format("{}, one run before and one after{}: {}.", pair.before.tool, differ ? " WITH OTHER SETTINGS" : "",
+                     join(parts, "; "));
+}
+
+void add_end_to_end(Document& document, const ModelRunPair& pair) {
+  const auto [shared, differing] = settings_of(pair);
+  document.paragraph(fmt::format("{}: {} and {}{}.", pair.before.tool, pair.before.file, pair.after.file,
+                                 shared.empty() ? "" : "; " + join(shared, ", ")));
+  if (const std::string why = why_void(pair); !why.empty())
+    return document.paragraph(fmt::format("The comparison is void: {}.", why), Tone::bad);
+  if (!differing.empty()) document.paragraph(fmt::format("The runs differ: {}.", join(differing, "; ")), Tone::bad);
+  Table table = metrics_table(pair);
+  const size_t rows = table.rows.size();
+  if (rows > most_metrics) {
+    std::ranges::stable_partition(table.rows, [](const auto& row) { return row.back().tone == Tone::bad; });
+    table.rows.resize(most_metrics);
+  }
+  document.table(std::move(table));
+  if (rows > most_metrics)
+    document.paragraph(fmt::format("These are {} of {} metrics, the worse ones first.", most_metrics, rows));
 }
 
 }  // namespace routerlab

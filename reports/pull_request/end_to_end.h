@@ -34,7 +34,13 @@ struct ModelRunPair {
 // In order, tool by tool. Throws bad_input if one is left over.
 std::vector<ModelRunPair> pair_model_runs(const std::vector<ModelRun>& before, std::vector<ModelRun> after);
 
-// Says "not measured" for speed or accuracy where there is no pair.
-void add_end_to_end(Document& document, const std::vector<ModelRunPair>& pairs);
+// Which of serving speed and model accuracy have no pair, as a sentence. Empty if both have one.
+std::string unmeasured_text(const std::vector<ModelRunPair>& pairs);
+
+// What got worse and better, in one line.
+std::string end_to_end_summary(const ModelRunPair& pair);
+
+// With every metric.
+void add_end_to_end(Document& document, const ModelRunPair& pair);
 
 }  // namespace routerlab

@@ -4,328 +4,258 @@
 
 #include "core/support/names.h"
 #include "reports/pages/fixture_report.h"
-#include "reports/pages/profile/crossovers.h"
 #include "reports/pages/profile/timing_text.h"
 #include "reports/pages/sections.h"
-#include "reports/pages/verify/fault_report.h"
-#include "reports/pages/verify/verdict_summary.h"
 #include "reports/print/printable.h"
+#include "reports/pull_request/checks_table.h"
 #include "reports/pull_request/conclusion.h"
+#include "reports/pull_request/full_results.h"
+#include "reports/pull_request/remarks.h"
+#include "reports/pull_request/speeds.h"
 
 namespace routerlab {
 namespace {
 
-constexpr size_t most_failures = 3;
-constexpr size_t most_rows = 128;
+constexpr size_t most_tier_columns = 5;
 
+// How much of each part shows. The rest of it is folded.
+struct Room {
+  size_t purpose_lines, conclusions, command_lines, speed_rows, remarks;
+  bool checks = true, picture = true;
+};
+
+// The first that fits is taken. The last always does.
+constexpr Room rooms[] = {{12, 4, 8, 16, 8},
+                          {12, 4, 8, 12, 6},
+                          {12, 3, 8, 10, 5},
+                          {8, 3, 8, 10, 3},
+                          {8, 3, 8, 8, 3},
+                          {6, 2, 6, 6, 3},
+                          {4, 2, 6, 6, 3, true, false},
+                          {4, 2, 4, 4, 3, false, false}};
+
+// How much of the folded part fits GitHub's limit.
 struct Extent {
-  size_t contests;  // that get a section
+  size_t contests;
   bool details;
 };
 
-std::optional<Figure> case_error(const Contest& contest, const std::string& stage) {
-  std::vector<Details> tiers;
-  for (const Side* side : {&contest.baseline, &contest.candidate}) {
-    if (side->result != nullptr) tiers.push_back(side->result->details);
+// What shows, and what found no room there.
+struct Parts {
+  Document shown, overflow;
+
+  void fold(const char* title, const Document& contents) {
+    if (contents.blocks.empty()) return;
+    overflow.heading(3, title);
+    overflow.append(contents);
   }
-  return report_of(stage).case_error(step_in(stage), tiers);
+};
+
+// Returns how many of them show.
+size_t add_paragraphs(Parts& parts, const char* title, const std::vector<Paragraph>& all, size_t most) {
+  Document rest;
+  for (size_t i = 0; i < all.size(); ++i) (i < most ? parts.shown : rest).blocks.emplace_back(all[i]);
+  parts.fold(title, rest);
+  return std::min(most, all.size());
 }
 
-Cell error_cell(const Side& side, int64_t batch_size, const Figure& error) {
-  if (side.result == nullptr) return {absent};
-  const auto found = std::ranges::find(side.result->cases, batch_size, &CaseResult::batch_size);
-  if (found == side.result->cases.end()) return {absent};
-  return {error.cell({found->details}).text, found->verdict == Verdict::fail ? Tone::bad : Tone::plain};
-}
-
-Cell verdict_of(const Contest& contest, const Bout& bout) {
-  if (contest.candidate.standing == Standing::failed) return {"void: it failed", Tone::bad};
-  if (bout.candidate == nullptr) return {"not run", Tone::caution};
-  if (bout.unverified) return {"NOT VERIFIED", Tone::caution};
-  return speed_cell(bout.speedup ? bout.speedup->verdict : std::nullopt);
-}
-
-void add_times(Document& document, const Contest& contest, const std::string& stage, Method method, bool with_errors) {
-  const std::vector<Bout> bouts = bouts_of(contest, stage, method);
-  if (bouts.empty()) return;
-  const std::string &baseline = contest.baseline.name, &candidate = contest.candidate.name;
-  Table table;
-  table.add_numbers({"M", baseline + " (µs)", candidate + " (µs)", "speed-up", "99.5% interval"});
-  table.columns.push_back({"verdict"});
-  const std::optional<Figure> error = with_errors ? case_error(contest, stage) : std::nullopt;
-  if (error) table.add_numbers({baseline + " error", candidate + " error"});
-  const size_t step = (bouts.size() - 1) / most_rows + 1;
-  for (size_t i = 0; i < bouts.size(); i += step) {
-    const Bout& bout = bouts[i];
-    const auto time = [](const Timing* timing) {
-      return Cell{timing != nullptr ? median_and_spread(*timing) : absent};
-    };
-    const Cell verdict = verdict_of(contest, bout);
-    table.rows.push_back({{std::to_string(bout.batch_size)},
-                          time(bout.baseline),
-                          time(bout.candidate),
-                          bout.speedup ? Cell{ratio_text(bout.speedup->ratio) + "x", verdict.tone} : Cell{absent},
-                          {interval_text(bout.speedup ? bout.speedup->interval : std::nullopt)},
-                          verdict});
-    if (!error) continue;
-    for (const Side* side : {&contest.baseline, &contest.candidate})
-      table.rows.back().push_back(error_cell(*side, bout.batch_size, *error));
+void add_purpose(Parts& parts, const PullRequest& request, const Room& room) {
+  parts.shown.heading(1, "Purpose");
+  std::vector<std::string> lines = split(trimmed(request.purpose), '\n');
+  if (lines.size() > room.purpose_lines) {
+    parts.fold("The purpose in full", {{Paragraph{request.purpose}}});
+    lines.resize(room.purpose_lines);
+    lines.back() += " (continued below)";
   }
-  document.paragraph(
-      fmt::format("Stage {}, {}{}.{}{}", stage, method_text(method),
-                  method == Method::host_clock ? "" : ", " + conditions_text(*contest.run),
-                  error ? fmt::format(" An error is the largest of any {} against FP64.", error->title) : "",
-                  step > 1 ? fmt::format(" One batch size in {} is shown.", step) : ""));
-  document.table(std::move(table));
+  if (!request.purpose.empty()) parts.shown.paragraph(join(lines, "\n"));
+  std::vector<Paragraph> conclusions = conclusions_of(request.contests);
+  for (Paragraph& sentence : conclusions) sentence.text = clipped_line(sentence.text, 1000);
+  const size_t left = conclusions.size() - add_paragraphs(parts, "Further results", conclusions, room.conclusions);
+  if (left == 0) return;
+  const auto bad = std::ranges::count(conclusions.end() - static_cast<ptrdiff_t>(left), conclusions.end(), Tone::bad,
+                                      &Paragraph::tone);
+  parts.shown.paragraph(fmt::format("Folded below: {}{}.", counted(static_cast<int64_t>(left), "more result"),
+                                    bad > 0 ? fmt::format(", {} of them FAILED or NOT VERIFIED", bad) : ""));
 }
 
-Cell invariance_cell(const TierResult& tier) {
-  if (!tier.batch_invariant) return {"not checked", Tone::caution};
-  if (*tier.batch_invariant) return {"yes"};
-  const size_t classes = tier.invariance ? tier.invariance->classes.size() : 0;
-  return {classes > 1 ? fmt::format("no: {} classes of M", classes) : "no",
-          tier.declares_invariant ? Tone::bad : Tone::plain};
+std::string commands_of(const PullRequest& request) {
+  std::vector<std::string> commands;
+  for (const VerifyResults& results : request.evidence.verified) add_once(commands, results.command);
+  for (const ProfileResults& results : request.evidence.profiled) add_once(commands, results.command);
+  // Results that `pr` itself gathered need no second command.
+  if (commands.size() > 1 || !commands.front().starts_with("router-report")) commands.push_back(request.command);
+  std::ranges::transform(commands, commands.begin(), continued_command);
+  const auto& versions = request.contests.front().environment->versions;
+  const std::string checkout =
+      "./routerlab  # a checkout" + (versions.contains("routerlab") ? " of version " + versions.at("routerlab") : "");
+  return fmt::format("pip install {}\n{}", request.source.empty() ? checkout : shell_quoted(request.source),
+                     join(commands, "\n"));
 }
 
-std::vector<Cell> correctness_row(const Side& side) {
-  std::vector<Cell> row = {{side.name},
-                           side.standing == Standing::verified ? Cell{"pass", Tone::good}
-                           : side.standing == Standing::failed ? Cell{"FAILED", Tone::bad}
-                                                               : Cell{"not verified", Tone::caution}};
-  if (side.result == nullptr) return row;
-  const TierResult& tier = *side.result;
-  if (errors_mislead(tier)) return row;
-  add_figure_cells(row, tier.stage, Place::pull_request, {tier.details});
-  if (stage_of(tier.stage).per_token) row.push_back(invariance_cell(tier));
-  return row;
-}
-
-// Failures, and whatever a pass does not cover.
-void add_caveats(std::vector<std::string>& lines, const Side& side) {
-  const auto add = [&](const std::string& text) { lines.push_back(side.name + ": " + clipped_line(text, 400)); };
-  if (side.standing != Standing::verified)
-    add((side.standing == Standing::failed ? "failed " : "not verified: ") + side.why);
-  if (side.result == nullptr) return;
-  const TierResult& tier = *side.result;
-  for (size_t i = 0; i < std::min(most_failures, tier.failures.size()); ++i)
-    add(fmt::format("{}, M = {}: {}", tier.failures[i].check, tier.failures[i].batch_size, tier.failures[i].message));
-  if (!tier.faults.empty() && !tier.faults.front().diagnosis.empty()) add(tier.faults.front().diagnosis);
-  if (!tier.faults.empty() && !tier.faults.front().where.empty()) add(tier.faults.front().where);
-  for (const std::string& cost : declaration_costs(tier)) add(cost);
-  for (const Finding& finding : tier.findings) add(finding_text(finding));
-  std::map<std::string, std::vector<std::string>> probes;
-  for (const ProbeResult& probe : tier.probes) {
-    if (probe.exemption == Exemption::waived) probes["probes that were waived"].push_back(probe.name);
-    if (probe.exemption == Exemption::precondition)
-      probes["probes that its preconditions rule out"].push_back(probe.name);
-    if (probe.baseline_fails_too) probes["probes that the baseline fails too"].push_back(probe.name);
-  }
-  for (const auto& [what, names] : probes) add(fmt::format("{}: {}", what, join(names, ", ")));
-}
-
-std::string difference_text(const Difference& difference, const StageInfo& stage) {
-  if (difference.identical()) return "The two tiers give the same bits.";
-  if (stage.chooses_experts) {
-    return fmt::format("The two tiers choose other experts for {} of {}.", with_commas(difference.rerouted),
-                       counted(difference.tokens, "token"));
-  }
-  return fmt::format("The two tiers differ in {} of {}, by up to {}.", with_commas(difference.values_differing),
-                     counted(difference.values, stage.value_noun), short_number(difference.max_absolute));
-}
-
-void add_correctness(Document& document, const Contest& contest) {
-  const StageInfo& stage = stage_of(contest.run->stage);
-  Table table{{{"tier"}, {"verification"}}};
-  add_figure_columns(table, stage.name, Place::pull_request);
-  if (stage.per_token) table.columns.push_back({"batch-invariant"});
-  std::vector<std::string> lines;
-  for (const Side* side : {&contest.baseline, &contest.candidate}) {
-    table.rows.push_back(correctness_row(*side));
-    add_caveats(lines, *side);
-  }
-  if (const VerifyRun* run = contest.candidate.run) {
-    for (const PairResult& pair : run->pairs) {
-      if (std::minmax(pair.first, pair.second) != std::minmax(contest.baseline.name, contest.candidate.name)) continue;
-      lines.push_back(difference_text(pair.difference, stage));
-    }
-  }
-  document.table(std::move(table));
-  document.list(std::move(lines));
-}
-
-void add_choice(Document& document, const Contest& contest, const std::string& stage) {
-  if (contest.candidate.standing != Standing::verified || contest.baseline.standing == Standing::failed) return;
-  if (std::ranges::any_of(bouts_of(contest, stage, contest.method), &Bout::unverified)) return;
-  const std::vector<std::string> both = {contest.baseline.name, contest.candidate.name};
-  const std::optional<Dispatch> dispatch = best_dispatch(*contest.run, stage, contest.method, both);
-  if (dispatch && !dispatch->crossovers.empty()) {
-    document.paragraph(fmt::format("Crossover: {}. As a dispatch:", crossovers_text(*dispatch)));
-    document.code(dispatch->tiers);
-  }
-  for (const std::string& reversal : rank_reversals(*contest.run, stage, both))
-    document.paragraph(reversal, Tone::caution);
-}
-
-std::vector<const Timing*> timings_of_both(const Contest& contest, Method method) {
-  std::vector<const Timing*> timings;
-  for (const auto side : {&Bout::baseline, &Bout::candidate}) {
-    for (const Bout& bout : bouts_of(contest, method)) {
-      if (bout.*side != nullptr) timings.push_back(bout.*side);
-    }
-  }
-  return timings;
-}
-
-void add_folded(Document& document, const char* title, const Document& contents) {
-  if (contents.blocks.empty()) return;
-  document.folded_heading(3, title);
-  document.append(contents);
-}
-
-void add_details(Document& document, const Contest& contest) {
-  Document others, kernels, limits;
-  for (const std::string& stage : stages_of(*contest.run)) {
-    for (const Method method : methods_by_preference) {
-      if (std::ranges::count(contest.stages, stage) == 0 || method != contest.method)
-        add_times(others, contest, stage, method, false);
-    }
-  }
-  add_folded(document, "Other stages and methods", others);
-  kernels.table(kernel_times_table(timings_of_both(contest, Method::span)));
-  add_folded(document, "Kernels of a call (under PDL their times overlap)", kernels);
-  if (contest.method != Method::host_clock) limits.list(gpu_timing_facts(*contest.run));
-  limits.table(limits_table(timings_of_both(contest, contest.method)));
-  add_folded(document, "Floor, clock and ceilings", limits);
-}
-
-void add_contest(Document& document, const Contest& contest, bool details) {
-  const FixtureSummary& fixture = contest.run->fixture;
-  document.heading(2, fmt::format("{} against {}: {} on {}", contest.candidate.name, contest.baseline.name,
-                                  fixture.name, hardware_name(contest)));
-  std::vector<std::string> facts = run_facts(*contest.run);
-  if (const VerifyRun* run = contest.candidate.run) {
-    const FixtureSummary& checked = run->fixture;
-    facts.push_back(fmt::format("Verified on {} of {}", counted(run->tokens, "token"),
-                                checked.hash == fixture.hash ? "that fixture"
-                                                             : fmt::format("{}, {}, hash {}", checked.name,
-                                                                           origin_text(checked.origin), checked.hash)));
-    for (const std::string& fact : lacking_from(facts, report_of(run->stage).facts(checked, run->details)))
-      facts.push_back("When verified: " + fact);
-  }
-  document.list(std::move(facts));
-  for (const std::string& warning : contest.run->warnings) document.paragraph("Warning: " + warning, Tone::bad);
-  for (const ProfiledTier& tier : contest.run->tiers) {
-    if (is_objection(tier))
-      document.paragraph(fmt::format("Warning: {} FAILED: {}", tier.name, tier.reason), Tone::bad);
-  }
-  if (contest.stages.empty()) {
-    document.paragraph("The two were not timed side by side.", Tone::caution);
-    std::vector<TierOutcome> outcomes(contest.run->tiers.begin(), contest.run->tiers.end());
-    std::erase_if(outcomes, [&](const TierOutcome& tier) {
-      return tier.name != contest.baseline.name && tier.name != contest.candidate.name;
-    });
-    add_reasons(document, outcomes);
-  }
-  for (const std::string& stage : contest.stages) {
-    add_times(document, contest, stage, contest.method, true);
-    add_choice(document, contest, stage);
-  }
-  add_correctness(document, contest);
-  if (details) add_details(document, contest);
-}
-
-void add_purpose(Document& document, const PullRequest& request) {
-  document.heading(1, "Purpose");
-  std::vector<std::vector<const Contest*>> groups;
+void add_plan(Parts& parts, const PullRequest& request, const Room& room) {
+  parts.shown.heading(1, "Test Plan");
+  const std::string commands = commands_of(request);
+  const bool fits = split(commands, '\n').size() <= room.command_lines;
+  fits ? parts.shown.code(commands) : parts.fold("Commands", {{Code{commands}}});
+  std::vector<std::string> references;
   for (const Contest& contest : request.contests) {
-    auto group = std::ranges::find_if(groups, [&](const auto& known) {
-      return known.front()->candidate.name == contest.candidate.name &&
-             known.front()->baseline.name == contest.baseline.name && known.front()->run->stage == contest.run->stage;
-    });
-    (group == groups.end() ? groups.emplace_back() : *group).push_back(&contest);
+    if (contest.candidate.checked.tier != nullptr)
+      add_once(references, report_of(contest.run->stage).wording().reference);
   }
-  // If the body is cut, failures must not be what goes.
-  std::ranges::stable_partition(
-      groups, [](const auto& group) { return group.front()->candidate.standing == Standing::failed; });
-  for (const auto& group : groups) {
-    Paragraph line = conclusion_of(group);
-    document.paragraph(clipped_line(line.text, 1000), line.tone);
-  }
-  if (!request.purpose.empty()) document.paragraph(request.purpose);
+  parts.shown.paragraph(fmt::format(
+      "{} {}times the kernels in alternating rounds{}.{}", fits ? "This" : "routerlab, by the commands folded below,",
+      references.empty() ? "" : fmt::format("checks the outputs against {}, and ", join(references, " and ")),
+      references.empty() ? ", and checks no output" : "",
+      request.test_file.empty()
+          ? ""
+          : fmt::format(" The unit test is {}, which needs only pytest, torch and the kernel.", request.test_file)));
 }
 
-void add_plan(Document& document, const PullRequest& request) {
-  document.heading(1, "Test Plan");
-  std::vector<std::string> references, checks, steps, commands;
+// What was timed, and on what.
+std::string setting_text(const PullRequest& request) {
+  std::vector<std::string> subjects, meanings, data, versions, limits;
+  bool any_synthetic = false;
   for (const Contest& contest : request.contests) {
-    add_once(references, report_of(contest.run->stage).wording().reference);
-    add_once(steps, fmt::format("Timed {} with router-profile. {}", method_text(contest.method),
-                                method_meaning(contest.method)));
-    if (contest.candidate.result == nullptr) continue;
-    for (const CheckResult& check : contest.candidate.result->checks) {
-      if (check.verdict == Verdict::pass || check.verdict == Verdict::fail) add_once(checks, check.check);
+    const ProfileRun& run = *contest.run;
+    const StageInfo& stage = stage_of(run.stage);
+    const bool is_part = stage.pair && !contest.stages.empty() && contest.stages.front() != stage.name;
+    add_once(subjects, is_part ? fmt::format("the {}'s {}", stage.noun, contest.stages.front()) : "the " + stage.noun);
+    add_once(meanings, method_meaning(contest.method));
+    const bool is_synthetic = run.fixture.origin == Origin::synthetic;
+    any_synthetic |= is_synthetic;
+    add_once(data,
+             fmt::format("{}{} ({})", is_synthetic ? "" : fmt::format("{} inputs of ", name_of(run.fixture.origin)),
+                         model_text(run.fixture), shape_and_rule_text(run.fixture.spec, run.stage)));
+    for (const auto& [package, version] : contest.environment->versions) {
+      if (contest.baseline.name.starts_with(package)) add_once(versions, fmt::format("{} {}", package, version));
     }
+    add_once(limits, report_of(run.stage).wording().limit_of_times);
   }
-  steps.insert(steps.begin(), checks.empty() ? "Outputs were not checked."
-                                             : fmt::format("Checked against {} with router-verify: {}.",
-                                                           join(references, " and "), join(checks, ", ")));
-  steps.emplace_back(
-      "Tiers take turns in shuffled rounds. A time is a median, ± half the distance between its quartiles. A verdict "
-      "of faster or slower needs a 99.5% interval that excludes 1, and an effect of at least 1%.");
-  document.list(std::move(steps));
-  for (const VerifyResults& results : request.evidence.verified) add_once(commands, continued_command(results.command));
-  for (const ProfileResults& results : request.evidence.profiled)
-    add_once(commands, continued_command(results.command));
-  commands.push_back(continued_command(request.command));
-  document.code(join(commands, "\n"));
+  if (request.contests.size() == 1) {
+    const ProfileRun& run = *request.contests.front().run;
+    for (const std::string& fact : report_of(run.stage).facts(run.fixture, run.details)) limits.push_back(fact + ".");
+  }
+  if (meanings.size() == 1) meanings.front().front() = lower_case(meanings.front()).front();
+  limits.insert(limits.begin(),
+                fmt::format("These are times of {} alone, on {}{}.{}", few_text(subjects, 3, "stage"),
+                            data.size() == 1 ? data.front()
+                                             : fmt::format("{} sets of inputs{}", data.size(),
+                                                           any_synthetic ? ", with synthetic ones among them" : ""),
+                            versions.empty() ? "" : ", with the kernels of " + few_text(versions, 2, "version"),
+                            meanings.size() == 1 ? " Each is a median: " + meanings.front() : ""));
+  limits.push_back(unmeasured_text(request.end_to_end));
+  std::erase(limits, "");
+  return clipped_line(join(limits, " "), 1000);
+}
+
+void add_result(Parts& parts, const PullRequest& request, const Room& room) {
+  Document& shown = parts.shown;
+  shown.heading(1, "Test Result");
+  shown.paragraph(setting_text(request));
+  add_speeds(shown, request.contests, room.speed_rows);
+  Document crowded_out;
+  if (!request.picture.empty())
+    (room.picture ? shown : crowded_out).blocks.emplace_back(Image{"Speed-up by batch size", request.picture});
+  std::vector<const Contest*> of_first_stage;
+  for (const Contest& contest : request.contests) {
+    if (contest.run->stage == request.contests.front().run->stage) of_first_stage.push_back(&contest);
+  }
+  (room.checks ? shown : crowded_out).table(checks_table(of_first_stage, false, most_tier_columns));
+  parts.fold("Summary", crowded_out);
+
+  std::vector<std::string> remarks = remarks_on(request.contests);
+  // What a whole model did comes before all but the gravest remark.
+  auto place = remarks.begin() + (remarks.empty() ? 0 : 1);
+  for (const ModelRunPair& pair : request.end_to_end)
+    place = remarks.insert(place, clipped_line(end_to_end_summary(pair), 600)) + 1;
+  if (remarks.size() > room.remarks) {
+    const std::vector<std::string> rest(remarks.begin() + static_cast<ptrdiff_t>(room.remarks) - 1, remarks.end());
+    parts.fold("Further remarks", {{List{rest}}});
+    remarks.resize(room.remarks);
+    remarks.back() = fmt::format("{} more remarks are folded below.", rest.size());
+  }
+  shown.list(std::move(remarks));
 }
 
 void add_machines(Document& document, const Evidence& evidence) {
   std::vector<std::string> lines;
   const auto add = [&](const Environment& environment) {
-    add_once(lines, fmt::format("{}. {}", hardware_text(environment), versions_text(environment)));
+    const std::string hardware = hardware_text(environment);
+    // One that loaded fewer packages adds nothing.
+    const auto holds_it = [&](const ProfileResults& other) {
+      return hardware_text(other.environment) == hardware && other.environment.versions != environment.versions &&
+             std::ranges::includes(other.environment.versions, environment.versions);
+    };
+    if (!environment.versions.empty() && std::ranges::any_of(evidence.profiled, holds_it)) return;
+    add_once(lines, fmt::format("{}. {}", hardware, versions_text(environment)));
   };
   for (const ProfileResults& results : evidence.profiled) add(results.environment);
   for (const VerifyResults& results : evidence.verified) add(results.environment);
-  document.heading(2, "Hardware and versions");
+  document.heading(3, "Hardware and versions");
   document.list(std::move(lines));
 }
 
-Document body_of(const PullRequest& request, Extent extent) {
-  Document document;
-  add_purpose(document, request);
-  add_plan(document, request);
-  document.heading(1, "Test Result");
-  std::vector<std::string> limits;
-  for (const Contest& contest : request.contests) {
-    add_once(limits, not_a_serving_gain(contest.run->stage));
-    add_once(limits, report_of(contest.run->stage).wording().limit_of_times);
-  }
-  std::erase(limits, "");
-  document.paragraph(join(limits, " "));
+void add_folds(Document& document, const PullRequest& request, const Document& overflow, Extent extent) {
+  std::vector<std::string> contents = {"verification in full", "hardware", "versions"};
+  if (!request.end_to_end.empty()) contents.insert(contents.begin(), "whole-model runs");
+  if (!overflow.blocks.empty()) contents.insert(contents.begin(), "the rest of the above");
+  std::string title = few_text(contents, contents.size(), "");
+  title.front() = static_cast<char>(std::toupper(title.front()));
+  document.folded_heading(2, title);
+  document.append(overflow);
+  if (!request.end_to_end.empty()) document.heading(3, "End to end");
+  for (const ModelRunPair& pair : request.end_to_end) add_end_to_end(document, pair);
+  // Otherwise the table that shows has said it all.
+  const bool with_tables = request.contests.size() > 1 || !request.contests.front().peers.empty();
+  for (size_t i = 0; i < extent.contests; ++i) add_all_checks(document, request.contests[i], with_tables);
+  add_machines(document, request.evidence);
+
+  document.folded_heading(2, "All times, with confidence intervals");
+  document.paragraph(
+      "A time is a median, ± half the distance between its quartiles. To be called faster or slower, a kernel needs a "
+      "99.5% interval that excludes 1, and an effect of at least 1%.");
   if (!extent.details) {
     const size_t left_out = request.contests.size() - extent.contests;
-    document.paragraph(fmt::format("To fit GitHub's limit, the folded details are left out{}.",
+    document.paragraph(fmt::format("To fit GitHub's limit, the other methods and the kernels are left out{}.",
                                    left_out == 0 ? ""
-                                                 : fmt::format(", and so are the last {} of {} tables, which the "
-                                                               "conclusion still counts",
+                                                 : fmt::format(", and so are the last {} of {} runs, which the "
+                                                               "results above still count",
                                                                left_out, request.contests.size())),
                        Tone::caution);
   }
-  for (size_t i = 0; i < extent.contests; ++i) add_contest(document, request.contests[i], extent.details);
-  add_end_to_end(document, request.end_to_end);
-  add_machines(document, request.evidence);
-  return document;
+  for (size_t i = 0; i < extent.contests; ++i) add_all_times(document, request.contests[i], extent.details);
+}
+
+Parts fitting_parts(const PullRequest& request) {
+  constexpr size_t lines_of_folds = 6;  // each of the two has a blank line before it, and its own first and last
+  Parts parts;
+  for (const Room& room : rooms) {
+    parts = {};
+    add_purpose(parts, request, room);
+    add_plan(parts, request, room);
+    add_result(parts, request, room);
+    const std::string text = to_markdown(parts.shown);
+    size_t lines = lines_of_folds + std::ranges::count(text, '\n');
+    for (size_t at = text.find("<br>"); at != std::string::npos; at = text.find("<br>", at + 1)) ++lines;
+    if (lines <= most_shown_lines) break;
+  }
+  return parts;
 }
 
 }  // namespace
 
 // Bytes are counted, which is safe however GitHub counts characters.
 std::string pull_request_body(const PullRequest& request) {
+  const Parts parts = fitting_parts(request);
+  const auto body_of = [&](Extent extent) {
+    Document document = parts.shown;
+    add_folds(document, request, parts.overflow, extent);
+    return to_markdown(document);
+  };
   const auto fits = [](const std::string& body) { return body.size() <= most_body_characters; };
-  std::string body = to_markdown(body_of(request, {request.contests.size(), true}));
+  std::string body = body_of({request.contests.size(), true});
   if (fits(body)) return body;
-  body = to_markdown(body_of(request, {0, false}));
+  body = body_of({0, false});
   if (!fits(body)) {
     throw bad_input(
         "even without tables the body has {} characters, and GitHub takes {}: give fewer files, a shorter "
@@ -334,7 +264,7 @@ std::string pull_request_body(const PullRequest& request) {
   }
   for (size_t fitting = 0, too_many = request.contests.size() + 1; too_many - fitting > 1;) {
     const size_t middle = (fitting + too_many) / 2;
-    std::string longer = to_markdown(body_of(request, {middle, false}));
+    std::string longer = body_of({middle, false});
     (fits(longer) ? fitting : too_many) = middle;
     if (fitting == middle) body = std::move(longer);
   }

@@ -39,6 +39,6 @@ TEST_CASE("the router's profiles keep their JSON and markdown") {
 TEST_CASE("the body of a router's pull request stays the same") {
   const Evidence evidence{{golden_results<VerifyResults>("verify-pass")},
                           {golden_results<ProfileResults>("profile-cpu")}};
-  const std::string command = "router-report pr verify-pass.json profile-cpu.json -o pr.md";
+  const std::string command = "router-report pr verify-pass.json profile-cpu.json";
   CHECK(pull_request_body({evidence, find_contests(evidence, {}), {}, "", command}) == golden("pr.md"));
 }

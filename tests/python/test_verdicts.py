@@ -251,9 +251,9 @@ def test_a_pull_request_claims_nothing_where_nothing_was_verified(verify, run, t
     done = run("router-report", "pr", "verify.json", "results.json", "--baseline", f"{STYLES}:plain", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     body = done.stdout
-    gap, claims = body.splitlines()[2].split("Against")
-    assert "is NOT VERIFIED at M = 2048, 8192, so nothing is claimed there" in gap
-    assert "at M = 1" in claims
+    gap, claims = body.splitlines()[2].split("against")
+    assert "is NOT VERIFIED at 2048 and 8192 tokens, so nothing is claimed there" in gap
+    assert "at 1 token" in claims
     assert not re.search("2048|8192", claims)
     assert "Crossover" not in body
 

@@ -42,18 +42,18 @@ def rows_of(path):
 def test_one_command_gives_the_body_that_its_results_give(run, kept):
     body = (kept / "body.md").read_text()
     assert re.findall("^## (.*)", body, re.MULTILINE) == ["Purpose", "Test Plan", "Test Result"]
-    assert f"{CANDIDATE} passes verification. Against cpu," in body
-    assert "The two tiers give the same bits." in body
+    assert f"{CANDIDATE} passes verification, and against cpu " in body
+    assert f"{CANDIDATE} and cpu give the same bits." in body
+    assert re.findall(r"^(?:pip|router-\w+) \w+", body, re.MULTILINE) == ["pip install", "router-report pr"]
     again = run("router-report", "pr", kept / "profile.json", kept / "verify.json")
-    assert again.returncode == 0, again.stderr
-    assert again.stdout.split("## Test Result")[1] == body.split("## Test Result")[1]
+    assert (again.returncode, again.stdout) == (0, body), again.stderr
 
 
 def test_a_failed_candidate_gets_a_body_and_exit_1(run, kept, tmp_path):
-    failed = edited(kept, tmp_path, "verify", lambda one: one["tiers"][1].update(verdict="fail", reason="logits"))
+    failed = edited(kept, tmp_path, "verify", lambda one: one["tiers"][0].update(verdict="fail", reason="logits"))
     done = run("router-report", "pr", failed, kept / "profile.json")
     assert done.returncode == 1
-    assert "FAILED, so its times do not count" in done.stdout
+    assert f"No speed-up is claimed, because {CANDIDATE} FAILED" in done.stdout
 
 
 def test_a_candidate_that_cannot_run_gets_no_body(run, tmp_path):
@@ -66,13 +66,20 @@ def test_a_candidate_that_cannot_run_gets_no_body(run, tmp_path):
 def test_bad_usage_exits_2(run, kept):
     verified, profiled = kept / "verify.json", kept / "profile.json"
     for arguments, cause in [
-        (["pr"], "--baseline and --candidate"),
+        (["pr"], "give --candidate"),
         (["pr", verified], "none of the files is from router-profile"),
         (["pr", profiled, "--model", "gpt-oss-120b"], "one or the other"),
         (["pr", profiled, "-o", profiled], "is an input"),
         (["pr", profiled, "--before", verified, "--after", verified], "holds no metric"),
         (["pr", "--baseline", "cpu", "--candidate", "mam"], "no tier 'mam'"),
-        (["pr", "--baseline", "cpu", "--candidate", CANDIDATE, "--model", "none"], "router-profile could not run"),
+        (["pr", "--baseline", "cpu", "--candidate", CANDIDATE, "--model", "none"], "router-verify could not run"),
+        (["pr", "--candidate", "cpu", "--rounds", 0], "--rounds"),
+        (["pr", "--candidate", "cpu", "--peers", "trch"], "no tier 'trch'"),
+        (["pr", "--candidate", "cpu", "--label", "cpo=mine"], "no tier of this run"),
+        (["pr", "--candidate", "cpu", "--shard", "1/2"], "a whole run"),
+        (["pr", "--candidate", "cpu", "--trace", verified], "add --expect-kernel"),
+        (["pr", "--candidate", "cpu", "--save-outputs", kept / "a", "-o", kept / "a"], "two outputs"),
+        (["pr", "--candidate", "cpu", "--emit-test", kept / "a"], "--emit-test"),
         (["export", profiled], "say what to write"),
         (["export", profiled, "--svg", verified], "as a folder"),
         (["export", profiled, "--csv", kept / "a", "--junit", kept / "a"], "two outputs"),
