@@ -49,8 +49,6 @@ Details joined(const Details& first, const Details& second, Join join) {
 }
 
 // A fixture of logits gives them to gates in their own type.
-DType usual_logits_dtype(const RouterSpec& spec) { return spec.hidden == 0 ? spec.input_dtype : DType::fp32; }
-
 class RouteJudge : public StageJudge {
  public:
   const StageInfo& info() const override { return route_info(); }
@@ -103,7 +101,9 @@ class RouteSetup : public Setup {
     return std::make_shared<RouteTrial>(read(first, count));
   }
   Details run_details() const override {
-    return request.verifying ? Details() : Details{{"logits_dtype", name_of(dtypes.at("logits"))}};
+    const DType type = dtypes.at("logits");
+    const bool goes_without_saying = request.verifying && type == usual_logits_dtype(source.outline.spec);
+    return goes_without_saying ? Details() : Details{{"logits_dtype", name_of(type)}};
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "core/support/names.h"
 #include "reports/pages/sections.h"
+#include "stages/layout/info.h"
 #include "stages/layout/report/file_form.h"
 #include "stages/layout/report/load_report.h"
 
@@ -147,6 +148,28 @@ class LayoutReport final : public StageReport {
   // Tables are right or wrong.
   std::optional<Figure> case_error(const std::string& /*step*/, const std::vector<Details>& /*tiers*/) const override {
     return std::nullopt;
+  }
+
+  // A verification may have had other ranks, placements, rows or steps, and moves no rows at its largest sizes.
+  bool verifies(const VerifyRun& verified, const TierResult& tier, const ProfileRun& timed,
+                const Timing& timing) const override {
+    const LayoutRun run = LayoutRun::of(verified.details);
+    const Parallelism &checked = run.parallelism, wanted = LayoutRun::of(timed.details).parallelism;
+    const auto passed = [&](const Check& check) {
+      return std::ranges::any_of(tier.checks,
+                                 [&](auto& one) { return one.check == check && one.verdict == Verdict::pass; });
+    };
+    const auto ranks = static_cast<int64_t>(timing.details.number("ranks").value_or(0));
+    const auto is_timed = [&](Placement one) { return ranks == 1 || name_of(one) == timing.details.text("placement"); };
+    const bool has_ranks =
+        std::ranges::count(checked.ranks, ranks) > 0 && std::ranges::any_of(checked.placements, is_timed);
+    const bool has_rows = checked.activation_dtype == wanted.activation_dtype &&
+                          checked.padded_hidden == wanted.padded_hidden &&
+                          std::ranges::count(run.exchange_sizes, timing.batch_size) > 0;
+    const std::string step = step_in(timing.stage);
+    if (step == name_of(LayoutStep::layout)) return has_ranks && passed(checks::tables);
+    if (step == name_of(LayoutStep::dispatch)) return has_ranks && has_rows && passed(checks::tokens);
+    return has_rows && passed(checks::round_trip);  // combine does not know of ranks
   }
 
   std::string file_format() const override { return "routerlab-layout"; }

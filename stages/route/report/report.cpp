@@ -128,6 +128,15 @@ class RouteReport final : public StageReport {
 
   std::vector<Check> essential_checks() const override { return {checks::logits, checks::routing}; }
 
+  bool verifies(const VerifyRun& verified, const TierResult& /*tier*/, const ProfileRun& timed,
+                const Timing& /*timing*/) const override {
+    const auto logits_dtype = [&](const Details& run) {
+      const std::string type = run.text("logits_dtype");
+      return type.empty() ? name_of(usual_logits_dtype(timed.fixture.spec)) : type;
+    };
+    return logits_dtype(verified.details) == logits_dtype(timed.details);
+  }
+
   bool has_errors(const Details& tier) const override {
     return tier.number("logit_errors/count") || tier.number("weight_errors/count") || has_judged_experts(tier);
   }

@@ -15,6 +15,7 @@ RUNS = {
     "layout": ["--ep", "2,4", "--baseline", "cpu-layout", "--tiers", "cpu-layout@1-64"],
     "norm": ["--stage", "norm", "--gain-offset", 1, "--baseline", "cpu-norm", "--candidate", "cpu-norm@1-64"],
 }
+STEPS = ("layout", "dispatch", "combine")
 each_stage = pytest.mark.parametrize("stage", RUNS)
 
 
@@ -49,19 +50,45 @@ def exported(run, path, folder):
 
 def test_a_layout_tier_gets_a_body_with_every_step(kept):
     body = (kept("layout") / "body.md").read_text()
-    assert "cpu-layout@1-64 passes verification. Against cpu-layout," in body
-    assert "of 12 cases" in body
-    steps = [f"{step}, {ranks} ranks" for step in ("layout", "dispatch", "combine") for ranks in (2, 4)]
+    assert "cpu-layout@1-64 passes verification, and against cpu-layout " in body
+    assert "NOT VERIFIED" not in body
+    steps = [f"{step}, {ranks} ranks" for step in STEPS for ranks in (2, 4)]
     assert re.findall("^Stage (.*), by the host clock", body, re.MULTILINE) == steps
-    assert "that of the layout alone" in body
+    assert "times of the layout alone" in body
     assert not re.search("logit|batch-invariant|the router", body)
+
+
+@pytest.mark.parametrize(
+    ("flags", "unverified"),
+    [
+        (["--ep", "2,4"], []),
+        (["--ep", 2], ["layout, 4 ranks", "dispatch, 4 ranks"]),
+        (
+            ["--ep", "2,4", "--placement", "round-robin"],
+            [f"{step}, {ranks} ranks" for step in STEPS[:2] for ranks in (2, 4)],
+        ),
+        (["--ep", "2,4", "--backend", "none"], [f"{step}, {ranks} ranks" for step in STEPS[1:] for ranks in (2, 4)]),
+        (["--ep", "2,4", "--stage", "dispatch"], [f"{step}, {ranks} ranks" for step in STEPS[::2] for ranks in (2, 4)]),
+    ],
+)
+def test_a_layout_time_needs_a_pass_of_its_own_ranks_rows_and_step(run, kept, tmp_path, flags, unverified):
+    done = run("router-verify", *SMALL, *flags, "--tiers", "cpu-layout@1-64", "--json", tmp_path / "verify.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    body = run("router-report", "pr", tmp_path / "verify.json", kept("layout") / "profile.json").stdout
+    assert re.findall(r"^\| (\w+, \d ranks) \| \*NOT VERIFIED\* \| \*NOT VERIFIED", body, re.MULTILINE) == unverified
+
+
+def test_a_norm_time_needs_a_pass_of_the_same_norm(run, kept, tmp_path):
+    run("router-verify", *SMALL, "--tiers", "cpu-norm@1-64", "--json", tmp_path / "verify.json")
+    body = run("router-report", "pr", tmp_path / "verify.json", kept("norm") / "profile.json").stdout
+    assert "is NOT VERIFIED, so no speed-up is claimed" in body
 
 
 def test_a_norm_tier_gets_a_body_without_routers_or_experts(kept):
     body = (kept("norm") / "body.md").read_text()
-    assert "cpu-norm@1-64 passes verification. Against cpu-norm," in body
-    assert "The two tiers give the same bits." in body
-    assert len(re.findall("router-(verify|profile) .*?--gain-offset 1", body.replace("\\\n  ", ""))) == 2
+    assert "cpu-norm@1-64 passes verification, and against cpu-norm " in body
+    assert "cpu-norm@1-64 and cpu-norm give the same bits." in body
+    assert re.search("router-report pr .*--gain-offset 1", body.replace("\\\n  ", ""))
     assert not re.search("logit|routed|the router|Router|(?<!--)expert", body)
 
 
