@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/model/outputs.h"
 #include "core/support/names.h"
 #include "routerlab/stage.h"
 #include "runtime/plugins/plugin_library.h"
@@ -78,6 +79,19 @@ class Settings {
   std::vector<rl_setting> all_;
 };
 
+Details::Entry read_declared(const std::string& key, const std::string& value, const std::string& tier) {
+  const std::vector<std::string> types = {"precision", "logits_precision", "scores_precision", "weights_precision",
+                                          "logits_dtype"};
+  if (std::ranges::count(types, key) > 0) return {key, name_of(parse_float_dtype(value, key + " of " + tier))};
+  const double number = parse_number(value).value_or(-1);
+  if ((key == "tanh_sigmoid" || key == "defers_scale") && (number == 0 || number == 1)) return {key, number == 1};
+  if (key == "epsilon" && number >= 0 && number <= max_declared_epsilon) return {key, number};
+  throw bad_input(
+      "{} declares {}={}: it may declare a type for {}; 0 or 1 for tanh_sigmoid and defers_scale; and an epsilon up to "
+      "{}",
+      tier, key, value, join(types, ", "), max_declared_epsilon);
+}
+
 struct Prepared : TierState {
   explicit Prepared(const Details& details) : settings(details) {}
 
@@ -93,12 +107,8 @@ class StagePlugin : public Tier {
     described_.fill(stage.name.c_str(), opener, "rl_describe_stage", "routerlab/stage.h", RL_STAGE_INTERFACE_VERSION);
     const std::string own = tier_.stage != nullptr ? tier_.stage : stage.name;
     described_.require(std::ranges::count(stage.steps, own) > 0, "stage must be one of " + join(stage.steps, ", "));
-    const std::vector<std::string> keys = {"precision", "logits_precision", "scores_precision", "weights_precision",
-                                           "logits_dtype"};
-    for (const auto& [key, type] : parse_pairs(tier_.precisions, ',')) {
-      described_.require(std::ranges::count(keys, key) > 0, "precisions may list only " + join(keys, ", "));
-      declaration_ = declaration_.with({{key, name_of(parse_float_dtype(type, key + " of " + choice.target))}});
-    }
+    for (const auto& [key, value] : parse_pairs(tier_.declarations, ','))
+      declaration_ = declaration_.with({read_declared(key, value, choice.target)});
     info_ = described_.info(own);
     const std::map<std::string, std::string> listed = parse_pairs(tier_.steps, ',');
     for (const auto& [step, unused] : listed)

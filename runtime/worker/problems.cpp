@@ -7,8 +7,8 @@
 namespace routerlab {
 namespace {
 
-// A tier may have prepared as much again.
-constexpr int64_t most_kept_bytes = int64_t{16} << 30;
+// Of the earlier problems. A tier may have prepared as much again.
+constexpr int64_t most_kept_bytes = int64_t{12} << 30;
 
 // The constants that a problem has, as they are sent.
 std::vector<std::pair<std::string, const Matrix*>> constants_of(const Problem& problem) {
@@ -91,9 +91,10 @@ Resident& Problems::resident(Device device) {
 }
 
 void Problems::drop_unwanted() {
-  int64_t bytes = weight_bytes(loaded_.front().problem.tensors);
+  int64_t bytes = 0;
   for (auto place = std::next(loaded_.begin()); place != loaded_.end();) {
-    const int64_t more = weight_bytes(place->problem.tensors);
+    int64_t more = 0;
+    for (const auto& [device, resident] : place->residents) more += resident.held_bytes();
     const bool stays = !is_abandoned(place->problem) && bytes + more <= most_kept_bytes;
     bytes += stays ? more : 0;
     place = stays ? std::next(place) : drop(place);

@@ -26,14 +26,14 @@ bool holds(Device device, const View& held, const Matrix& values) {
   return true;
 }
 
-}  // namespace
-
 int64_t weight_bytes(const Signature& signature) {
   int64_t bytes = 0;
   for (const TensorSpec& spec : signature)
     bytes += spec.role == Role::weight ? spec.shape.rows * spec.shape.row_bytes() : 0;
   return bytes;
 }
+
+}  // namespace
 
 Resident::Resident(Device device, const Problem& problem) : device_(device), problem_(problem) {
   for (const TensorSpec& spec : signature()) {
@@ -114,6 +114,12 @@ void Resident::restore_constants() {
     if (held.own.view()) copy(device_, held.own.view(), given(name).view());
   }
   synchronize(device_);
+}
+
+int64_t Resident::held_bytes() const {
+  int64_t bytes = weight_bytes(signature());
+  for (const auto& [name, held] : constants_) bytes += held.copies.view().rows * held.copies.view().row_bytes();
+  return bytes;
 }
 
 Rotation Resident::rotation() {

@@ -7,8 +7,6 @@
 
 namespace routerlab {
 
-int64_t weight_bytes(const Signature& signature);
-
 class Resident {
  public:
   // The problem must outlive this.
@@ -40,6 +38,8 @@ class Resident {
 
   // Makes enough copies of the weights that each has left the L2 before its turn comes again, within a limit of bytes.
   Rotation rotation();
+  // Of the weights, with those copies.
+  int64_t held_bytes() const;
 
  private:
   struct Constant {

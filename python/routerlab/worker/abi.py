@@ -189,7 +189,7 @@ class StageTier(Structure):
         ("launch", Step),
         ("prepare", PrepareStep),
         ("release", Release),
-        ("precisions", c_void_p),
+        ("declarations", c_void_p),
     )
 
 

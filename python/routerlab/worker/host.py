@@ -194,8 +194,9 @@ class Host:
         if declared.prepare:
             description.prepare = self._callback(abi.PrepareStep, prepare)
             description.release = self._releasing(tier.release)
-        types = [f"{name}={value}" for name in ("precision", *_TYPES) if (value := getattr(declared, name))]
-        description.precisions = self._address_of(",".join(types))
+        values = {name: getattr(declared, name) for name in ("precision", *_TYPES)}
+        values |= {name: float(getattr(declared, name)) for name in ("tanh_sigmoid", "defers_scale", "epsilon")}
+        description.declarations = self._address_of(",".join(f"{name}={one}" for name, one in values.items() if one))
 
     def _releasing(self, release: Callable[[int], None]) -> Any:
         self._kept.append(abi.Release(lambda _context, state: release(state)))

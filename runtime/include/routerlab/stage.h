@@ -93,8 +93,8 @@ typedef struct rl_stage_tier {
    * on them. It is never timed or captured. What it makes is released when those or the settings are gone. */
   const char* (*prepare)(void* context, const rl_call* call, void** prepared);
   void (*release)(void* context, void* prepared);
-  /* NULL, or the types to which it rounds on the way, as its stage's page says: "precision=fp32,logits_dtype=bf16" */
-  const char* precisions;
+  /* NULL, or what its stage's page lets it declare, named as in @routerlab.tier: "precision=fp32,tanh_sigmoid=1" */
+  const char* declarations;
 } rl_stage_tier;
 
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */
