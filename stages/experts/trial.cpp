@@ -16,6 +16,9 @@ Problem problem_of(const std::shared_ptr<const Question>& question) {
   const Experts& experts = owner->second;
   const ExpertsSpec& spec = experts.spec;
   const int64_t top_k = inputs.top_k();
+  // A call reads k of the layer's experts, and a rank that has any work reads one of its own.
+  const double share =
+      std::max(static_cast<double>(top_k) / question->bank->all().spec.experts, 1.0 / std::max(spec.experts, 1));
   Problem problem{.settings = {{"experts", int64_t{spec.experts}},
                                {"hidden", int64_t{spec.hidden}},
                                {"intermediate", int64_t{spec.intermediate}},
@@ -27,7 +30,7 @@ Problem problem_of(const std::shared_ptr<const Question>& question) {
                                {"interleaved", spec.interleaved},
                                {"block_size", int64_t{inputs.block_size}}},
                   .owner = owner,
-                  .weight_share = static_cast<double>(top_k) / std::max<double>(question->bank->all().spec.experts, 1)};
+                  .weight_share = share};
   problem.add({.name = "x", .strided = true, .label = "rows of x"}, inputs.x);
   problem.add({.name = "ids"}, inputs.ids);
   problem.add({.name = "weights"}, inputs.weights);
