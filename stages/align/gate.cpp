@@ -33,6 +33,9 @@ RunReply as_gate_reply(const RunReply& reply, const Tensors& launch) {
                             .declarations = reply.outputs.declarations},
                 .which = reply.which,
                 .signature = reply.signature};
+  Details& declared = gate.outputs.declarations.at(0);
+  if (const std::string both = declared.text("precision"); !both.empty())
+    declared = Details{{"scores_precision", both}, {"weights_precision", both}}.with(declared);
   gate.which.stage = gate.stage = "gate";
   tidy_route_reply(gate, {});
   return gate;
