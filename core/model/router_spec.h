@@ -80,6 +80,7 @@ struct RouterView {
   const int32_t* hash_table = nullptr;    // [vocabulary, k]
   const float* image_bias = nullptr;      // [E]
   const int32_t* replicas = nullptr;      // [E, spec.replicas], padded with -1
+  bool may_change = false;                // the kernels ahead may still write these, so they are only prefetched early
 };
 
 // What else is known of each token in a batch. Any member may be null.

@@ -18,6 +18,21 @@ __device__ __forceinline__ float widen_element(uint32_t bits, DType type) {
   return type == DType::fp16 ? from_fp16 : __uint_as_float(type == DType::bf16 ? bits << 16 : bits);
 }
 
+// From an address that is aligned to all four.
+__device__ __forceinline__ void load_four_elements(const void* address, DType type, float* values) {
+  uint4 bits;
+  if (type == DType::fp32) {
+    bits = *static_cast<const uint4*>(address);
+  } else {
+    const uint2 pairs = *static_cast<const uint2*>(address);
+    bits = {pairs.x, pairs.x >> 16, pairs.y, pairs.y >> 16};
+  }
+  values[0] = widen_element(bits.x, type);
+  values[1] = widen_element(bits.y, type);
+  values[2] = widen_element(bits.z, type);
+  values[3] = widen_element(bits.w, type);
+}
+
 // For the two types of 16 bits.
 __device__ __forceinline__ uint16_t narrowed_to(DType type, float value) {
   return type == DType::bf16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value))

@@ -16,8 +16,20 @@ constexpr unsigned all_lanes = 0xFFFFFFFFU;
 // Lets the next kernel start. It still waits for this one to finish before it reads any result.
 __device__ __forceinline__ void launch_dependents() { ROUTERLAB_SM90_ASM("griddepcontrol.launch_dependents;"); }
 
-// Until this returns, a kernel may read only the router's constants, and may write nothing.
+// Until this returns, a kernel may write nothing, and may read only a router that cannot change.
 __device__ __forceinline__ void wait_for_producer() { ROUTERLAB_SM90_ASM("griddepcontrol.wait;" ::: "memory"); }
+
+// Safe at any time, since every write passes through the L2.
+__device__ __forceinline__ void prefetch_to_l2(const void* address, bool live) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(address),
+               "r"(static_cast<int>(live)));
+}
+
+// Only after the wait.
+__device__ __forceinline__ void prefetch_to_l1(const void* address, bool live) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L1 [%0];}" ::"l"(address),
+               "r"(static_cast<int>(live)));
+}
 
 // Loads are volatile so that the compiler keeps them on their side of wait_for_producer. Both give zeros unless live.
 __device__ __forceinline__ uint4 load_constant(const void* address, bool live) {
@@ -25,7 +37,7 @@ __device__ __forceinline__ uint4 load_constant(const void* address, bool live) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0;\n"
       ".reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;\n"
-      "@p ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], once;}"
+      "@p ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], once;}"
       : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
       : "l"(address), "r"(static_cast<int>(live)));
   return value;

@@ -13,7 +13,7 @@ struct Operands {
   int tokens, experts, columns, slices_per_part;
   const uint16_t* hidden;
   int64_t hidden_stride;
-  bool fp16;
+  bool fp16, router_may_change;
 
   Operands(const RouterView& router, const View& states)
       : weight(router.weight.data),
@@ -24,7 +24,8 @@ struct Operands {
         slices_per_part(canonical::slices_per_part(columns)),
         hidden(states.row<uint16_t>(0)),
         hidden_stride(states.stride),
-        fp16(states.dtype == DType::fp16) {}
+        fp16(states.dtype == DType::fp16),
+        router_may_change(router.may_change) {}
 };
 
 // Whether every row can be read in whole pieces of 16 bytes.
@@ -37,13 +38,15 @@ struct LogitsOutput {
   const void* bias;
   int64_t stride;
   DType dtype, bias_dtype;
+  bool router_may_change;
 
   LogitsOutput(const RouterView& router, const View& logits)
       : data(logits.data),
         bias(router.bias.data),
         stride(logits.stride),
         dtype(logits ? logits.dtype : DType::fp32),
-        bias_dtype(router.bias.dtype) {}
+        bias_dtype(router.bias.dtype),
+        router_may_change(router.may_change) {}
 };
 
 // Sums of parts on their way to another block: for each token and chunk of 32 experts, a line of 32 floats a part.

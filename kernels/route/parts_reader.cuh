@@ -103,6 +103,7 @@ using StoredPartsReader = PartsReader<false, Step, Count>;
 // The same without a gate, by a whole block.
 template <bool Mailbox>
 __device__ __forceinline__ void add_up_logits(const PartsToLogits& source, int token, int experts) {
+  if (source.output.router_may_change) ptx::wait_for_producer();
 #pragma unroll 1
   for (int first = 0; first < experts; first += blockDim.x) {
     PartsReader<Mailbox, 0, 1> reader(source, token, first + threadIdx.x, experts);

@@ -19,7 +19,7 @@ cudaError_t wgmma_logits(const RouterView& router, const View& weight_terms, con
                          const PartSums& parts, const Plan& plan, const LaunchOptions& options);
 
 // `terms` is bf16 [3 E, H].
-cudaError_t split_into_terms(const View& weight, const View& terms, const LaunchOptions& options);
+cudaError_t split_into_terms(const RouterView& router, const View& terms, const LaunchOptions& options);
 
 cudaError_t finish_parts(const RouterView& router, const PartSums& parts, const RouteBuffers& buffers,
                          const LaunchOptions& options);

@@ -26,31 +26,8 @@ std::optional<PlanKernel> kernel_for(const RouterView& router, const View& hidde
 
 int64_t tokens_in_mailbox(const RouterSpec& spec) { return mailbox_bytes / token_parts_bytes(spec.experts); }
 
-bool holds(std::span<std::byte> memory, size_t bytes) {
-  return memory.size() >= bytes && reinterpret_cast<uintptr_t>(memory.data()) % 16 == 0;
-}
-
 bool is_float_matrix(const View& view, int64_t rows, int64_t columns) {
   return is_float(view.dtype) && view.rows == rows && view.columns == columns;
-}
-
-bool takes(const RouterView& router, const RouteBuffers& buffers) {
-  const RouterSpec& spec = router.spec;
-  const int64_t tokens = buffers.hidden.rows;
-  if (spec.hidden < 1 || spec.hidden > max_hidden || spec.experts < 1 || spec.experts > max_experts || tokens < 0 ||
-      tokens > max_batch_size || buffers.hidden.dtype != spec.input_dtype || router.weight.dtype != spec.weight_dtype) {
-    return false;
-  }
-  if (tokens == 0) return true;
-  const auto has_slots = [&](const View& view) {
-    return view && view.rows == tokens && view.columns >= spec.rule.top_k;
-  };
-  const bool outputs_fit = buffers.ids ? has_slots(buffers.ids) && has_slots(buffers.weights) &&
-                                             gate_takes(spec, buffers.tokens, buffers.ids, buffers.weights)
-                                       : static_cast<bool>(buffers.logits);
-  return outputs_fit && is_float_matrix(buffers.hidden, tokens, spec.hidden) &&
-         is_float_matrix(router.weight, spec.experts, spec.hidden) &&
-         (!buffers.logits || is_float_matrix(buffers.logits, tokens, spec.experts));
 }
 
 RouteBuffers rows_of(RouteBuffers buffers, int64_t first, int64_t count) {
@@ -91,8 +68,7 @@ cudaError_t by_wgmma(const RouterView& router, const RouteBuffers& buffers, cons
   View weight = router.weight;
   if (has_terms(spec)) {
     weight = {buffers.scratch.data(), DType::bf16, canonical::weight_terms * spec.experts, spec.hidden, spec.hidden};
-    if (const cudaError_t status = split_into_terms(router.weight, weight, options); status != cudaSuccess)
-      return status;
+    if (const cudaError_t status = split_into_terms(router, weight, options); status != cudaSuccess) return status;
   }
   void* const scratch = buffers.scratch.data() + terms_bytes(spec);
   PartSums parts(plan.leaves_parts() ? scratch : nullptr, spec.experts);
@@ -147,6 +123,7 @@ struct LogitsCall {
         buffers{.hidden = given.hidden, .logits = given.logits, .mailbox = given.mailbox, .scratch = given.scratch},
         plan(chosen) {
     router.spec.rule = {};
+    router.may_change = whole.may_change;
     plan.gates = false;
   }
 
@@ -163,6 +140,30 @@ cudaError_t route_with_full_gate(const RouterView& router, const RouteBuffers& b
 }
 
 }  // namespace
+
+bool can_route(const RouterView& router, const RouteBuffers& buffers) {
+  const RouterSpec& spec = router.spec;
+  const int64_t tokens = buffers.hidden.rows;
+  if (spec.hidden < 1 || spec.hidden > max_hidden || spec.experts < 1 || spec.experts > max_experts || tokens < 0 ||
+      tokens > max_batch_size || buffers.hidden.dtype != spec.input_dtype || router.weight.dtype != spec.weight_dtype) {
+    return false;
+  }
+  if (tokens == 0) return true;
+  const auto has_slots = [&](const View& view) {
+    return view && view.rows == tokens && view.columns >= spec.rule.top_k;
+  };
+  const bool outputs_fit = buffers.ids ? has_slots(buffers.ids) && has_slots(buffers.weights) &&
+                                             gate_takes(spec, buffers.tokens, buffers.ids, buffers.weights)
+                                       : static_cast<bool>(buffers.logits);
+  return outputs_fit && is_float_matrix(buffers.hidden, tokens, spec.hidden) &&
+         is_float_matrix(router.weight, spec.experts, spec.hidden) &&
+         (!buffers.logits || is_float_matrix(buffers.logits, tokens, spec.experts));
+}
+
+bool can_follow(const RouterView& router, const RouteBuffers& buffers, const Plan& plan) {
+  return buffers.hidden.rows == 0 || !kernel_for(router, buffers.hidden, plan) ||
+         (plan_exists(plan) && plan_fits(plan, case_of(router, buffers), plan_device()));
+}
 
 size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens) {
   // Ahead of the full gate, parts and their logits are there together.
@@ -189,13 +190,10 @@ Plan tuned_plan(const RouterView& router, const RouteBuffers& buffers) {
 cudaError_t route(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
                   const LaunchOptions& options) {
   if (device_traits().status != cudaSuccess) return device_traits().status;
-  if (!takes(router, buffers)) return cudaErrorInvalidValue;
+  if (!can_route(router, buffers)) return cudaErrorInvalidValue;
   if (buffers.hidden.rows == 0) return cudaSuccess;
-  const std::optional<PlanKernel> kernel = kernel_for(router, buffers.hidden, plan);
-  if (kernel && !(plan_exists(plan) && plan_fits(plan, case_of(router, buffers), plan_device())))
-    return cudaErrorInvalidValue;
-  const RouteNeeds needs = route_needs(router, buffers, plan);
-  if (!holds(buffers.mailbox, needs.mailbox) || !holds(buffers.scratch, needs.scratch)) return cudaErrorInvalidValue;
+  if (!can_follow(router, buffers, plan)) return cudaErrorInvalidValue;
+  if (!route_needs(router, buffers, plan).are_met_by(buffers)) return cudaErrorInvalidValue;
   return needs_full_gate(router.spec) ? route_with_full_gate(router, buffers, plan, options)
                                       : quick_route(router, buffers, plan, options);
 }

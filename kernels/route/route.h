@@ -30,6 +30,13 @@ struct RouteBuffers {
 // What one call needs of each. The mailbox is a multiple of 256 bytes.
 struct RouteNeeds {
   size_t mailbox = 0, scratch = 0;
+
+  bool are_met_by(const RouteBuffers& buffers) const {
+    const auto holds = [](std::span<std::byte> memory, size_t bytes) {
+      return memory.size() >= bytes && reinterpret_cast<uintptr_t>(memory.data()) % 16 == 0;
+    };
+    return holds(buffers.mailbox, mailbox) && holds(buffers.scratch, scratch);
+  }
 };
 
 RouteNeeds route_needs(const RouterView& router, const RouteBuffers& buffers, const Plan& plan);
@@ -39,6 +46,11 @@ size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens);
 
 // What plans can use of the current device.
 PlanDevice plan_device();
+
+// Whether `route` takes these arguments, apart from the plan, the mailbox and the scratch.
+bool can_route(const RouterView& router, const RouteBuffers& buffers);
+
+bool can_follow(const RouterView& router, const RouteBuffers& buffers, const Plan& plan);
 
 // By the tuning table.
 Plan tuned_plan(const RouterView& router, const RouteBuffers& buffers);

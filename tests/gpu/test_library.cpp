@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t call_rows = 256;
 constexpr int callers = 4;
-constexpr int calls = 12;
+constexpr int calls_each = 12;
 
 // A router for every plan and type of weight, and a tuning table that makes the library choose that plan for it.
 const std::vector<kernels::TuningRow>& routers_of_plans() {
@@ -58,12 +58,12 @@ class Callers {
                             call_rows + callers, 1)),
         weight_(fixture_.router.weight),
         hidden_(fixture_.tokens.hidden),
-        outputs_(fixture_.spec(), call_rows * callers * calls, {std::nullopt}) {
+        outputs_(fixture_.spec(), call_rows * callers * calls_each, {std::nullopt}) {
     call_quietly();
   }
 
   void enqueue(int caller, cudaStream_t stream) const {
-    for (int call = 0; call < calls; ++call) enqueue_one(caller, call, stream);
+    for (int call = 0; call < calls_each; ++call) enqueue_one(caller, call, stream);
   }
 
   std::string differences() const {
@@ -74,7 +74,7 @@ class Callers {
  private:
   void enqueue_one(int caller, int call, cudaStream_t stream) const {
     const RouterSpec spec = fixture_.spec();
-    const int64_t first = call_rows * (caller * calls + call);
+    const int64_t first = call_rows * (caller * calls_each + call);
     const rl_router router{.hidden = spec.hidden,
                            .experts = spec.experts,
                            .top_k = spec.rule.top_k,
@@ -93,8 +93,8 @@ class Callers {
   }
 
   void call_quietly() {
-    for (int call = 0; call < callers * calls; ++call) {
-      enqueue_one(call / calls, call % calls, nullptr);
+    for (int call = 0; call < callers * calls_each; ++call) {
+      enqueue_one(call / calls_each, call % calls_each, nullptr);
       CUDA_OK(cudaDeviceSynchronize());
     }
     quiet_ = outputs_.take();
@@ -150,7 +150,7 @@ void call_on_passing_streams(const Callers& all) {
 
 TEST_CASE("calls that overlap do not mix, at any plan", "[library]") {
   const std::vector<std::pair<const char*, void (*)(const Callers&)>> uses = {
-      {"a graph beside eager calls", replay_beside_eager_calls},
+      {"a graph beside eager calls_each", replay_beside_eager_calls},
       {"graphs of one stream", replay_graphs_of_one_stream},
       {"branches of one graph", replay_branches},
       {"threads on the default stream", [](const Callers& all) { call_from_new_threads(all, nullptr); }},

@@ -66,6 +66,64 @@ TEST_CASE("every plan waits for a late producer, in a stream and in a graph", "[
   }
 }
 
+// Whether a call's results are right when the kernel ahead of it is still writing one of the router's tensors.
+class LateRouter {
+ public:
+  LateRouter(const char* model, int64_t rows, const Wanted& wanted)
+      : fixture_(synthesize(find_preset(model), rows, 1)),
+        bench_(fixture_),
+        outputs_(fixture_.spec(), rows, wanted),
+        right_(bench_.expected(wanted)),
+        late_(fixture_.router, fixture_.spec()) {}
+
+  std::vector<kernels::Plan> plans() const { return bench_.fitting_plans(fixture_.tokens.count(), !!right_.ids); }
+
+  bool is_right(DeviceMatrix DeviceRouter::*tensor, const kernels::Plan& plan, bool may_change) const {
+    const DeviceMatrix& target = late_.*tensor;
+    if (!target.view()) return true;
+    const DeviceMatrix source(target.download());
+    RouterView router = late_.view;
+    router.may_change = may_change;
+    const kernels::RouteBuffers buffers = bench_.buffers(outputs_, 0, fixture_.tokens.count());
+    CUDA_OK(kernels::route(router, buffers, plan, {}));  // a kernel's first launch cannot start early
+    target.refill();
+    CUDA_OK(copy_late(source.view(), target.view(), nullptr));
+    CUDA_OK(kernels::route(router, buffers, plan, {}));
+    return outputs_.take().differences_from(right_).empty();
+  }
+
+ private:
+  Fixture fixture_;
+  RouteBench bench_;
+  DeviceOutputs outputs_;
+  Routed right_;
+  DeviceRouter late_;
+};
+
+TEST_CASE("no plan reads early a router that may change", "[chain][late-router]") {
+  const char* model = GENERATE("gpt-oss-120b", "deepseek-v3", "minimax-m2", "gemma-4-26b-a4b", "inkling");
+  for (const auto& [rows, routes] : {std::pair(17, true), {17, false}, {700, true}}) {
+    const LateRouter bench(model, rows, {.routes = routes});
+    for (const kernels::Plan& plan : bench.plans()) {
+      INFO(model << ", M " << rows << ", " << kernels::plan_name(plan));
+      CHECK(bench.is_right(&DeviceRouter::weight, plan, true));
+      CHECK(bench.is_right(&DeviceRouter::bias, plan, true));
+      CHECK(bench.is_right(&DeviceRouter::selection_bias, plan, true));
+      CHECK(bench.is_right(&DeviceRouter::expert_scale, plan, true));
+    }
+  }
+}
+
+TEST_CASE("a router that is said to be constant is read early", "[chain][late-router]") {
+  if (!kernels::device_traits().has_pdl()) {
+    WARN("skipped: this GPU starts no kernel early");
+    return;
+  }
+  const LateRouter bench("gpt-oss-120b", 17, {});
+  CHECK(std::ranges::any_of(
+      bench.plans(), [&](const kernels::Plan& plan) { return !bench.is_right(&DeviceRouter::weight, plan, false); }));
+}
+
 TEST_CASE("the gate waits for ids that come late", "[chain][options]") {
   constexpr int64_t rows = 17;
   Random random(1);

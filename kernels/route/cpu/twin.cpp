@@ -17,8 +17,8 @@ using canonical::slice_columns;
 using lanes::Floats;
 using lanes::Operands;
 
-constexpr int64_t tile_tokens = 64;
-constexpr int64_t tile_experts = 32;
+constexpr int64_t twin_tile_tokens = 64;
+constexpr int64_t twin_tile_experts = 32;
 constexpr int slice_vectors = slice_columns / lanes::width;
 
 float with_gpu_nan(float value) { return std::isnan(value) ? float_from_bits(0x7FFFFFFFU) : value; }
@@ -44,7 +44,7 @@ class Tile {
       : hidden_(hidden), weight_(weight), terms_(weight.dtype == DType::fp32 ? canonical::weight_terms : 1) {}
 
   ROUTERLAB_LANES void add_part(int first_column, int end_column) {
-    float part[tile_tokens][tile_experts] = {};
+    float part[twin_tile_tokens][twin_tile_experts] = {};
     for (int column = first_column; column < end_column; column += slice_columns) {
       load_tokens(column);
       for (int expert = 0; expert < weight_.rows; expert += lanes::width) {
@@ -53,7 +53,7 @@ class Tile {
       }
     }
     for (int token = 0; token < hidden_.rows; ++token) {
-      for (int expert = 0; expert < tile_experts; ++expert) totals_[token][expert] += part[token][expert];
+      for (int expert = 0; expert < twin_tile_experts; ++expert) totals_[token][expert] += part[token][expert];
     }
   }
 
@@ -97,9 +97,9 @@ class Tile {
     for (int lane = 0; lane < lanes::width; ++lane) part[lane] += sum[lane];
   }
 
-  Operands x_[tile_tokens][slice_vectors];
+  Operands x_[twin_tile_tokens][slice_vectors];
   Operands w_[canonical::weight_terms][slice_columns];
-  float totals_[tile_tokens][tile_experts] = {};
+  float totals_[twin_tile_tokens][twin_tile_experts] = {};
   View hidden_, weight_;
   int terms_;
 };
@@ -114,14 +114,14 @@ void tensor_core_logits(const RouterView& router, const View& hidden, const View
   const int experts = router.spec.experts;
   std::vector<float> bias(experts);
   if (router.bias) read_row(router.bias, 0, bias.data());
-  const int64_t expert_tiles = (experts + tile_experts - 1) / tile_experts;
-  const int64_t tiles = (hidden.rows + tile_tokens - 1) / tile_tokens * expert_tiles;
+  const int64_t expert_tiles = (experts + twin_tile_experts - 1) / twin_tile_experts;
+  const int64_t tiles = (hidden.rows + twin_tile_tokens - 1) / twin_tile_tokens * expert_tiles;
 #pragma omp parallel for schedule(static) if (tiles > 1)
   for (int64_t index = 0; index < tiles; ++index) {
-    const int64_t first_token = index / expert_tiles * tile_tokens;
-    const int64_t first_expert = index % expert_tiles * tile_experts;
-    const View x = hidden.slice(first_token, std::min(tile_tokens, hidden.rows - first_token));
-    const View w = router.weight.slice(first_expert, std::min(tile_experts, experts - first_expert));
+    const int64_t first_token = index / expert_tiles * twin_tile_tokens;
+    const int64_t first_expert = index % expert_tiles * twin_tile_experts;
+    const View x = hidden.slice(first_token, std::min(twin_tile_tokens, hidden.rows - first_token));
+    const View w = router.weight.slice(first_expert, std::min(twin_tile_experts, experts - first_expert));
     Tile tile(x, w);
     add_parts(tile, router.spec.hidden);
     for (int64_t token = 0; token < x.rows; ++token) {

@@ -82,6 +82,7 @@ __global__ void __launch_bounds__(32 * max_warps<Shape>, 1)
   const int warp = ptx::warp_index();
   const int lane = threadIdx.x % 32;
   auto& memory = reinterpret_cast<WarpMemory<Shape>*>(gate_rows)[warp];
+  if (problem.router_may_change) ptx::wait_for_producer();
   const FirstGate<Shape> first(gate);
   const int tokens = source.rows;
   const int step = blockDim.x / 32 * gridDim.x;

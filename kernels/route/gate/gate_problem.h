@@ -65,7 +65,7 @@ struct GateProblem {
   int groups, top_groups, group_size;
   int group_lane_bits = 0;    // 2^this lanes score one group
   uint32_t group_reciprocal;  // expert * this >> 20 is its group
-  bool renormalize, ranks_on_logits, whole_softmax;
+  bool renormalize, ranks_on_logits, whole_softmax, router_may_change;
   // Renormalised, with no scale for each expert, and no groups unless the kind is eight_groups. The scores are softmax
   // if logits rank the experts, else sigmoid.
   bool usual;
@@ -97,6 +97,7 @@ struct GateProblem {
         renormalize(router.spec.rule.renormalize),
         ranks_on_logits(router.spec.ranks_on_logits()),
         whole_softmax(score::needs_whole_softmax(router.spec)),
+        router_may_change(router.may_change),
         usual(renormalize && expert_scale == nullptr && (top_groups == groups || kind == GateKind::eight_groups) &&
               scoring == (ranks_on_logits ? Scoring::softmax : Scoring::sigmoid)) {
     while (groups << (group_lane_bits + 1) <= 32) ++group_lane_bits;

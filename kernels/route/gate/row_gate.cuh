@@ -42,8 +42,10 @@ class SlotWriter {
 
   __device__ __forceinline__ int hashed_expert() const { return hashed_expert_; }
 
+  __device__ __forceinline__ int id_of(int expert) const { return unrouted_ != 0 ? no_expert : expert; }
+
   __device__ __forceinline__ void write(uint32_t slot, int expert, float weight) const {
-    ptx::store(id_ + slot, unrouted_ != 0 ? no_expert : expert);
+    ptx::store(id_ + slot, id_of(expert));
     ptx::store(weight_ + slot, unrouted_ != 0 ? 0.0F : weight);
   }
 
@@ -122,7 +124,8 @@ class RowGate {
   }
 
   // By one warp, once the staging is synchronised.
-  __device__ __forceinline__ void finish(const GateProblem& gate, const SlotWriter& writer) {
+  template <class Writer>
+  __device__ __forceinline__ void finish(const GateProblem& gate, const Writer& writer) {
     if (general && gate.whole_softmax) softmax(gate);
     Choice choice{writer.hashed_expert(), 0, 0};
     RankedGroups groups{};
@@ -153,8 +156,9 @@ class RowGate {
   static constexpr bool counts = kind == GateKind::eight_groups && Shape::top_k == 8;
   static constexpr bool general = kind == GateKind::general;
 
+  template <class Writer>
   __device__ __forceinline__ bool finish_by_counting(const GateProblem& gate, const RankedGroups& groups,
-                                                     const SlotWriter& writer) {
+                                                     const Writer& writer) {
     Counted counted;
     const bool settled = count_top_eight(keys_, values_, groups, scratch_, counted);
     const float weight = score::renormalized(counted.score, counted.sum, gate.epsilon) * gate.scale;

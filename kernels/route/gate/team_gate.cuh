@@ -7,23 +7,24 @@ namespace routerlab::kernels {
 
 // Each of the block's first Shape::threads threads takes the experts t, t + Shape::threads and so on. Their `Reader` is
 // made before the PDL wait, gives their logits after it, and is closed once nothing waits for it.
-template <class Shape, template <int, int> class Reader, class Source>
+template <class Shape, template <int, int> class Reader, class Writer = SlotWriter, class Source, class... More>
 __device__ __forceinline__ void gate_by_team(const GateProblem& problem, const Source& source, int token,
-                                             RowGate<Shape>& row) {
+                                             RowGate<Shape>& row, More... for_writer) {
   constexpr int threads = Shape::threads;
   constexpr int count = 32 * Shape::chunks / threads;
   const int warp = ptx::warp_index();
   if (warp >= threads / 32) return;
   const GateProblem gate = Shape::assumed(problem);
+  Writer writer(gate, token, for_writer...);
+  if (problem.router_may_change) ptx::wait_for_producer();
   Reader<threads, count> reader(source, token, threadIdx.x, gate.experts);
-  SlotWriter writer(gate, token);
   float selection_biases[count];
 #pragma unroll
   for (int j = 0; j < count; ++j) selection_biases[j] = row.selection_bias(gate, threadIdx.x + j * threads);
 
   ptx::keep_order(problem.experts);
   ptx::wait_for_producer();
-  writer.read_token<Shape::kind>(gate, token);
+  writer.template read_token<Shape::kind>(gate, token);
   float logits[count];
   reader.read(logits);
   row.template stage<threads>(gate, threadIdx.x, logits, selection_biases);

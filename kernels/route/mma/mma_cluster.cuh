@@ -31,10 +31,11 @@ __global__ void __launch_bounds__(32 * max_part_warps, MinBlocks)
   const uint32_t quad = blockIdx.x * own_quads + threadIdx.x / 4;
   const int expert = first_expert + Tile::expert_of(quad) + threadIdx.x % 4 / 2;
   const int token = first_token + Tile::token_of(quad) + threadIdx.x % 2;
-  LogitWriter writer(output, token, expert, finishes && token < operands.tokens && expert < operands.experts);
   ptx::cluster_wait();
+  tile.settle_router();
+  LogitWriter writer(output, token, expert, finishes && token < operands.tokens && expert < operands.experts);
 
-  const float4 sums = tile.sum([&] { writer.widen_bias(output); });
+  const float4 sums = tile.sum([&](auto& /*states*/) { writer.widen_bias(output); });
   if (threadIdx.x < Tile::quads) ptx::send_to_block(place, sums, barrier);
   if (!finishes) return;
   ptx::wait_for_phase(ptx::shared_address(&parts_arrived), 0);

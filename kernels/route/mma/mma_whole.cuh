@@ -37,10 +37,17 @@ class WholeLane {
     slice_ = threadIdx.x / 32 * Tile::fold + threadIdx.x / 4 % Tile::fold;
     live_experts_ = operands.experts - (first_expert + row);
     weight_ = static_cast<const uint16_t*>(operands.weight) + (first_expert + row) * operands.weight_stride + column();
-    load_weights();
+    operands.router_may_change ? prefetch_weights() : load_weights();
     live_tokens_ = operands.tokens - (first_token + row);
     hidden_ = ptx::computed_now(operands.hidden + (first_token + row) * operands.hidden_stride + column());
     find_place();
+  }
+
+  // Before anything else of the router is read.
+  __device__ __forceinline__ void settle_router() {
+    if (!operands_.router_may_change) return;
+    ptx::wait_for_producer();
+    load_weights();
   }
 
   // Moves to the warp's next slices, if there are any.
@@ -85,6 +92,16 @@ class WholeLane {
   __device__ __forceinline__ int column() const { return slice_ * canonical::slice_columns + SliceRow::lane_column(); }
   __device__ __forceinline__ int live_columns(bool row_exists) const {
     return row_exists ? operands_.columns - column() : 0;
+  }
+
+  __device__ __forceinline__ void prefetch_weights() const {
+#pragma unroll
+    for (int i = 0; i < Tile::weight_rows; ++i) {
+      const int step = i * Tile::row_step;
+      if (step < live_experts_)
+        prefetch_slice<SliceRow>(weight_ + step * operands_.weight_stride,
+                                 operands_.columns - slice_ * canonical::slice_columns);
+    }
   }
 
   __device__ __forceinline__ void load_weights() {
@@ -150,6 +167,7 @@ __global__ void __launch_bounds__(Tile::max_warps * 32)
     for (int part = 1; part < canonical::parts; ++part) logit += __shfl_down_sync(ptx::all_lanes, sum, part);
     writer.write(output, writer.with_bias(logit));
   };
+  lane.settle_router();
   LogitWriter writer = writer_of(threadIdx.x);
 
   ptx::keep_order(operands.tokens);

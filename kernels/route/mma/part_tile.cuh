@@ -17,6 +17,7 @@ template <class WeightRow, int ExpertFragments, int TokenFragments, bool Quick =
 class PartTile {
  public:
   static constexpr int experts = 16 * ExpertFragments;
+  static constexpr int token_fragments = TokenFragments;
   static constexpr int tokens = 8 * TokenFragments;
   static constexpr int quads = 32 * ExpertFragments * TokenFragments;
   using SliceSums = float4[max_part_warps][quads];
@@ -41,7 +42,7 @@ class PartTile {
     live_experts_ = operands.experts - (first_expert + 2 * row);
     weight_ = static_cast<const Element*>(operands.weight) + (first_expert + 2 * row) * operands.weight_stride +
               WeightRow::lane_column();
-    load_weights();
+    operands.router_may_change ? prefetch_weights() : load_weights();
     live_tokens_ = operands.tokens - (first_token + row);
     hidden_ = ptx::computed_now(operands.hidden + (first_token + row) * operands.hidden_stride + column_ +
                                 SliceRow::lane_column());
@@ -51,7 +52,20 @@ class PartTile {
     }
   }
 
-  // Waits for the producer. `meanwhile` runs while the hidden states are on their way.
+  // This lane's first piece is that of token `threadIdx.x % 32 / 4`, at column() + SliceRow::lane_column().
+  __device__ __forceinline__ int column() const { return column_; }
+  __device__ __forceinline__ int live_columns(int token_fragment) const {
+    return 8 * token_fragment < live_tokens_ ? end_column_ - column_ - SliceRow::lane_column() : 0;
+  }
+
+  // Before anything else of the router is read.
+  __device__ __forceinline__ void settle_router() {
+    if (!operands_.router_may_change) return;
+    ptx::wait_for_producer();
+    load_weights();
+  }
+
+  // Waits for the producer. `meanwhile` is given the hidden states while they are on their way.
   template <class Meanwhile>
   __device__ __forceinline__ float4 sum(Meanwhile meanwhile) {
     ptx::keep_order(operands_.tokens);
@@ -64,13 +78,22 @@ class PartTile {
       hidden_ += max_part_warps * canonical::slice_columns;
       load_weights();
       __syncthreads();
-      add_slices(total, [] {});
+      add_slices(total, [](auto& /*states*/) {});
     }
     return total;
   }
 
  private:
   using Element = typename WeightRow::Element;
+
+  __device__ __forceinline__ void prefetch_weights() const {
+#pragma unroll
+    for (int i = 0; i < 2 * ExpertFragments; ++i) {
+      const int step = i / 2 * 16 + i % 2;
+      if (step < live_experts_)
+        prefetch_slice<WeightRow>(weight_ + step * operands_.weight_stride + column_, end_column_ - column_);
+    }
+  }
 
   __device__ __forceinline__ void load_weights() {
 #pragma unroll
@@ -87,11 +110,10 @@ class PartTile {
     SliceRow states[TokenFragments];
 #pragma unroll
     for (int t = 0; t < TokenFragments; ++t) {
-      states[t].template load<false, Quick>(hidden_ + 8 * t * operands_.hidden_stride,
-                                            8 * t < live_tokens_ ? end_column_ - column_ - SliceRow::lane_column() : 0);
+      states[t].template load<false, Quick>(hidden_ + 8 * t * operands_.hidden_stride, live_columns(t));
     }
     ptx::keep_order(operands_.columns);
-    meanwhile();
+    meanwhile(states);
     if (WeightRow::terms == 1 && operands_.fp16) {
       multiply<DType::fp16>(states);
     } else {

@@ -21,6 +21,18 @@ __device__ __forceinline__ uint4 load_piece(const Element* address, int live) {
   }
 }
 
+// By the four lanes of a row, each for every fourth sector of 32 bytes. `first` is the lane's first element, and `live`
+// counts the columns from the slice's first on.
+template <class Row>
+__device__ __forceinline__ void prefetch_slice(const typename Row::Element* first, int live) {
+  constexpr int sector = 32 / sizeof(*first);
+#pragma unroll
+  for (int start = 0; start < canonical::slice_columns; start += 4 * sector) {
+    const int column = start + static_cast<int>(threadIdx.x % 4) * sector;
+    ptx::prefetch_to_l2(first - Row::lane_column() + column, column < live);
+  }
+}
+
 // Of 16-bit values. A lane loads 16 bytes of every 32 columns.
 class SliceRow {
  public:
@@ -36,6 +48,10 @@ class SliceRow {
     for (int i = 0; i < pieces; ++i) pieces_[i] = load_piece<Constant, Aligned>(first + 32 * i, live - 32 * i);
   }
 
+  // Until a block is taken, piece i has the lane's eight columns of those from 32 i on.
+  static constexpr int pieces = canonical::slice_blocks / 2;
+  __device__ __forceinline__ uint4& piece(int index) { return pieces_[index]; }
+
   // Blocks must be taken in turn. Two lanes loaded each, but the instruction wants it from all four, so lanes trade
   // halves. They do it at the last moment, when the instructions before it hide the time.
   __device__ __forceinline__ uint2 block(int index, int term) {
@@ -49,7 +65,6 @@ class SliceRow {
   }
 
  private:
-  static constexpr int pieces = canonical::slice_blocks / 2;
   uint4 pieces_[pieces];
 };
 

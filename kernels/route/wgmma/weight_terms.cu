@@ -9,13 +9,17 @@ namespace {
 constexpr int threads = 128;
 constexpr int thread_columns = 8;
 
-__global__ void __launch_bounds__(threads) weight_terms_kernel(const View weight, const View terms) {
+__global__ void __launch_bounds__(threads) weight_terms_kernel(const View weight, const View terms, bool may_change) {
   const int column = (blockIdx.x * threads + threadIdx.x) * thread_columns;
   const bool live = column < weight.columns;
   const float* from = static_cast<const float*>(weight.data) + blockIdx.y * weight.stride + column;
+  ptx::launch_dependents();
+  if (may_change) {
+    ptx::prefetch_to_l2(from, live);
+    ptx::wait_for_producer();
+  }
   const uint4 left = ptx::load_constant(from, live);
   const uint4 right = ptx::load_constant(from + 4, live);
-  ptx::launch_dependents();
   ptx::wait_for_producer();
   if (!live) return;
 #pragma unroll
@@ -29,9 +33,10 @@ __global__ void __launch_bounds__(threads) weight_terms_kernel(const View weight
 
 }  // namespace
 
-cudaError_t split_into_terms(const View& weight, const View& terms, const LaunchOptions& options) {
+cudaError_t split_into_terms(const RouterView& router, const View& terms, const LaunchOptions& options) {
+  const View& weight = router.weight;
   const dim3 grid(ceil_div(weight.columns, threads * thread_columns), weight.rows);
-  return launch(weight_terms_kernel, {.grid = grid, .threads = threads}, options, weight, terms);
+  return launch(weight_terms_kernel, {.grid = grid, .threads = threads}, options, weight, terms, router.may_change);
 }
 
 }  // namespace routerlab::kernels

@@ -100,14 +100,15 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
   }
   const SliceStream<Tile> stream(problem, barriers, memory + Tile::second_pass_bytes, blockIdx.z);
   WgmmaBlock<Type, Tile> block(problem, bias, memory);
-  if constexpr (Gates) bias.load(problem);
+  const bool has_early_bias = Gates && !problem.output.router_may_change;
+  if (has_early_bias) bias.load(problem);
   wait_for_barriers(problem);
   ptx::launch_dependents();
 
   float total[Tile::sums] = {};
   if (warp < Tile::multiplying_warps) {
     if constexpr (Tile::borrows_registers) ptx::raise_registers<multiplying_registers>();
-    if constexpr (!Gates) {
+    if (!has_early_bias) {
       bias.load(problem);  // later than above, so that no copy waits for it
       ptx::synchronize_first<32 * Tile::multiplying_warps>();
     }

@@ -19,6 +19,7 @@ class TileBias {
  public:
   __device__ __forceinline__ void load(const WgmmaProblem& problem) {
     if (threadIdx.x >= Tile::experts) return;
+    if (problem.output.router_may_change) ptx::wait_for_producer();
     const int own = Tile::first_expert() + threadIdx.x;
     values_[threadIdx.x] = bias_of(problem.output, own, own < problem.experts);
   }

@@ -44,6 +44,11 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int column, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column), "r"(row)
+               : "memory");
+}
+
 // Without `evicts_first` the copy takes no hint at all, which is quicker than the hint evict_normal.
 #define ROUTERLAB_COPY_BOX(how, blocks)                                                     \
   "{.reg .pred first; .reg .b64 policy; setp.ne.b32 first, %5, 0;\n"                        \

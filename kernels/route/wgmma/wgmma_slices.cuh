@@ -42,10 +42,29 @@ struct SliceStream {
         first_slice(index * whole.stream_parts * whole.slices_per_part),
         end_slice(min(whole.slices, first_slice + whole.stream_parts * whole.slices_per_part)) {}
 
+  // What would have filled the ring. The blocks of one column of the grid need the same, and share the work.
+  __device__ __forceinline__ void prefetch_weights() const {
+    const int boxes = 2 * min(end_slice - first_slice, problem.weight_ring.stages / Tile::passes);
+    const int sharers = min(gridDim.y, 4U);
+#pragma unroll 1
+    for (int box = blockIdx.y % sharers; box < boxes; box += sharers) {
+#pragma unroll
+      for (int pass = 0; pass < Tile::passes; ++pass) {
+        ptx::prefetch_box(problem.weight_map, first_slice * canonical::slice_columns + box * box_columns,
+                          Tile::first_expert() + pass * Tile::pass_experts);
+      }
+    }
+  }
+
   __device__ __forceinline__ void copy_weights() const {
     RingFiller<Tile::pass_experts> ring(problem.weight_ring, barriers.weight, weight_stages, problem.weight_map);
     if (!ptx::elect_one()) return;
-    if (problem.terms > 1) ptx::wait_for_producer();  // which wrote the terms
+    if (problem.terms > 1) {
+      ptx::wait_for_producer();  // which wrote the terms
+    } else if (problem.output.router_may_change) {
+      prefetch_weights();
+      ptx::wait_for_producer();
+    }
 #pragma unroll 1
     for (int slice = first_slice; slice < end_slice; ++slice) {
 #pragma unroll

@@ -37,8 +37,8 @@ std::string declined_types(Types types, const RouterSpec& spec) {
 
 class PlannedTier : public KernelTier {
  public:
-  PlannedTier(const Family& family, std::optional<Plan> fixed)
-      : KernelTier(family.stage), family_(family), fixed_(fixed) {}
+  PlannedTier(const Family& family, std::optional<Plan> fixed, bool router_may_change)
+      : KernelTier(family.stage), family_(family), fixed_(fixed), router_may_change_(router_may_change) {}
 
   Contract contract(const RouterSpec& /*spec*/) const override { return routes() ? gate_contract : Contract{}; }
 
@@ -75,7 +75,9 @@ class PlannedTier : public KernelTier {
     kernels::RouteBuffers buffers{batch.hidden, batch.logits, batch.ids, batch.weights, batch.inputs};
     buffers.use_workspace(batch.workspace, workspace_bytes(router, batch.tokens));
     const Plan chosen = plan(router.spec, batch.tokens);
-    gpu::check(kernels::route(router, buffers, chosen, options_of(batch)), "launching a planned kernel");
+    RouterView launched = router;
+    launched.may_change = router_may_change_;
+    gpu::check(kernels::route(launched, buffers, chosen, options_of(batch)), "launching a planned kernel");
   }
 
  private:
@@ -89,19 +91,22 @@ class PlannedTier : public KernelTier {
 
   Family family_;
   std::optional<Plan> fixed_;
+  bool router_may_change_;
 };
 
 std::unique_ptr<Tier> make_planned(const Family& family, TierParameters& parameters) {
   if (const std::string& error = kernels::active_tuning_table().error(); !error.empty()) {
     throw bad_input("ROUTERLAB_TUNING: {}", error);
   }
+  const std::optional<std::string> pdl = parameters.take_text("pdl");
+  if (pdl && *pdl != "safe") throw bad_input("this tier has no pdl '{}'. Give pdl=safe, or leave it out", *pdl);
   const std::optional<std::string> name = parameters.take_text("plan");
-  if (!name) return adapted(std::make_unique<PlannedTier>(family, std::nullopt));
+  if (!name) return adapted(std::make_unique<PlannedTier>(family, std::nullopt, pdl.has_value()));
   std::vector<std::string> names;
   for (const Plan& plan : kernels::all_plans()) {
     if (family.kernel.value_or(plan.kernel) != plan.kernel) continue;
     names.push_back(kernels::plan_name(plan));
-    if (names.back() == *name) return adapted(std::make_unique<PlannedTier>(family, plan));
+    if (names.back() == *name) return adapted(std::make_unique<PlannedTier>(family, plan, pdl.has_value()));
   }
   throw bad_input("this tier has no plan '{}'. It has {}", *name, join(names, ", "));
 }
