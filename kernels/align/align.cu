@@ -1,8 +1,5 @@
-#include <bit>
-
 #include "kernels/align/align.h"
 #include "kernels/align/align_kernels.cuh"
-#include "kernels/common/launch.cuh"
 
 namespace routerlab::kernels {
 namespace {
@@ -25,23 +22,13 @@ size_t align_workspace_bytes(int experts) { return sizeof(int32_t) * max_spans *
 cudaError_t align(const Alignment& alignment, const View& ids, const AlignTables& tables, void* workspace,
                   const LaunchOptions& options) {
   if (!can_align(alignment, ids, tables)) return cudaErrorInvalidValue;
-  const auto pairs = static_cast<int>(ids.rows * ids.columns);
-  const int shift = 31 + std::bit_width(static_cast<uint32_t>(alignment.block_size - 1));
-  AlignProblem problem{.alignment = alignment,
-                       .pairs = pairs,
-                       .span_pairs = static_cast<int>(ceil_div(pairs, one_launch_pairs * max_spans)) * one_launch_pairs,
-                       .ids = ids.row<int32_t>(0),
-                       .span_counts = static_cast<int32_t*>(workspace),
-                       .tables = tables,
-                       .reciprocal = static_cast<uint32_t>(ceil_div(int64_t{1} << shift, alignment.block_size)),
-                       .reciprocal_shift = shift};
-  for (AlignTable* table :
-       {&problem.tables.sorted_token_ids, &problem.tables.expert_ids, &problem.tables.block_pid_map})
-    if (table->data == nullptr) table->length = 0;
-
+  AlignProblem problem(alignment, ids, tables);
+  const int pairs = problem.pairs;
   if (pairs <= 32 * few_warps * pairs_per_thread) return launch_align<few_warps, false>(problem, 1, options);
   if (pairs <= one_launch_pairs) return launch_align<many_warps, false>(problem, 1, options);
   if (workspace == nullptr) return cudaErrorInvalidValue;
+  problem.span_counts = static_cast<int32_t*>(workspace);
+  problem.span_pairs = static_cast<int>(ceil_div(pairs, one_launch_pairs * max_spans)) * one_launch_pairs;
   const auto spans = static_cast<int>(ceil_div(pairs, problem.span_pairs));
   const cudaError_t status = launch(align_count_kernel, {dim3(spans), count_threads}, options, problem);
   return status != cudaSuccess ? status : launch_align<many_warps, true>(problem, spans, options);

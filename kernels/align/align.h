@@ -12,8 +12,8 @@ constexpr int one_launch_pairs = 4096;
 // For any M. The workspace needs no clearing.
 size_t align_workspace_bytes(int experts);
 
-// `ids` is [M, k], and ids may repeat. With M = 0 the tables are still written. With PDL, the expert map is read
-// while the kernel ahead still runs. Arguments that do not pass can_align give cudaErrorInvalidValue.
+// `ids` is [M, k], and ids may repeat. With M = 0 the tables are still written.
+// Arguments that do not pass can_align give cudaErrorInvalidValue.
 cudaError_t align(const Alignment& alignment, const View& ids, const AlignTables& tables, void* workspace,
                   const LaunchOptions& options);
 

@@ -6,7 +6,7 @@
 // counts.
 #pragma once
 
-#include "kernels/align/align_tables.h"
+#include "kernels/align/align_problem.cuh"
 #include "kernels/common/ptx.cuh"
 
 namespace routerlab::kernels {
@@ -14,25 +14,10 @@ namespace routerlab::kernels {
 constexpr int pairs_per_thread = 4;
 constexpr int count_threads = 1024;
 
-struct AlignProblem {
-  Alignment alignment;
-  int pairs;
-  int span_pairs;  // whole tiles
-  const int32_t* ids;
-  int32_t* span_counts;  // [spans, E]
-  AlignTables tables;
-  uint32_t reciprocal;  // x / block_size is (x reciprocal) >> reciprocal_shift, for any x below 2^31
-  int reciprocal_shift;
-
-  __device__ int blocks_for(int count) const {
-    const uint32_t rounded_up = count + alignment.block_size - 1;
-    return static_cast<int>(uint64_t{rounded_up} * reciprocal >> reciprocal_shift);
-  }
-};
-
 // Clears the counts, up to a whole number of a warp's loads, and copies the map.
 template <int Threads>
 __device__ __forceinline__ void set_up_counts(const Alignment& alignment, int32_t* counts, int32_t* map) {
+  if (alignment.expert_map != nullptr && alignment.map_may_change) ptx::wait_for_producer();
 #pragma unroll
   for (int first = 0; first < max_experts; first += Threads) {
     const int expert = first + threadIdx.x;
@@ -159,32 +144,8 @@ __device__ __forceinline__ void write_blocks(const AlignProblem& problem, int ex
       tables.sorted_token_ids.data[start + place] = problem.pairs;
   }
 #pragma unroll 1
-  for (int own = lane; own < own_blocks; own += 32) {
-    if (tables.expert_ids.data != nullptr) tables.expert_ids.data[blocks.before + own] = expert;
-    if (tables.block_pid_map.data != nullptr)
-      tables.block_pid_map.data[blocks.before + own] = (own << pid_shift) + expert;
-  }
+  for (int own = lane; own < own_blocks; own += 32) problem.name_block(blocks.before + own, expert, own);
   if (lane == 0 && tables.token_offs_pad != nullptr) tables.token_offs_pad[expert] = blocks.before;
-}
-
-// What follows the last block. Every thread of the grid calls it.
-template <int Threads>
-__device__ __forceinline__ void write_tails(const AlignProblem& problem, int blocks) {
-  const AlignTables& tables = problem.tables;
-  const int threads = gridDim.x * gridDim.y * Threads;
-  // From the back, since the last warps may have no expert.
-  const int thread = threads - 1 - static_cast<int>((blockIdx.y * gridDim.x + blockIdx.x) * Threads + threadIdx.x);
-  const auto fill = [&](const AlignTable& table, int from, int32_t value) {
-#pragma unroll 1
-    for (int place = from + thread; place < static_cast<int>(table.length); place += threads) table.data[place] = value;
-  };
-  const int places = blocks * problem.alignment.block_size;
-  fill(tables.sorted_token_ids, places, problem.pairs);
-  fill(tables.expert_ids, blocks, -1);
-  fill(tables.block_pid_map, blocks, -1);
-  if (thread != 0) return;
-  if (tables.token_offs_pad != nullptr) tables.token_offs_pad[problem.alignment.experts] = blocks;
-  if (tables.num_tokens_post_pad != nullptr) *tables.num_tokens_post_pad = places;
 }
 
 // The grid is groups of `Warps` experts by spans.
@@ -228,7 +189,9 @@ __global__ void __launch_bounds__(32 * Warps) align_kernel(const __grid_constant
   int place = blocks.before * problem.alignment.block_size + earlier;
   if (sorted != nullptr) marked.write(sorted + place, first_pair);
   if (blockIdx.y == 0 && own_expert < problem.alignment.experts) write_blocks(problem, own_expert, count, blocks);
-  write_tails<threads>(problem, blocks.all);
+  const int thread = (blockIdx.y * gridDim.x + blockIdx.x) * threads + threadIdx.x;
+  problem.write_tails(blocks.all, thread, gridDim.x * gridDim.y * threads);
+  if (thread == 0) problem.write_totals(blocks.all);
 
   if constexpr (IsCounted) {
     const int end = sorted == nullptr ? 0 : min(problem.pairs, first_pair + problem.span_pairs);

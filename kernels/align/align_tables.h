@@ -17,6 +17,7 @@ struct Alignment {
   int experts = 0;
   int block_size = 0;
   const int32_t* expert_map = nullptr;  // [E]
+  bool map_may_change = false;          // the kernels ahead may still write it, so it is not read early
 
   // The length that the engines give sorted_token_ids.
   constexpr int64_t places(int64_t pairs) const { return pairs + std::min<int64_t>(pairs, experts) * (block_size - 1); }

@@ -1,11 +1,9 @@
 // A block takes one token, a warp whole spans, and a lane one piece of each (kernels/norm/norm_order.h).
 #include <algorithm>
 
-#include "kernels/common/elements.cuh"
 #include "kernels/common/launch.cuh"
-#include "kernels/common/ptx.cuh"
 #include "kernels/norm/norm.h"
-#include "kernels/norm/norm_order.h"
+#include "kernels/norm/norm_pieces.cuh"
 
 namespace routerlab::kernels {
 namespace {
@@ -15,58 +13,6 @@ using namespace norm_order;
 constexpr int max_warps = 32;
 constexpr int max_threads = max_warps * lanes;
 constexpr int held_spans = 2;  // by one warp: more loads in flight for each thread, and so more tokens on a processor
-
-// Every lane gets the sum.
-__device__ __forceinline__ float tree_sum(float sum) {
-#pragma unroll
-  for (int step = lanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(ptx::all_lanes, sum, step);
-  return sum;
-}
-
-// Element `index` of those that are packed in 32-bit words.
-template <DType Type>
-__device__ __forceinline__ float unpacked(const uint32_t* words, int index) {
-  if constexpr (Type == DType::fp32) return __uint_as_float(words[index]);
-  const uint32_t word = words[index / 2];
-  if constexpr (Type == DType::bf16) return __uint_as_float(index % 2 == 0 ? word << 16 : word & 0xFFFF0000U);
-  return widen_element(index % 2 == 0 ? word : word >> 16, Type);
-}
-
-template <class To, class From>
-__device__ __forceinline__ To same_bits(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof to);
-  return to;
-}
-
-template <DType Type>
-__device__ __forceinline__ uint32_t packed_word(const float* values, int word) {
-  if constexpr (Type == DType::fp32) {
-    return __float_as_uint(values[word]);
-  } else if constexpr (Type == DType::bf16) {
-    return same_bits<uint32_t>(__floats2bfloat162_rn(values[2 * word], values[2 * word + 1]));
-  } else {
-    return same_bits<uint32_t>(__floats2half2_rn(values[2 * word], values[2 * word + 1]));
-  }
-}
-
-// Adding in 16 bits equals adding in fp32 and rounding again, since fp32 has over twice the digits.
-template <DType Type>
-__device__ __forceinline__ uint32_t added_words(uint32_t a, uint32_t b) {
-  if constexpr (Type == DType::fp32) {
-    return __float_as_uint(__uint_as_float(a) + __uint_as_float(b));
-  } else {
-    using Pair = std::conditional_t<Type == DType::bf16, __nv_bfloat162, __half2>;
-    return same_bits<uint32_t>(__hadd2(same_bits<Pair>(a), same_bits<Pair>(b)));
-  }
-}
-
-template <int Bytes>
-struct alignas(Bytes < piece_bytes ? Bytes : piece_bytes) Words {
-  uint32_t words[Bytes / 4];
-};
-using Piece = Words<piece_bytes>;
 
 // For aligned rows of whole pieces, which stay in registers between the sum and the scaling.
 template <DType Type, DType GainType>
@@ -87,6 +33,7 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
   const bool adds = static_cast<bool>(problem.residual);
   bool live[held_spans];
   Gains gains[held_spans] = {};
+  if (problem.gain_may_change) ptx::wait_for_producer();
 #pragma unroll
   for (int i = 0; i < held_spans; ++i) {
     live[i] = (first_piece + i * lanes) * width < static_cast<int>(problem.x.columns);
@@ -118,12 +65,10 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
 #pragma unroll
   for (int i = 0; i < held_spans; ++i) {
     if (adds) {  // adding zeros instead would turn -0 into +0
-#pragma unroll
-      for (int j = 0; j < 4; ++j) held[i].words[j] = added_words<Type>(held[i].words[j], addends[i].words[j]);
+      held[i] = added<Type>(held[i], addends[i]);
       if (live[i]) ptx::store(residual + i * lanes, same_bits<uint4>(held[i]));
     }
-#pragma unroll
-    for (int j = 0; j < width; ++j) squares[i] = add_square(squares[i], unpacked<Type>(held[i].words, j));
+    squares[i] = squares_of<Type>(held[i]);
   }
 #pragma unroll
   for (float& sum : squares) sum = tree_sum(sum);
@@ -140,11 +85,7 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
   const float inverse = inverse_rms(problem, tree_sum(total));
 #pragma unroll
   for (int i = 0; i < held_spans; ++i) {
-    float values[width];
-#pragma unroll
-    for (int j = 0; j < width; ++j) values[j] = normalized(unpacked<Type>(held[i].words, j), inverse, factors[i][j]);
-    const uint4 result{packed_word<Type>(values, 0), packed_word<Type>(values, 1), packed_word<Type>(values, 2),
-                       packed_word<Type>(values, 3)};
+    const uint4 result = scaled<Type>(held[i], inverse, factors[i]);
     if (live[i]) ptx::store(x + i * lanes, result);
   }
 }
@@ -206,7 +147,9 @@ Kernel held_kernel_for(DType gain) {
                                : held_norm_kernel<Type, DType::fp32>;
 }
 
-bool is_valid(const NormProblem& problem) {
+}  // namespace
+
+bool can_normalize(const NormProblem& problem) {
   const View& x = problem.x;
   const View& residual = problem.residual;
   return is_float(x.dtype) && x.columns >= 1 && x.columns <= max_hidden && x.rows >= 0 && x.rows <= max_batch_size &&
@@ -214,22 +157,20 @@ bool is_valid(const NormProblem& problem) {
          (!residual || (residual.dtype == x.dtype && residual.rows == x.rows && residual.columns == x.columns));
 }
 
-bool in_pieces(const NormProblem& problem) {
+bool is_in_pieces(const NormProblem& problem) {
   return problem.x.row_bytes() % piece_bytes == 0 && problem.x.rows_aligned_to(piece_bytes) &&
          (!problem.residual || problem.residual.rows_aligned_to(piece_bytes)) &&
          reinterpret_cast<uintptr_t>(problem.gain.data) % piece_bytes == 0;
 }
 
-}  // namespace
-
 cudaError_t norm(const NormProblem& problem, const LaunchOptions& options) {
-  if (!is_valid(problem)) return cudaErrorInvalidValue;
+  if (!can_normalize(problem)) return cudaErrorInvalidValue;
   const View& x = problem.x;
   if (x.rows == 0) return cudaSuccess;
   const int spans = spans_in(x.columns, x.dtype);
   Kernel kernel = any_norm_kernel;
   int warps = std::min(spans, max_warps);
-  if (spans <= max_warps * held_spans && in_pieces(problem)) {
+  if (spans <= max_warps * held_spans && is_in_pieces(problem)) {
     kernel = x.dtype == DType::bf16   ? held_kernel_for<DType::bf16>(problem.gain.dtype)
              : x.dtype == DType::fp16 ? held_kernel_for<DType::fp16>(problem.gain.dtype)
                                       : held_kernel_for<DType::fp32>(problem.gain.dtype);

@@ -6,8 +6,12 @@
 
 namespace routerlab::kernels {
 
-// Quickest when every row, the gain's too, is aligned to 16 bytes, and a row of x is a multiple of 16 bytes up to
-// 32 KiB. With PDL the gain is read early, so the kernel ahead must not write it.
+bool can_normalize(const NormProblem& problem);
+
+// Whether every row, the gain's too, is aligned to 16 bytes, and a row of x is a multiple of 16 bytes.
+bool is_in_pieces(const NormProblem& problem);
+
+// Quickest for rows in pieces, up to 32 KiB.
 cudaError_t norm(const NormProblem& problem, const LaunchOptions& options);
 
 }  // namespace routerlab::kernels

@@ -13,6 +13,7 @@ namespace routerlab::kernels {
 struct NormProblem {
   View x, residual, gain;
   float epsilon = 0, gain_offset = 0, scale = 1;
+  bool gain_may_change = false;  // the kernels ahead may still write it, so it is not read early
 };
 
 }  // namespace routerlab::kernels

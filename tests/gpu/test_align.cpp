@@ -1,85 +1,51 @@
 // The aligned tables against the CPU's, entry for entry.
 #include "kernels/align/align.h"
-#include "kernels/align/cpu_align.h"
-#include "tests/cpp/catch.h"
-#include "tests/cpp/layouts.h"
-#include "tests/gpu/device.h"
 #include "tests/gpu/late_producer.h"
+#include "tests/gpu/random_tables.h"
 
 namespace routerlab::testing {
 namespace {
 
-constexpr int table_count = 5;
-
-// Random ids and perhaps a map, with every table on both devices.
+// Random ids, with every table on both devices.
 class AlignBench {
  public:
   AlignBench(int64_t tokens, int top_k, Random& random)
-      : alignment_{pick(random, {1, 2, 7, 32, 33, 128, 160, 256, 896, 1023, 1024}),
-                   pick(random, {16, 16, 32, 48, 64, 128, 1, 3, 1000})},
-        ids_(DType::int32, tokens, top_k),
-        map_(DType::int32, 1, random.below(3) == 0 ? alignment_.experts : 0) {
-    const int busy = pick(random, {alignment_.experts, alignment_.experts, 1 + alignment_.experts / 8, 1});
-    const int strays = pick(random, {0, 0, 1, 8});
-    for (int32_t& id : elements<int32_t>(ids_)) {
-      id = random.below(8) < strays ? pick(random, {-1, -1, -2, alignment_.experts, INT32_MAX, INT32_MIN})
-                                    : alignment_.experts - 1 - static_cast<int32_t>(random.below(busy));
-    }
-    for (int32_t& local : elements<int32_t>(map_))
-      local = random.below(2) == 0 ? -1 : static_cast<int32_t>(random.below(alignment_.experts));
-
-    const int64_t pairs = tokens * top_k;
-    const int64_t blocks = alignment_.most_blocks(pairs) + pick(random, {0, 1, 5000});
-    const bool has_pid_map = pairs <= alignment_.block_size * 32768;
-    for (const int64_t length : {alignment_.places(pairs) + pick(random, {0, 3}), blocks, has_pid_map ? blocks : 0,
-                                 int64_t{alignment_.experts} + 1, int64_t{1}}) {
-      wanted_.emplace_back(DType::int32, 1, random.below(8) == 0 ? 0 : length);
-      tables_.emplace_back(DType::int32, 1, wanted_.back().columns());
-    }
-    alignment_.expert_map = map_ ? map_.view().row<int32_t>(0) : nullptr;
-    kernels::cpu_align(alignment_, ids_.view(), tables_of(wanted_));
-
-    device_ids_.emplace(ids_, Layout{0, random.below(2)});
-    device_map_.emplace(map_);
-    workspace_.emplace(DType::uint8, 1, static_cast<int64_t>(kernels::align_workspace_bytes(alignment_.experts)));
-    alignment_.expert_map = device_map_->data<int32_t>();
-  }
+      : AlignBench(pick(random, {1, 2, 7, 32, 33, 128, 160, 256, 896, 1023, 1024}), tokens, top_k, random) {}
 
   const Matrix& ids() const { return ids_; }
-  const DeviceMatrix& device_ids() const { return *device_ids_; }
+  const DeviceMatrix& device_ids() const { return device_ids_; }
 
   cudaError_t launch(const kernels::LaunchOptions& options) const {
-    return kernels::align(alignment_, device_ids_->view(), tables_of(tables_), workspace_->view().data, options);
+    return kernels::align(tables_.alignment(), device_ids_.view(), tables_.on_gpu(), workspace_.view().data, options);
   }
 
   void require_tables() const {
-    CUDA_OK(cudaDeviceSynchronize());
-    for (int table = 0; table < table_count; ++table) {
-      if (!wanted_[table]) continue;
-      const Matrix got = tables_[table].download();
-      const auto byte = std::ranges::mismatch(got.bytes(), wanted_[table].bytes()).in1 - got.bytes().begin();
-      INFO(fmt::format("M {}, k {}, E {}, B {}, map {}: table {} differs at {}", ids_.rows(), ids_.columns(),
-                       alignment_.experts, alignment_.block_size, map_.columns(), table, byte / 4));
-      REQUIRE(byte == std::ssize(got.bytes()));
-    }
-    workspace_->download();
+    tables_.require_right();
+    workspace_.download();
   }
 
  private:
-  template <class Held>
-  static kernels::AlignTables tables_of(const std::vector<Held>& held) {
-    const auto table = [&](int index) {
-      const View view = held[index].view();
-      return kernels::AlignTable{view.columns > 0 ? static_cast<int32_t*>(view.data) : nullptr, view.columns};
-    };
-    return {table(0), table(1), table(2), table(3).data, table(4).data};
+  AlignBench(int experts, int64_t tokens, int top_k, Random& random)
+      : ids_(awkward_ids(experts, tokens, top_k, random)),
+        device_ids_(ids_, Layout{0, random.below(2)}),
+        tables_(experts, ids_, random),
+        workspace_(DType::uint8, 1, static_cast<int64_t>(kernels::align_workspace_bytes(experts))) {}
+
+  static Matrix awkward_ids(int experts, int64_t tokens, int top_k, Random& random) {
+    const int busy = pick(random, {experts, experts, 1 + experts / 8, 1});
+    const int strays = pick(random, {0, 0, 1, 8});
+    Matrix ids(DType::int32, tokens, top_k);
+    for (int32_t& id : elements<int32_t>(ids)) {
+      id = random.below(8) < strays ? pick(random, {-1, -1, -2, experts, INT32_MAX, INT32_MIN})
+                                    : experts - 1 - static_cast<int32_t>(random.below(busy));
+    }
+    return ids;
   }
 
-  kernels::Alignment alignment_;
-  Matrix ids_, map_;
-  std::vector<Matrix> wanted_;
-  std::vector<DeviceMatrix> tables_;
-  std::optional<DeviceMatrix> device_ids_, device_map_, workspace_;
+  Matrix ids_;
+  DeviceMatrix device_ids_;
+  RandomTables tables_;
+  DeviceMatrix workspace_;
 };
 
 void require_alignment(int64_t tokens, int top_k, Random& random) {
