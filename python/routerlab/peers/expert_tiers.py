@@ -23,7 +23,6 @@ from .limits import unless
 from .packages import import_kernels, version_of
 
 _CLAMPED = "clamped-swiglu"
-_TABLES = ("sorted_token_ids", "expert_ids", "num_tokens_post_pad")
 _MARLIN_BLOCKS = (8, 16, 32, 48, 64)
 # Marlin knows its weights' type by this number: 2 exponent bits, 1 of mantissa, a sign, and no infinity.
 _E2M1 = SimpleNamespace(id=2 | 1 << 8 | 1 << 16 | 1 << 49)
@@ -158,6 +157,7 @@ def marlin() -> Callable[..., Any]:
     )
     if importlib.util.find_spec("sgl_kernel") is None:  # The GEMM imports it only to tell FP8 weights from others.
         sys.modules["sgl_kernel.scalar_type"] = mock.MagicMock()
+    multiprocessors = torch.cuda.get_device_properties(0).multi_processor_count
 
     def repacked(codes: Tensor, scales: Tensor, bias: Tensor | None, shape: tuple[int, ...]) -> _Projection:
         """`shape` is an expert's padded rows, on one axis or two, and then its padded columns."""
@@ -180,21 +180,18 @@ def marlin() -> Callable[..., Any]:
         w2_scales: Tensor,
         w2_bias: Tensor | None,
         case: StageCase,
-    ) -> tuple[_Projection, _Projection, Tensor]:
+    ) -> tuple[_Projection, _Projection]:
         hidden, middle = _round_up(case.hidden, 256), _round_up(case.intermediate, 128)  # as SGLang pads them
         codes, scales = _halves(w13, case.interleaved), _halves(w13_scales, case.interleaved)
         bias = None if w13_bias is None else _halves(w13_bias, case.interleaved)
-        multiprocessors = torch.cuda.get_device_properties(w13.device).multi_processor_count
-        locks = torch.zeros(4 * multiprocessors, dtype=torch.int32, device=w13.device)
-        up = repacked(codes, scales, bias, (2, middle, hidden))
-        return up, repacked(w2, w2_scales, w2_bias, (hidden, middle)), locks
+        return repacked(codes, scales, bias, (2, middle, hidden)), repacked(w2, w2_scales, w2_bias, (hidden, middle))
 
     def own_tables(ids: Tensor, experts: int) -> tuple[Any, ...]:
         """With SGLang's choice of a block size, and its align. A token's ids repeat where several are -1."""
         block = next((size for size in _MARLIN_BLOCKS if ids.numel() / experts / size < 0.9), _MARLIN_BLOCKS[-1])
-        room = {name: ids.new_empty(ids.numel() + (experts + 2) * block) for name in _TABLES}
+        room = {name: ids.new_empty(ids.numel() + (experts + 2) * block) for name in align_tiers.BLOCK_TABLES}
         tables = align(ids=ids, expert_map=None, local_experts=experts, block_size=block, has_repeats=True, out=room)
-        return (*(tables[name] for name in _TABLES), block)
+        return (*(tables[name] for name in align_tiers.BLOCK_TABLES), block)
 
     @tier(
         stage="experts",
@@ -208,13 +205,14 @@ def marlin() -> Callable[..., Any]:
         x: Tensor,
         ids: Tensor,
         weights: Tensor,
-        prepared: tuple[_Projection, _Projection, Tensor],
+        prepared: tuple[_Projection, _Projection],
         case: StageCase,
         sorted_token_ids: Tensor | None = None,
         expert_ids: Tensor | None = None,
         num_tokens_post_pad: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        up, down, locks = prepared
+        up, down = prepared
+        locks = ids.new_zeros(4 * multiprocessors)  # Calls on two streams would hang if they shared them.
         ids, (tokens, top_k) = ids.contiguous(), ids.shape
         given = (sorted_token_ids, expert_ids, num_tokens_post_pad, case.block_size)
         *tables, block = own_tables(ids, case.experts) if sorted_token_ids is None else given
