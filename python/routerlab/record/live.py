@@ -40,7 +40,7 @@ def _provenance(config: Any) -> dict[str, str]:
         "model": name,
         "revision": getattr(config, "_commit_hash", None) or "unknown",
         "license": "unknown",
-        "credit": f"router weights and activations of the model {name}",
+        "credit": f"weights and activations of the model {name}",
         "command": "routerlab.record_routers",
     }
 

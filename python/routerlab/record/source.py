@@ -69,7 +69,7 @@ def _from_folder(folder: Path, revision: str | None) -> Source:
         raise InputError(f"--revision applies to hub models, and {folder} is a folder; leave it out")
     name = folder.resolve().name
     config = _read_config(folder / "config.json")
-    credit = f"router weights and activations of the model {name}"
+    credit = f"weights and activations of the model {name}"
     return Source(str(folder), name, None, config, _license(folder / "README.md"), credit)
 
 
@@ -87,7 +87,7 @@ def _from_hub(name: str, revision: str | None) -> Source:
         license_name = _license(Path(huggingface_hub.hf_hub_download(name, "README.md", revision=commit)))
     except (OSError, huggingface_hub.errors.EntryNotFoundError):  # A model need not have a card.
         license_name = "unknown"
-    credit = f"router weights and activations of {name}, published by {name.split('/')[0]}"
+    credit = f"weights and activations of {name}, published by {name.split('/')[0]}"
     return Source(name, name, commit, _read_config(config), license_name, credit)
 
 
