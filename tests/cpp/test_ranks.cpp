@@ -1,5 +1,6 @@
 // Ranks as processes: who is blamed for a failure, and the judge of an exchange.
 #include "runtime/client/ranks/blame.h"
+#include "runtime/client/ranks/link.h"
 #include "stages/layer/ranks/arrivals.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/layouts.h"
@@ -12,11 +13,24 @@ TEST_CASE("the rank that fails first is blamed, and not those that it drags down
   const auto blamed = [](const std::vector<RankOutcome>& outcomes) { return blame(outcomes, 10); };
   CHECK(blamed({{raised, 0.1, "reset"}, {died, 0.2, "signal 9"}, {waiting}}) == "rank 1 died: signal 9");
   CHECK(blamed({{waiting}, {raised, 0.3, "reset"}, {raised, 0.2, "own"}}) == "rank 2 failed: own");
-  CHECK(blamed({{raised, 0.1, "same"}, {returned}, {raised, 0.2, "same"}}) == "ranks 0,2 failed: same");
+  CHECK(blamed({{raised, 0.1, "same"}, {returned}, {raised, 0.2, "same"}}) == "ranks 0, 2 failed: same");
   // Gloo raises when it has waited long enough, and NCCL ends its process.
   CHECK(blamed({{raised, 5.1, "gave up"}, {hung, 10, "silent"}, {died, 5.2, "abort"}}) == "rank 1 hung: silent");
   CHECK(blamed({{returned}, {raised, 5.1, "gave up"}}) ==
         "rank 0 returned while others still waited, and rank 1 failed: gave up");
+}
+
+TEST_CASE("a rank's worker has the GPU of its local rank first, and sees the others", "[ranks]") {
+  constexpr const char* name = "CUDA_VISIBLE_DEVICES";
+  const std::optional<std::string> earlier = std::getenv(name) ? std::optional(std::getenv(name)) : std::nullopt;
+  const auto gpus_of = [](int rank) { return RankPlace{rank, 4, rank}.worker().variables.at(name); };
+  unsetenv(name);
+  CHECK(gpus_of(0) == "0,1,2,3");
+  CHECK(gpus_of(2) == "2,3,0,1");
+  setenv(name, "7,GPU-ab,5", 1);
+  CHECK(gpus_of(1) == "GPU-ab,5,7");
+  CHECK(gpus_of(3).empty());
+  earlier ? setenv(name, earlier->c_str(), 1) : unsetenv(name);
 }
 
 // A right exchange of a batch that repeats its tokens. Rows arrive in a random order, and twins get unlike results.

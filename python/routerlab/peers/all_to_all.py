@@ -48,14 +48,14 @@ class AllToAll:
         """Adds the ranks' partial sums in the order of the ranks."""
         back = self.swap(rows, handle.received, handle.sent)
         sums = rows.new_zeros(len(handle.ids), rows.shape[1], dtype=torch.float32)
-        for tokens, part in zip(handle.tokens.split(handle.sent), back.split(handle.sent), strict=True):
+        for tokens, part in zip(torch.split(handle.tokens, handle.sent), torch.split(back, handle.sent), strict=True):
             sums[tokens] += part
         return sums.to(self.case.dtype)
 
     def combine_slots(self, slot_rows: Tensor, handle: Handle) -> Tensor:
         """Sends a row back for each slot, and adds in slot order, so that the bits do not depend on the ranks."""
-        sending = [int(part.sum()) for part in handle.received_slots.split(handle.received)]
-        coming = [int(part.sum()) for part in handle.sent_slots.split(handle.sent)]
+        sending = [int(part.sum()) for part in torch.split(handle.received_slots, handle.received)]
+        coming = [int(part.sum()) for part in torch.split(handle.sent_slots, handle.sent)]
         rows, slots = handle.sent_slots.nonzero(as_tuple=True)
         own = slot_rows.new_zeros(len(handle.ids), *slot_rows.shape[1:])
         own[handle.tokens[rows], slots] = self.swap(slot_rows[handle.received_slots], sending, coming)

@@ -89,7 +89,7 @@ class _Exchange:
         rows = live_rows.new_zeros(len(self._is_live), live_rows.shape[1])
         rows[self._is_live] = live_rows
         if method == "combine_slots":
-            rows = rows.unflatten(1, (self._shape["top_k"], self._shape["hidden"]))
+            rows = rows.view(len(rows), self._shape["top_k"], self._shape["hidden"])
         result = getattr(self._tier, method)(rows.clone(), self._handle)
         out["combined"].copy_(self._checked(f"the result of {method}", result, out["combined"]))
         self._time(out["microseconds"], method, rows)
@@ -150,7 +150,7 @@ def _join_group(case: StageCase) -> None:
         os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
     dist.init_process_group(
         "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
-        store=dist.FileStore(case.meeting_place, case.ranks),
+        store=dist.FileStore(case.meeting_place, case.ranks),  # type: ignore[attr-defined]
         rank=case.rank,
         world_size=case.ranks,
         timeout=datetime.timedelta(seconds=case.patience),

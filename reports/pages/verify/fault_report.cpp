@@ -60,7 +60,7 @@ std::vector<Details> telling_errors(const TierResult& tier) {
 }
 
 std::string replay_text(const Fault& fault) {
-  return fault.replay.starts_with("router-verify") ? continued_command(fault.replay) : fault.replay;
+  return fault.replay.starts_with("routerlab.") ? fault.replay : continued_command(fault.replay);
 }
 
 void add_faults(Document& document, const VerifyRun& run) {

@@ -27,7 +27,7 @@ constexpr double waiting_share = 0.5;
 // "rank 2 died: ...". At least one of them must have failed.
 std::string blame(const std::vector<RankOutcome>& outcomes, double timeout_seconds);
 
-// "rank 2", "ranks 0-1,3".
+// "rank 2", "ranks 0-1, 3".
 std::string ranks_text(const std::vector<int64_t>& rising);
 
 }  // namespace routerlab

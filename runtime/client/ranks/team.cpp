@@ -170,8 +170,21 @@ class Team : public RankTeam {
       members_.push_back(std::make_unique<Member>(std::move(answer.socket), timeout_seconds_));
     }
     others_.cut_at_a_loss(sockets);
+    require_sound_workers();
+  }
+
+  void require_sound_workers() {
     std::vector<std::string> gpus(size());
-    together([&](int rank, WorkerClient& worker) { gpus[rank] = worker.environment().gpu; });
+    together([&](int rank, WorkerClient& worker) {
+      try {
+        gpus[rank] = worker.environment().gpu;
+      } catch (const Error&) {
+        throw machine_unable(
+            "the worker of rank {} did not start under {}. Install Python 3.10 or newer with torch, or set "
+            "ROUTERLAB_PYTHON",
+            rank, place_.worker().arguments.front());
+      }
+    });
     const int64_t with_gpus = size() - std::ranges::count(gpus, "");
     if (with_gpus == 0 || with_gpus == size()) return;
     stop_workers();

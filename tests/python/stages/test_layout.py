@@ -214,7 +214,6 @@ def test_a_combine_with_offsets_of_32_bits_is_caught_on_the_cpu():
 
 
 @pytest.mark.gpu
-@pytest.mark.whole_gpu
 def test_a_combine_with_offsets_of_32_bits_is_caught_on_the_gpu():
     pytest.importorskip("triton")
     narrow = f"{TIERS}/triton_combine.py:combine"

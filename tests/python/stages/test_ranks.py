@@ -49,9 +49,9 @@ def job(build_folder, tmp_path):
     folder.mkdir()
     mark = f"ROUTERLAB_TEST_JOB={tmp_path}"
 
-    def run(ranks, *flags, command="router-verify", torchrun=False, absent=(), gpus=""):
+    def run(ranks, *flags, command="router-verify", torchrun=False, absent=(), gpus="", python=sys.executable):
         words = [build_folder / "bin" / command, *SMALL, *map(str, flags), "--json", "results.json"]
-        shared = os.environ | {"ROUTERLAB_PYTHON": sys.executable, "ROUTERLAB_TEST_JOB": str(tmp_path)}
+        shared = os.environ | {"ROUTERLAB_PYTHON": python, "ROUTERLAB_TEST_JOB": str(tmp_path)}
         shared |= {"CUDA_VISIBLE_DEVICES": gpus, "OMP_NUM_THREADS": "1", "TMPDIR": str(folder)}
         if torchrun:
             where = ["--nproc-per-node", str(ranks), "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
@@ -91,6 +91,8 @@ def test_honest_exchanges_pass_under_torchrun_and_planted_faults_name_their_rank
         assert words in told(tier), done.text
         # Rank 0's misplaced rows spoil the sums of whichever ranks they go back to.
         assert fault == "order" or f"rank {int(fault == 'global')}" in told(tier), done.text
+        assert tier["faults"][0]["replay"].startswith(f"torchrun --nproc-per-node {ranks} --no-python router-verify")
+    assert "finding (align" not in done.stdout, "rows that arrive in another order are no fault of align"
     assert done.stdout.count("- Fixture:") == 1
 
 
@@ -175,7 +177,7 @@ def test_an_exchange_may_decline_a_placement(job):
 def test_the_profile_times_every_step(job):
     done = job(2, "--quick", command="router-profile")
     assert done.codes == [0, 0], done.text
-    steps = {timing["stage"].split(",")[0] for timing in done.run["timings"] if timing["median_us"] > 0}
+    steps = {timing["step"] for timing in done.run["timings"] if timing["median_us"] > 0}
     assert {"experts", "dispatch", "combine"} <= steps, done.text
 
 
@@ -197,6 +199,11 @@ def test_bad_input_is_told_once_and_every_rank_exits_with_2(job):
     assert done.codes == [2, 2, 2] and done.stderr.count("error:") == 1 and "--ep" in done.stderr, done.text
 
 
+def test_ranks_without_python_say_so(job):
+    done = job(2, python="absent-python")
+    assert done.codes == [3, 3] and "did not start under absent-python" in done.stderr, done.text
+
+
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [({"LOCAL_WORLD_SIZE": 2}, "--nnodes 1"), ({"RANK": 4}, "RANK is '4', not a number from 0 to 3")],
@@ -206,6 +213,16 @@ def test_unsound_variables_are_refused(run, changed, cause):
     assert_refused(run("router-verify", *SMALL, env=variables), cause)
 
 
+@DEAR
+@pytest.mark.parametrize(
+    ("target", "cause"), [("absent.py:Mine", "absent.py"), (f"{TIERS}/exchanges.py:Absent", "has no function 'Absent'")]
+)
+def test_an_exchange_that_cannot_be_loaded_is_bad_input_on_every_rank(job, target, cause):
+    done = job(2, "--tiers", f"exchange={target}")
+    assert done.codes == [2, 2] and done.stderr.count("error:") == 1 and cause in done.stderr, done.text
+
+
+@DEAR
 def test_without_torchrun_the_exchange_says_how_to_start_it(run):
     done = run("router-verify", *SMALL, "--tiers", "all-to-all")
     assert done.returncode == 3 and "torchrun --nproc-per-node" in done.stderr, done.stdout + done.stderr
