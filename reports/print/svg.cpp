@@ -66,7 +66,7 @@ class LogAxis {
   double from_, to_, low_, high_;
 };
 
-void draw_labels(Svg& svg, const LogPlot& plot, const LogAxis& x, const LogAxis& y) {
+void draw_labels(Svg& svg, const LogPlot& plot, const LogAxis& x, const LogAxis& y, double least_x) {
   constexpr int size = 11;
   std::vector<std::pair<Point, double>> drawn;  // where, and half its width
   for (const Series& series : std::span(plot.series).first(std::min(plot.series.size(), most_series))) {
@@ -74,16 +74,18 @@ void draw_labels(Svg& svg, const LogPlot& plot, const LogAxis& x, const LogAxis&
       if (series.labels[i].empty() || !is_drawable(series.points[i])) continue;
       const double reach = character_width * size * static_cast<double>(display_width(series.labels[i])) / 2;
       Point at{x.at(series.points[i].x), y.at(series.points[i].y) - 9};
-      // Where the line climbs steeply, it would run through a label that stood right above the point.
-      if (i + 1 < series.points.size() && is_drawable(series.points[i + 1])) {
-        const Point next{x.at(series.points[i + 1].x), y.at(series.points[i + 1].y)};
-        if (at.y - next.y > next.x - at.x) at = {at.x - reach - 4, at.y + 3};
+      // A line that climbs would run through a label that stood right above the point.
+      const size_t other = i + 1 < series.points.size() ? i + 1 : i - std::min<size_t>(i, 1);
+      if (other != i && is_drawable(series.points[other])) {
+        const double slope = (at.y + 9 - y.at(series.points[other].y)) / (x.at(series.points[other].x) - at.x);
+        if (slope * reach > 8 && at.x - 2 * reach > least_x) at = {at.x - reach - 4, at.y + 3};
       }
-      const auto covers = [&](const std::pair<Point, double>& other) {
-        return std::abs(other.first.x - at.x) < reach + other.second + 2 && std::abs(other.first.y - at.y) < size;
+      const auto covers = [&](const std::pair<Point, double>& earlier) {
+        return std::abs(earlier.first.x - at.x) < reach + earlier.second + 2 && std::abs(earlier.first.y - at.y) < size;
       };
       if (std::ranges::any_of(drawn, covers)) continue;
       drawn.emplace_back(at, reach);
+      svg.rectangle({at.x - reach, at.y - size + 1}, {2 * reach, size + 1}, "#ffffff");
       svg.text(at, series.labels[i], {"middle", size});
     }
   }
@@ -159,6 +161,7 @@ std::string to_svg(const LogPlot& plot) {
     svg.line(points, grey, 1.3, true);
     svg.text({points.back().x - 4, points.back().y - 5}, guide.name, {"end", 11, grey});
   }
+  draw_labels(svg, plot, x, y, left);  // over the grid and the guides, and under the data
   const auto legend_row = [&](size_t index) { return top + 10 + 22 * static_cast<double>(index); };
   for (size_t i = 0; i < std::min(plot.series.size(), most_series); ++i) {
     const std::vector<Point> points = placed(plot.series[i]);
@@ -168,7 +171,6 @@ std::string to_svg(const LogPlot& plot) {
     svg.marker({right + 28, legend_row(i)}, i, palette.at(i));
     svg.text({right + 46, legend_row(i) + 4}, plot.series[i].name, {.most_characters = 26});
   }
-  draw_labels(svg, plot, x, y);
   if (plot.series.size() > most_series) {
     svg.text({right + 16, legend_row(most_series) + 4},
              fmt::format("{} more are not drawn", plot.series.size() - most_series), {.colour = grey});
