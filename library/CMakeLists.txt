@@ -18,7 +18,8 @@ configure_file(routerlabConfig.cmake.in ${package}.cmake @ONLY)
 write_basic_package_version_file(${package}Version.cmake COMPATIBILITY SameMinorVersion)
 
 install(TARGETS routerlab_route EXPORT routerlabTargets DESTINATION lib/routerlab COMPONENT library)
-install(FILES include/routerlab/route.h include/routerlab/align.h ${shared_headers}/routerlab/plugin.h
+install(FILES include/routerlab/route.h include/routerlab/align.h include/routerlab/prologue.h
+  ${shared_headers}/routerlab/plugin.h
   DESTINATION include/routerlab COMPONENT library)
 install(EXPORT routerlabTargets NAMESPACE routerlab:: DESTINATION lib/cmake/routerlab COMPONENT library)
 install(FILES ${package}.cmake ${package}Version.cmake DESTINATION lib/cmake/routerlab COMPONENT library)

@@ -14,10 +14,6 @@ DType float_type(const char* name, int32_t dtype) {
   return static_cast<DType>(dtype);
 }
 
-View float_view(const char* name, const rl_matrix& matrix, int64_t rows, int64_t columns) {
-  return checked_view(name, matrix, float_type(name, matrix.dtype), rows, columns);
-}
-
 RoutingRule checked_rule(const rl_router& router, const rl_options& options) {
   require_within("top_k", router.top_k, 1, std::min(max_top_k, router.experts));
   require_within("scoring", router.scoring, RL_SOFTMAX, RL_SQRTSOFTPLUS);
@@ -113,6 +109,21 @@ void add_rule(RouterView& view, const rl_router& router, const rl_options& optio
   check_options_together(view.spec);
 }
 
+// Without the weight and the bias.
+RouterView checked_gate(const rl_router* router) {
+  require(router != nullptr, "the router is NULL");
+  require_within("the number of experts", router->experts, 1, max_experts);
+  require(router->vocabulary >= 0 && (router->vocabulary > 0) == (router->hash_table != nullptr),
+          "give both a hash table and its vocabulary, or neither");
+  return {.spec = {.experts = router->experts,
+                   .has_selection_bias = router->selection_bias != nullptr,
+                   .has_expert_scale = router->expert_scale != nullptr,
+                   .vocabulary = router->vocabulary},
+          .selection_bias = router->selection_bias,
+          .expert_scale = router->expert_scale,
+          .hash_table = router->hash_table};
+}
+
 }  // namespace
 
 View checked_view(const char* name, const rl_matrix& matrix, DType dtype, int64_t rows, int64_t columns) {
@@ -126,43 +137,42 @@ View checked_view(const char* name, const rl_matrix& matrix, DType dtype, int64_
   return {matrix.data, dtype, rows, columns, rows == 1 ? columns : matrix.stride};
 }
 
+View float_view(const char* name, const rl_matrix& matrix, int64_t rows, int64_t columns) {
+  return checked_view(name, matrix, float_type(name, matrix.dtype), rows, columns);
+}
+
 RouterView checked_tensors(const rl_router* router, int32_t hidden_dtype) {
-  require(router != nullptr, "the router is NULL");
+  RouterView view = checked_gate(router);
   require_within("the hidden size", router->hidden, 1, max_hidden);
-  require_within("the number of experts", router->experts, 1, max_experts);
-  require(router->vocabulary >= 0 && (router->vocabulary > 0) == (router->hash_table != nullptr),
-          "give both a hash table and its vocabulary, or neither");
-  const View weight = float_view("weight", router->weight, router->experts, router->hidden);
-  const View bias = router->bias.data != nullptr ? float_view("bias", router->bias, 1, router->experts) : View{};
-  const RouterSpec spec{.hidden = router->hidden,
-                        .experts = router->experts,
-                        .input_dtype = float_type("hidden", hidden_dtype),
-                        .weight_dtype = weight.dtype,
-                        .bias_dtype = bias ? bias.dtype : weight.dtype,
-                        .has_bias = static_cast<bool>(bias),
-                        .has_selection_bias = router->selection_bias != nullptr,
-                        .has_expert_scale = router->expert_scale != nullptr,
-                        .vocabulary = router->vocabulary};
-  return {spec, weight, bias, router->selection_bias, router->expert_scale, router->hash_table};
+  view.weight = float_view("weight", router->weight, router->experts, router->hidden);
+  if (router->bias.data != nullptr) view.bias = float_view("bias", router->bias, 1, router->experts);
+  view.spec.hidden = router->hidden;
+  view.spec.input_dtype = float_type("hidden", hidden_dtype);
+  view.spec.weight_dtype = view.weight.dtype;
+  view.spec.bias_dtype = view.bias ? view.bias.dtype : view.weight.dtype;
+  view.spec.has_bias = static_cast<bool>(view.bias);
+  return view;
 }
 
 void check_batch_size(int64_t tokens) { require_within("the number of tokens", tokens, 0, max_batch_size); }
 
 Arguments checked_arguments(const rl_router* router, const rl_options* options, const rl_route_call* call,
-                            const int32_t* given_ids) {
+                            const int32_t* given_ids, bool is_gate_alone) {
   require(call != nullptr, "the call is NULL");
-  Arguments arguments{.router = checked_tensors(router, call->hidden.dtype),
+  Arguments arguments{.router = is_gate_alone ? checked_gate(router) : checked_tensors(router, call->hidden.dtype),
                       .tokens = {call->token_ids, call->is_padding, given_ids}};
   const rl_options defaults = RL_DEFAULT_OPTIONS;
   add_rule(arguments.router, *router, options != nullptr ? *options : defaults, given_ids != nullptr);
   const RouterSpec& spec = arguments.router.spec;
-  const int64_t tokens = call->hidden.rows;
+  const int64_t tokens = is_gate_alone ? call->logits.rows : call->hidden.rows;
   check_batch_size(tokens);
   if (tokens == 0) return arguments;  // whose buffers may well be NULL
 
-  arguments.hidden = float_view("hidden", call->hidden, tokens, spec.hidden);
-  if (call->logits.data != nullptr) arguments.logits = float_view("logits", call->logits, tokens, spec.experts);
-  if (arguments.logits && call->ids.data == nullptr && call->weights.data == nullptr) return arguments;
+  if (!is_gate_alone) arguments.hidden = float_view("hidden", call->hidden, tokens, spec.hidden);
+  if (call->logits.data != nullptr || is_gate_alone)
+    arguments.logits = float_view("logits", call->logits, tokens, spec.experts);
+  if (arguments.hidden && arguments.logits && call->ids.data == nullptr && call->weights.data == nullptr)
+    return arguments;
   arguments.ids = checked_view("ids", call->ids, DType::int32, tokens, spec.rule.top_k);
   arguments.weights = checked_view("weights", call->weights, DType::fp32, tokens, spec.rule.top_k);
   require(!spec.hashed() || call->token_ids != nullptr, "a router with a hash table needs token_ids");
@@ -180,7 +190,7 @@ void check_listed_experts(const Arguments& arguments) {
       require_within(name, table[row * spec.rule.top_k + slot], 0, spec.experts - 1);
     }
   };
-  for (int64_t token = 0; token < arguments.ids.rows; ++token) {
+  for (int64_t token = 0; token < arguments.weights.rows; ++token) {
     if (spec.has_given_ids) {
       if (tokens.is_padding == nullptr || tokens.is_padding[token] == 0)
         check_row("a given id, outside the rows of is_padding,", tokens.given_ids, token);

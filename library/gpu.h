@@ -11,10 +11,9 @@ struct Allocator {
 };
 
 size_t workspace_bytes(const RouterSpec& spec, int64_t tokens);
-void route_on_gpu(const Arguments& arguments, const rl_route_call& call, const Allocator& allocator);
-
 // 0 without CUDA.
 size_t align_workspace_bytes(int experts);
-void align_on_gpu(const AlignArguments& arguments, const rl_align_call& call);
+// Of `call`, it reads the members that are for the GPU only.
+void run_on_gpu(const Arguments& arguments, const rl_route_call& call, const Allocator& allocator);
 
 }  // namespace routerlab::library

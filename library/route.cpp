@@ -1,4 +1,4 @@
-#include "kernels/route/cpu/twin.h"
+#include "library/cpu.h"
 #include "library/gpu.h"
 #include "library/messages.h"
 
@@ -17,7 +17,7 @@ const char* rl_route_extended(const rl_router* router, const rl_options* options
                               const int32_t* given_ids, rl_allocate allocate, void* context) {
   return message_of([&] {
     const Arguments arguments = checked_arguments(router, options, call, given_ids);
-    if (arguments.hidden) route_on_gpu(arguments, *call, {allocate, context});
+    run_on_gpu(arguments, *call, {allocate, context});
   });
 }
 
@@ -35,11 +35,5 @@ const char* rl_route_on_cpu(const rl_router* router, const rl_route_call* call) 
 
 const char* rl_route_extended_on_cpu(const rl_router* router, const rl_options* options, const rl_route_call* call,
                                      const int32_t* given_ids) {
-  return message_of([&] {
-    const Arguments checked = checked_arguments(router, options, call, given_ids);
-    if (!checked.hidden) return;
-    check_listed_experts(checked);
-    routerlab::kernels::twin_route(checked.router, checked.hidden, checked.tokens, checked.logits, checked.ids,
-                                   checked.weights);
-  });
+  return message_of([&] { run_on_cpu(checked_arguments(router, options, call, given_ids)); });
 }

@@ -1,8 +1,8 @@
 #include "library/gpu.h"
 
-#include "kernels/align/align.h"
+#include "kernels/prologue/prologue.h"
+#include "kernels/route/gate/gate.h"
 #include "kernels/route/plan/tuning_table.h"
-#include "kernels/route/route.h"
 #include "library/gpu/cuda_check.h"
 #include "library/gpu/lanes.h"
 #include "library/gpu/loan.h"
@@ -14,15 +14,10 @@ void require_gpu() { check(kernels::device_traits().status, "looking for a GPU t
 
 bool is_aligned(const void* memory) { return reinterpret_cast<uintptr_t>(memory) % 16 == 0; }
 
-void require_workspace(const void* workspace, size_t bytes, size_t needed) {
-  if (bytes < needed || !is_aligned(workspace))
-    throw std::invalid_argument("the workspace must have " + std::to_string(needed) + " bytes, aligned to 16");
-}
-
 // If a stream is destroyed with such launches still queued, one of them may wait for ever for a kernel that has ended
-// (H100, driver 580). Graphs and the default stream are safe from that.
+// (H100, driver 580). Graphs and the default stream are safe from that. A graph can hold such launches from CUDA 12.3.
 bool can_start_early(cudaStream_t stream) {
-  return stream == nullptr || stream == cudaStreamLegacy || capture_point(stream);
+  return stream == nullptr || stream == cudaStreamLegacy || (CUDART_VERSION >= 12030 && capture_point(stream));
 }
 
 // The mailbox and scratch of a call that brings no workspace. What its lane cannot keep is borrowed for this call
@@ -48,12 +43,6 @@ class CallMemory {
     buffers.scratch = {scratch_lacks > 0 ? borrowed + mailbox_lacks : static_cast<std::byte*>(scratch), needs.scratch};
   }
 
-  void* scratch_alone(size_t bytes) {
-    turn_.emplace(stream_);
-    void* const kept = turn_->scratch(bytes);
-    return kept != nullptr ? kept : borrow(bytes);
-  }
-
  private:
   std::byte* borrow(size_t bytes) {
     if (allocator_.allocate == nullptr) return static_cast<std::byte*>(loan_.emplace(stream_, bytes).data());
@@ -69,6 +58,44 @@ class CallMemory {
   std::optional<Loan> loan_;
 };
 
+// Without `pdl` a call still starts early, and takes nothing to be constant.
+kernels::Prologue prologue_of(const Arguments& arguments, bool may_change) {
+  kernels::Prologue all{arguments.norm,
+                        arguments.router,
+                        {arguments.hidden, arguments.logits, arguments.ids, arguments.weights, arguments.tokens},
+                        arguments.alignment,
+                        arguments.tables};
+  all.norm.gain_may_change = all.router.may_change = all.alignment.map_may_change = may_change;
+  return all;
+}
+
+void use_workspace(const Arguments& arguments, const rl_route_call& call, kernels::RouteBuffers& buffers) {
+  const size_t needed = std::max(
+      arguments.multiplies() ? kernels::route_workspace_bytes(arguments.router.spec, arguments.hidden.rows) : 0,
+      arguments.aligns() ? align_workspace_bytes(arguments.alignment.experts) : 0);
+  if (call.workspace_bytes < needed || !is_aligned(call.workspace))
+    throw std::invalid_argument("the workspace must have " + std::to_string(needed) + " bytes, aligned to 16");
+  buffers.use_workspace(call.workspace, call.workspace_bytes);
+}
+
+kernels::RouteNeeds needs_without_product(const Arguments& arguments) {
+  const bool counts_first =
+      arguments.aligns() && arguments.ids.rows * arguments.ids.columns > kernels::one_launch_pairs;
+  return {.scratch = counts_first ? kernels::align_workspace_bytes(arguments.alignment.experts) : 0};
+}
+
+void launch_without_product(const kernels::Prologue& all, const kernels::LaunchOptions& options) {
+  const kernels::RouteBuffers& buffers = all.route;
+  if (all.normalizes()) check(kernels::norm(all.norm, options), "launching the norm");
+  if (buffers.weights) {
+    check(kernels::gate(all.router, buffers.logits, buffers.tokens, buffers.ids, buffers.weights, options),
+          "launching the gate");
+  }
+  if (all.aligns())
+    check(kernels::align(all.alignment, buffers.ids, all.tables, buffers.scratch.data(), options),
+          "launching the alignment");
+}
+
 }  // namespace
 
 size_t workspace_bytes(const RouterSpec& spec, int64_t tokens) {
@@ -76,42 +103,26 @@ size_t workspace_bytes(const RouterSpec& spec, int64_t tokens) {
   return kernels::route_workspace_bytes(spec, tokens);
 }
 
-void route_on_gpu(const Arguments& arguments, const rl_route_call& call, const Allocator& allocator) {
-  const RouterView& router = arguments.router;
+// It leaves the mailbox alone, so that one workspace can serve every call.
+size_t align_workspace_bytes(int experts) { return kernels::mailbox_bytes + kernels::align_workspace_bytes(experts); }
+
+void run_on_gpu(const Arguments& arguments, const rl_route_call& call, const Allocator& allocator) {
+  if (arguments.is_empty()) return;
   if (const std::string& error = kernels::active_tuning_table().error(); !error.empty())
     throw std::runtime_error(error);
   require_gpu();
   auto* const stream = static_cast<cudaStream_t>(call.stream);
-  const kernels::LaunchOptions options{stream, call.pdl != 0 && can_start_early(stream)};
-  kernels::RouteBuffers buffers{arguments.hidden, arguments.logits, arguments.ids, arguments.weights, arguments.tokens};
-  const kernels::Plan plan = kernels::tuned_plan(router, buffers);
-  CallMemory memory(options.stream, allocator);
-  if (call.workspace == nullptr) {
-    memory.provide(buffers, kernels::route_needs(router, buffers, plan));
+  const kernels::LaunchOptions options{stream, can_start_early(stream)};
+  kernels::Prologue all = prologue_of(arguments, call.pdl == 0);
+  const auto plan = arguments.multiplies() ? std::optional(kernels::tuned_plan(all)) : std::nullopt;
+  CallMemory memory(stream, allocator);
+  if (call.workspace != nullptr) {
+    use_workspace(arguments, call, all.route);
   } else {
-    require_workspace(call.workspace, call.workspace_bytes,
-                      kernels::route_workspace_bytes(router.spec, arguments.hidden.rows));
-    buffers.use_workspace(call.workspace, call.workspace_bytes);
+    memory.provide(all.route, plan ? kernels::prologue_needs(all, *plan) : needs_without_product(arguments));
   }
-  check(kernels::route(router, buffers, plan, options), "launching the router");
-}
-
-size_t align_workspace_bytes(int experts) { return kernels::align_workspace_bytes(experts); }
-
-void align_on_gpu(const AlignArguments& arguments, const rl_align_call& call) {
-  require_gpu();
-  auto* const stream = static_cast<cudaStream_t>(call.stream);
-  const size_t needed = align_workspace_bytes(call.experts);
-  CallMemory memory(stream, {});
-  void* workspace = call.workspace;
-  if (workspace != nullptr) {
-    require_workspace(workspace, call.workspace_bytes, needed);
-  } else if (arguments.ids.rows * arguments.ids.columns > kernels::one_launch_pairs) {
-    workspace = memory.scratch_alone(needed);
-  }
-  check(kernels::align(arguments.alignment, arguments.ids, arguments.tables, workspace,
-                       {stream, call.pdl != 0 && can_start_early(stream)}),
-        "launching the alignment");
+  if (!plan) return launch_without_product(all, options);
+  check(kernels::prologue(all, *plan, options), "launching the router");
 }
 
 }  // namespace routerlab::library

@@ -149,8 +149,12 @@ void twin_route(const RouterView& router, const View& hidden, const TokenInputs&
   std::vector<float> scratch(logits ? 0 : hidden.rows * experts);
   const View stored = logits ? logits : View{scratch.data(), DType::fp32, hidden.rows, experts, experts};
   twin_logits(router, hidden, stored);
-  if (!ids) return;
-  cpu_gate(router, stored, tokens, ids, weights);
+  if (ids) twin_gate(router, stored, tokens, ids, weights);
+}
+
+void twin_gate(const RouterView& router, const View& logits, const TokenInputs& tokens, const View& ids,
+               const View& weights) {
+  cpu_gate(router, logits, tokens, ids, weights);
   use_gpu_nans(weights);
 }
 

@@ -12,4 +12,7 @@ void twin_logits(const RouterView& router, const View& hidden, const View& logit
 void twin_route(const RouterView& router, const View& hidden, const TokenInputs& tokens, const View& logits,
                 const View& ids, const View& weights);
 
+void twin_gate(const RouterView& router, const View& logits, const TokenInputs& tokens, const View& ids,
+               const View& weights);
+
 }  // namespace routerlab::kernels

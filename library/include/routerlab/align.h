@@ -31,7 +31,7 @@ typedef struct rl_align_call {
   int32_t* token_offs_pad;      /* [E + 1] the blocks before each expert, or NULL */
   int32_t* num_tokens_post_pad; /* [1] the places in the blocks that are used, or NULL */
 
-  /* For the GPU only, and as in rl_route_call. This workspace needs no zeros. */
+  /* For the GPU only, and as in rl_route_call. */
   void* stream;
   void* workspace;
   size_t workspace_bytes;

@@ -26,7 +26,8 @@ typedef struct rl_route_call {
   void* stream;    /* a cudaStream_t. It may be capturing a graph */
   void* workspace; /* NULL is safe on any mix of threads, streams and graphs: the library finds the memory */
   size_t workspace_bytes;
-  int32_t pdl; /* 1: start early. docs/library.md has the rule for what the kernels ahead may then write */
+  int32_t
+      pdl; /* 1: read the router early too. docs/library.md has the rule for what the kernels ahead may then write */
 } rl_route_call;
 
 /* Queues the router on the current device. With a workspace given, it neither allocates nor synchronises. */
