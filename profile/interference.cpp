@@ -1,6 +1,7 @@
 #include "profile/interference.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/results/statistics.h"
 #include "core/support/error.h"
@@ -25,14 +26,14 @@ void add_interference(ProfileRun& run, const std::vector<GpuObservation>& observ
   }
   ClockRates rates{best_mhz, quantile(clocks, 0.5), observations.front().watch.rated_mhz};
   best_mhz = std::min(best_mhz, rates.rated_mhz);  // readings can be a few percent high
-  std::vector<int64_t> throttled, shared;
+  std::set<int64_t> throttled, shared;             // a size has an observation for each variant
   double longest_pause_us = 0;
   int processes = 0;
   for (const GpuObservation& seen : observations) {
     const double low_mhz = quantile(seen.clocks_mhz, 0.1);  // one stray reading is no throttling
     rates.lowest_mhz = std::min(rates.lowest_mhz, low_mhz);
-    if (low_mhz < throttled_share * best_mhz) throttled.push_back(seen.batch_size);
-    if (seen.watch.longest_pause_us > shared_pause_us) shared.push_back(seen.batch_size);
+    if (low_mhz < throttled_share * best_mhz) throttled.insert(seen.batch_size);
+    if (seen.watch.longest_pause_us > shared_pause_us) shared.insert(seen.batch_size);
     longest_pause_us = std::max(longest_pause_us, seen.watch.longest_pause_us);
     processes = std::max(processes, seen.watch.processes);
   }
@@ -41,7 +42,7 @@ void add_interference(ProfileRun& run, const std::vector<GpuObservation>& observ
     run.warnings.push_back(
         fmt::format("The GPU throttled at M = {}: its clock fell from {:.0f} to {:.0f} MHz. Speed-ups there hold "
                     "better than times.",
-                    format_number_list(throttled), best_mhz, rates.lowest_mhz));
+                    format_number_list({throttled.begin(), throttled.end()}), best_mhz, rates.lowest_mhz));
   }
   if (best_mhz < capped_share * rates.rated_mhz) {
     run.warnings.push_back(fmt::format(
@@ -50,7 +51,7 @@ void add_interference(ProfileRun& run, const std::vector<GpuObservation>& observ
   if (!shared.empty()) {
     run.warnings.push_back(fmt::format(
         "Another process ran on the GPU at M = {}, and held up our kernels for {:.1f} ms. Time again on an idle GPU.",
-        format_number_list(shared), longest_pause_us / 1e3));
+        format_number_list({shared.begin(), shared.end()}), longest_pause_us / 1e3));
   } else if (processes > 1) {
     run.warnings.push_back(
         fmt::format("Another process has the GPU open ({} in all), though none was seen to run.", processes));

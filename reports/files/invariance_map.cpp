@@ -44,7 +44,7 @@ std::vector<Patch> patches_of(const TierResult& tier) {
     }
   } else if (tier.batch_invariant) {
     for (const CaseResult& result : tier.cases) {
-      if (gave_outputs(result)) patches.push_back({result.batch_size, shade_of(result.from_main_case), 0});
+      if (result.from_main_case.tokens > 0) patches.push_back({result.batch_size, shade_of(result.from_main_case), 0});
     }
   }
   std::erase_if(patches, [](const Patch& patch) { return patch.size < 1; });

@@ -221,7 +221,9 @@ void add_summary(Document& document, const ProfileRun& run, const Environment& e
   }
   if (!not_run.empty()) facts.push_back(not_run_line(not_run));
   const std::vector<Method> leading = leading_methods(run);
-  if (leading.size() > 1) {
+  // The steps of one tier may be timed in different ways, and none can be left out.
+  const bool shows_both = leading.size() > 1 && stage_of(run.stage).is_composite();
+  if (leading.size() > 1 && !shows_both) {
     std::vector<std::string> on_cpu;
     for (const Timing* timing : widest_timings(run, leading.back())) add_once(on_cpu, timing->tier);
     facts.push_back("Timed on the CPU, under --details: " + join(on_cpu, ", "));
@@ -235,6 +237,10 @@ void add_summary(Document& document, const ProfileRun& run, const Environment& e
   const std::vector<const Timing*> timings = timings_that_matter(run, method);
   document.heading(2, method_title(method) + (method == Method::host_clock ? "" : ", " + conditions_text(run)));
   add_times(document, run, timings);
+  if (shows_both) {
+    document.heading(2, "By the host clock");
+    add_times(document, run, widest_timings(run, leading.back()));
+  }
   if (std::ranges::any_of(timings, [](const Timing* timing) { return is_noisy(*timing); }))
     document.paragraph(fmt::format("~ marks a time whose quartiles are over {:g}% apart.", 100 * noisy_spread));
   if (std::ranges::any_of(timings, [](const Timing* timing) { return is_compared(*timing) && !timing->verdict; }))

@@ -140,6 +140,7 @@ void add_batch_differences(Document& document, const VerifyRun& run) {
     if (!tier.batch_invariant) continue;
     std::vector<CaseResult> cases = by_batch_size(tier.cases);
     std::erase_if(cases, [](const CaseResult& result) { return result.from_main_case.tokens == 0; });
+    if (cases.empty() && !tier.invariance) continue;  // its stage compares in a way of its own
     if (*tier.batch_invariant) {
       std::set<int64_t> sizes;
       for (const CaseResult& result : cases) sizes.insert(result.batch_size);
