@@ -5,6 +5,7 @@
 #include "core/model/options.h"
 #include "core/support/content_hash.h"
 #include "core/support/names.h"
+#include "runtime/client/ranks/team.h"
 #include "runtime/protocol/tier_name.h"
 
 namespace routerlab {
@@ -35,13 +36,22 @@ ReplayFlags with_run_flags(ReplayFlags flags, const Subject& subject, const Fixt
 
 std::string shell_command(const std::string& tier, const std::string& path, const ReplayFlags& flags) {
   std::string command = fmt::format("router-verify --fixture {} --tiers {}", shell_quoted(path), shell_quoted(tier));
+  if (const RankTeam* team = rank_team())
+    command = fmt::format("torchrun --nproc-per-node {} --no-python {}", team->size(), command);
   for (const auto& [name, value] : flags) command += " --" + name + (value.empty() ? "" : " " + shell_quoted(value));
   return command;
 }
 
 // No other process can run a function that was handed to routerlab.verify.
 std::string python_call(const std::string& tier, const std::string& path, const ReplayFlags& flags) {
-  std::string call = fmt::format("routerlab.verify({}, \"{}\"", tier.substr(tier.find(':') + 1), path);
+  std::vector<std::string> members;
+  for (const TierLink& link : parse_tier_name(tier).links) {
+    const bool is_function = parse_tier_name(link.text).has_callers_function();
+    members.push_back(is_function ? link.text.substr(link.text.find(':') + 1)
+                                  : '"' + (link.step.empty() ? "" : link.step + "=") + link.text + '"');
+  }
+  const std::string tiers = members.size() == 1 ? members.front() : fmt::format("[({})]", join(members, ", "));
+  std::string call = fmt::format("routerlab.verify({}, \"{}\"", tiers, path);
   for (auto [name, value] : flags) {
     std::ranges::replace(name, '-', '_');
     call += name == "no_pdl" ? ", pdl=False" : fmt::format(", {}={}", name, value.empty() ? "True" : '"' + value + '"');
