@@ -32,7 +32,6 @@ def steps_table() -> str:
     times = {(timing["step"], timing["batch_size"]): timing["median_us"] for timing in run["timings"]}
     steps = run["tiers"][0]["steps"]
     rows = [[one["step"], f"`{one['tier']}`", *(f"{times[one['step'], m]:.1f}" for m in sizes)] for one in steps]
-    rows.append(["sum", "", *(f"{sum(times[one['step'], m] for one in steps):.1f}" for m in sizes)])
     return table(["step", "tier", *(f"M = {m:,}" for m in sizes)], rows)
 
 
@@ -52,8 +51,8 @@ def main() -> None:
 
     {command_of("whole")}
 
-It passed in {cost["seconds"]:.0f} s from empty JIT caches, while the next four commands shared the machine. Its processes
-held at most {cost["peak_bytes"] / 1e9:.1f} GB of host memory together.
+It passed in {cost["seconds"]:.0f} s from empty JIT caches, while the next four commands shared the machine.
+Its processes held at most {cost["peak_bytes"] / 1e9:.1f} GB of host memory together.
 
 {lines_of("whole", "experts (", "finding (")}
 
@@ -62,14 +61,17 @@ held at most {cost["peak_bytes"] / 1e9:.1f} GB of host memory together.
     for name, title in FINDINGS.items():
         lines = lines_of(name, "experts (" if name == "plain" else "finding (")
         print(f"**{title}**\n\n    {command_of(name)}\n\n{lines}\n")
-    print(f"""## Each step's time
+    print(
+        f"""## Each step's time
 
     {command_of("times")}
 
 In microseconds, on the rank with most to do in that step. M counts the tokens of all ranks. The ranks are slices of
-one GPU, so no time here includes communication.
+one GPU, so no time here includes communication. `vllm-ogs` makes its own tables, so its time includes that of `align`.
 
-{steps_table()}""", end="")
+{steps_table()}""",
+        end="",
+    )
 
 
 if __name__ == "__main__":

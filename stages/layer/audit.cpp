@@ -52,8 +52,9 @@ class LayerAudit {
 
   // A small batch costs as many calls as a large one, so only the first tokens take the small sizes.
   Itinerary way_at(int64_t size) const {
-    const int64_t few = std::min<int64_t>(settings_.quick ? 8 : 32, result_.main_batch_size);
-    return {size, main_ ? std::max<int64_t>(few / size, 1) : 1, layer_.placings().front(), main_ ? &*main_ : nullptr};
+    const int64_t all = main_ ? result_.main_batch_size : wrong_ ? settings_.batch_sizes.back() : size;
+    const int64_t few = std::min<int64_t>(settings_.quick ? 8 : 32, all);
+    return {size, size == 0 || size > few ? 1 : few / size, layer_.placings().front(), main_ ? &*main_ : nullptr};
   }
 
   void verify_case(CaseResult& one) {
@@ -63,9 +64,11 @@ class LayerAudit {
     try {
       if (one.batch_size == 0) throw DeclinedStep("an empty batch makes no call");
       Pass pass = chain_.run(way_);
-      one.outputs_hash = ContentHash().add(pass.out).hex();
+      ContentHash all_steps_hash;
+      for (const auto& [step, hash] : step_hashes(pass)) all_steps_hash.add(hash);
+      one.outputs_hash = all_steps_hash.hex();
       if (main_) {
-        by_size_[one.batch_size] = gaps_between(pass, *main_);
+        smaller_[one.batch_size] = {way_, std::move(pass)};
       } else if (!wrong_) {
         keep_main(std::move(pass));
       }
@@ -102,14 +105,18 @@ class LayerAudit {
     if (!wrong_ || wrong.step <= wrong_->step.step) wrong_.emplace(Wrong{wrong, way_});
   }
 
+  bool is_asked(Factor factor) const {
+    return settings_.wants(check_for(factor)) && !settings_.implied_checks.contains(check_for(factor));
+  }
+
   void look_for_dependences() {
     way_ = way_at(result_.main_batch_size);
     Experiments experiments(layer_, chain_, subject_.worker, way_);
     try {
-      if (settings_.wants(checks::determinism)) conclude_runs(experiments);
-      if (settings_.wants(checks::invariance)) conclude_batches();
-      if (settings_.wants(checks::rank_invariance) && !settings_.implied_checks.contains(checks::rank_invariance))
-        conclude_ranks(experiments);
+      // First, or a change from run to run would pass for one of the others.
+      if (is_asked(Factor::run) || is_asked(Factor::batch) || is_asked(Factor::ranks)) conclude_runs(experiments);
+      if (is_asked(Factor::batch)) conclude_batches();
+      if (is_asked(Factor::ranks)) conclude_ranks(experiments);
     } catch (const WrongStep& wrong) {
       std::ranges::find(result_.cases, way_.batch_size, &CaseResult::batch_size)->verdict = Verdict::fail;
       add_once(result_.notes, "It was right in its first pass at that size, and wrong in a rerun or on other ranks.");
@@ -122,11 +129,11 @@ class LayerAudit {
 
   void conclude_runs(Experiments& experiments) {
     const bool is_cheap = !settings_.quick && seat(Step::experts).info.device == Device::gpu;
-    const int runs = is_cheap ? 20 : 5;
-    const Reruns found = experiments.of_runs(runs);
+    const int runs = !is_asked(Factor::run) ? 2 : is_cheap ? 20 : 5;
+    const Reruns found = experiments.of_runs(runs, smaller_);
     note_compared(Factor::run, fmt::format("in {} runs", runs));
-    for (const Dependence& one : found.dependences)
-      add_dependence(one, !(one.step == Step::experts && found.order_explains_experts) || settings_.require_invariant);
+    for (const auto& [step, one] : found.dependences)
+      add_dependence(one, !(step == Step::experts && found.order_explains_experts) || settings_.require_invariant);
     if (found.table_orders == 1 || details_.is_hidden(Step::experts)) return;
     subject_.tally.add_finding(
         {"align, order", fmt::format("{} gave {} orders in {} runs, and the experts' bits did not change",
@@ -135,12 +142,14 @@ class LayerAudit {
   }
 
   void conclude_batches() {
-    if (by_size_.empty()) return subject_.tally.skip(checks::invariance, "it needs two batch sizes");
+    if (smaller_.empty()) return subject_.tally.skip(checks::invariance, "it needs two batch sizes");
     note_compared(Factor::batch, fmt::format("at M = {}", fmt::join(subject_.sizes_run(), ", ")));
+    std::map<int64_t, Gaps> by_size;
+    for (const auto& [size, sample] : smaller_) by_size[size] = gaps_between(sample.pass, *main_);
     result_.batch_invariant = true;
     for (const Step step : all_steps) {
-      const auto first = std::ranges::find_if(by_size_, [&](const auto& one) { return one.second.contains(step); });
-      if (first == by_size_.end()) continue;
+      const auto first = std::ranges::find_if(by_size, [&](const auto& one) { return one.second.contains(step); });
+      if (first == by_size.end()) continue;
       result_.batch_invariant = false;
       if (details_.is_hidden(step)) continue;
       const Gap& gap = first->second.at(step);
@@ -175,7 +184,9 @@ class LayerAudit {
     details_.dependences.push_back(found);
     const std::string line = fmt::format("{} in {} ({}){}: {}", is_first ? "first" : "also", name_of(found.step),
                                          seat(found.step).tier, is_first ? "" : ", given the same inputs", found.text);
-    if (is_fault || settings_.strict) return add_variance(check_for(found.on), line);
+    // What changes from run to run is not invariant either.
+    const Factor failed = !is_asked(found.on) && settings_.require_invariant ? Factor::batch : found.on;
+    if ((is_fault || settings_.strict) && is_asked(failed)) return add_variance(check_for(failed), line);
     subject_.tally.add_finding({name_of(found.on) + (is_first ? "" : ", " + name_of(found.step)), line});
   }
 
@@ -192,14 +203,15 @@ class LayerAudit {
     for (const CaseResult& one : result_.cases) {
       if (one.rows > 0) tried[one.batch_size] = one.verdict != Verdict::pass;
     }
-    const std::string ranks = short_list({wrong.ranks.begin(), wrong.ranks.end()}, "rank");
+    const std::string ranks = fmt::format("rank{} {} among {}", wrong.ranks.size() > 1 ? "s" : "",
+                                          fmt::join(wrong.ranks, ", "), ranks_text(wrong.placed));
     const bool overran = wrong.judgement.failures.front().check == checks::guards && settings_.wants(checks::guards);
     const std::vector<int64_t> tokens = layer_.tokens_at(0, way.batches * way.batch_size);
     subject_.add_fault({.kind = wrong.diagnosis.kind,
                         .found_by = overran ? checks::guards : check_of(wrong.step),
                         .diagnosis = wrong.diagnosis.sentence,
-                        .where = fmt::format("first in {} ({}){}; {}", name_of(wrong.step), seat(wrong.step).tier,
-                                             ranks.empty() ? "" : ", on " + ranks, wrong_sizes_text(tried))},
+                        .where = fmt::format("first in {} ({}), on {}; {}", name_of(wrong.step), seat(wrong.step).tier,
+                                             ranks, wrong_sizes_text(tried))},
                        [&] { return trial_.sample(tokens)->evidence(); },
                        {{"batch-sizes", size_list({way.batch_size, std::ssize(tokens)})}});
     // A wrong value outweighs a change of bits.
@@ -220,7 +232,9 @@ class LayerAudit {
                                            : "not of the memory that these return: " + join(seen.unguarded, ", "));
     for (const Factor factor : {Factor::batch, Factor::run, Factor::ranks})
       subject_.tally.skip(check_for(factor), "the chain stopped before it");
-    details_.max_share_of_tolerance = largest_share(seen.errors);
+    // Those of the calls that passed would mislead.
+    details_.max_share_of_tolerance = wrong_ ? std::nullopt : largest_share(seen.errors);
+    if (wrong_) details_.rms_error.reset();
     result_.details = details_.packed();
     if (result_.cases_run > 0 || result_.verdict == Verdict::crashed) return;
     result_.verdict = Verdict::unsupported;
@@ -238,7 +252,7 @@ class LayerAudit {
   LayerDetails details_ = LayerDetails::of(trial_.details(result_.name));
   Itinerary way_;  // in hand
   std::optional<Pass> main_;
-  std::map<int64_t, Gaps> by_size_;  // from the main pass
+  std::map<int64_t, Sample> smaller_;
   std::optional<Wrong> wrong_;
 };
 

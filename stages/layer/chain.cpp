@@ -83,8 +83,13 @@ Exchange& Chain::exchange_for(const ExpertPlacement& placed) {
 Pass Chain::run(const Itinerary& way) {
   Pass pass;
   pass.expert_rows.resize(way.batches * way.batch_size * layer_.top_k());
-  for (int64_t first = 0; first < way.batches * way.batch_size; first += way.batch_size)
-    send_round(way, first, route(way, first, pass), pass);
+  try {
+    for (int64_t first = 0; first < way.batches * way.batch_size; first += way.batch_size)
+      send_round(way, first, route(way, first, pass), pass);
+  } catch (WrongStep& wrong) {
+    wrong.placed = way.placed;
+    throw;
+  }
   return pass;
 }
 

@@ -7,8 +7,21 @@
 
 namespace routerlab::layer {
 
-Reruns Experiments::of_runs(int runs) {
-  const Pass& first = *way_.pinned;
+Reruns Experiments::of_runs(int runs, const std::map<int64_t, Sample>& smaller) {
+  Reruns found;
+  rerun(way_, *way_.pinned, runs, found);
+  const auto has_news = [&](const Gaps& gaps) {
+    return std::ranges::any_of(gaps, [&](const auto& gap) { return !found.dependences.contains(gap.first); });
+  };
+  for (const auto& [size, sample] : smaller) {
+    if (has_news(gaps_between(sample.pass, *way_.pinned)) &&
+        has_news(gaps_between(chain_.run(sample.way), sample.pass)))
+      rerun(sample.way, sample.pass, runs, found);
+  }
+  return found;
+}
+
+void Experiments::rerun(const Itinerary& way, const Pass& first, int runs, Reruns& found) {
   std::map<Step, std::set<std::string>> outputs;
   std::set<std::string> arrival_orders, table_orders;
   std::map<Step, double> shares;
@@ -20,39 +33,40 @@ Reruns Experiments::of_runs(int runs) {
   };
   count(first);
   for (int run = 2; run <= runs; ++run) {
-    show_progress(fmt::format("the layer at M = {}: run {} of {}", way_.batch_size, run, runs));
-    count(chain_.run(way_));
+    show_progress(fmt::format("the layer at M = {}: run {} of {}", way.batch_size, run, runs));
+    count(chain_.run(way));
   }
   if (shares.contains(Step::experts)) shares.erase(Step::combine);
 
-  Reruns found{.table_orders = static_cast<int>(table_orders.size())};
+  // Even a stable alignment gives other tables for rows that arrive in another order.
+  if (arrival_orders.size() == 1) raise_to(found.table_orders, static_cast<int>(table_orders.size()));
   for (const auto& [step, share] : shares) {
+    if (found.dependences.contains(step)) continue;
     const int distinct = static_cast<int>(outputs[step].size());
     std::string text =
-        fmt::format("{} distinct outputs in {} runs at M = {}", distinct, runs, with_commas(way_.batch_size));
+        fmt::format("{} distinct outputs in {} runs at M = {}", distinct, runs, with_commas(way.batch_size));
     if (step == Step::experts && arrival_orders.size() > 1) {
       found.order_explains_experts = true;
       text += ". Its rows arrive in another order from run to run";
     } else if (step == Step::experts && table_orders.size() > 1) {
-      const int left = outputs_after_stable_align(runs);
+      const int left = outputs_after_stable_align(way, runs);
       found.order_explains_experts = left == 1;
       text += left > 1 ? fmt::format(". After a stable align, still {}", left)
                        : fmt::format(", as {} orders an expert's rows anew each time. After a stable align, one",
                                      chain_.steps().lineup().seats.at(Step::align).tier);
     }
-    found.dependences.push_back({Factor::run, step, share, distinct, text});
+    found.dependences[step] = {Factor::run, step, share, distinct, text};
   }
-  return found;
 }
 
-int Experiments::outputs_after_stable_align(int runs) {
+int Experiments::outputs_after_stable_align(const Itinerary& way, int runs) {
   Lineup lineup = chain_.steps().lineup();
   lineup.seats[Step::align] = built_in_seat(Step::align, worker_);
   Chain stable(layer_, std::move(lineup), worker_);
   std::set<std::string> outputs;
   for (int run = 1; run <= runs; ++run) {
     show_progress(fmt::format("the layer after a stable align: run {} of {}", run, runs));
-    outputs.insert(step_hashes(stable.run(way_)).at(Step::experts));
+    outputs.insert(step_hashes(stable.run(way)).at(Step::experts));
   }
   return static_cast<int>(outputs.size());
 }

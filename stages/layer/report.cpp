@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "core/model/expert_placement.h"
 #include "core/support/names.h"
+#include "reports/files/file_json.h"
 #include "reports/pages/profile/timing_text.h"
 #include "reports/pages/sections.h"
 #include "stages/layer/results.h"
@@ -46,23 +48,24 @@ Table steps_table(const LayerDetails& tier) {
 }
 
 // "experts (vllm-ogs): rms error 3.3e-3 of the output's rms, over 1,024 rows; the same bits at every M"
-std::string experts_line(const LayerDetails& tier) {
+std::string experts_line(const LayerDetails& tier, const std::string& name) {
   std::vector<std::string> steady;
   for (const Factor factor : all_factors) {
     if (factor_cell(tier, factor, Step::experts).text == "same") steady.push_back(tier.compared.at(name_of(factor)));
   }
-  return fmt::format("experts ({}): rms error {} of the output's rms, over {}{}",
-                     std::ranges::find(tier.steps, Step::experts, &StepResult::step)->tier, error_text(*tier.rms_error),
+  return fmt::format("experts ({}): rms error {} of the output's rms, over {}{}", name, error_text(*tier.rms_error),
                      counted(tier.rows_judged, "row"), steady.empty() ? "" : "; the same bits " + join(steady, "; "));
 }
 
 std::vector<std::string> lines_of(const TierResult& result, const LayerDetails& tier) {
   std::vector<std::string> lines;
-  if (tier.rms_error && !tier.wrong_step) lines.push_back(experts_line(tier));
+  for (const StepResult& one : tier.steps) {
+    if (one.step == Step::experts && tier.rms_error) lines.push_back(experts_line(tier, one.tier));
+  }
   if (!tier.against_recording.empty()) lines.push_back(tier.against_recording);
   if (tier.processes == 0 || result.verdict == Verdict::crashed) return lines;
   std::vector<std::string> verdicts;
-  for (int rank = 0; rank < tier.processes; ++rank) {
+  for (int rank = 0; rank < std::min(tier.processes, max_ranks); ++rank) {
     const char* verdict = std::ranges::count(tier.wrong_ranks, rank) > 0 ? "fail"
                           : tier.wrong_step                              ? "stopped"
                                                                          : "pass";
@@ -70,6 +73,10 @@ std::vector<std::string> lines_of(const TierResult& result, const LayerDetails& 
   }
   lines.push_back("The values on each rank: " + join(verdicts, ", "));
   return lines;
+}
+
+std::string spread_of(const Timing& timing) {
+  return fmt::format("{:g} {}", timing.details.number("ranks").value_or(1), timing.details.text("placement"));
 }
 
 // Of each step's time by the method that is nearest to serving. Nothing if a step has none.
@@ -80,8 +87,7 @@ std::optional<double> sum_of_steps(const ProfileRun& run, const ProfiledTier& ti
     const auto rank_of = [](const Timing* timing) { return std::ranges::find(methods_by_preference, timing->method); };
     for (const Timing& timing : run.timings) {
       if (timing.tier == tier.name && timing.batch_size == like.batch_size &&
-          timing.details.text("step") == name_of(step.step) &&
-          timing.details.only({"ranks", "placement"}) == like.details.only({"ranks", "placement"}) &&
+          timing.details.text("step") == name_of(step.step) && spread_of(timing) == spread_of(like) &&
           (best == nullptr || rank_of(&timing) < rank_of(best)))
         best = &timing;
     }
@@ -101,8 +107,7 @@ Table sums_table(const ProfileRun& run) {
   }
   std::set<std::pair<std::string, int64_t>> shown;
   for (const Timing& timing : run.timings) {
-    const std::string ranks =
-        fmt::format("{:g} {}", timing.details.number("ranks").value_or(1), timing.details.text("placement"));
+    const std::string ranks = spread_of(timing);
     if (!shown.emplace(ranks, timing.batch_size).second) continue;
     std::vector<Cell>& row = table.rows.emplace_back(std::vector<Cell>{{ranks}, {std::to_string(timing.batch_size)}});
     for (const ProfiledTier* tier : tiers) {
@@ -116,24 +121,26 @@ Table sums_table(const ProfileRun& run) {
 class LayerReport : public StageReport {
  public:
   std::vector<Figure> figures(Place /*place*/) const override {
-    return {{"experts'\nrms error", "rms_error"},
-            {"share of\ntolerance", "max_share_of_tolerance", Figure::Kind::share}};
+    return {{"rms\nerror", "rms_error"}, {"share of\ntolerance", "max_share_of_tolerance", Figure::Kind::share}};
   }
 
   std::vector<std::string> facts(const FixtureSummary& /*fixture*/, const Details& run) const override {
     if (!run.number("dp")) return {};  // a shard had none of this fixture
     const auto number = [&](const char* key) { return run.number(key).value_or(0); };
+    const std::string spread = fmt::format(" as {}, {}, with tokens on up to {:g}",
+                                           number("processes") > 0 ? "processes" : "slices of one device",
+                                           run.text("placement"), number("dp"));
     return {"Norm: " +
                 (run.text("norm").empty() ? "none, since the fixture starts at its hidden states" : run.text("norm")),
             "Experts: " + run.text("experts"),
-            fmt::format("Ranks: {} {}, {}, with tokens on up to {:g}; blocks of {:g}", run.text("ep"),
-                        number("processes") > 0 ? "as processes" : "as slices of one device", run.text("placement"),
-                        number("dp"), number("block_size"))};
+            fmt::format("Ranks: {}{}; blocks of {:g}", run.text("ep"), run.text("ep") == "1" ? "" : spread,
+                        number("block_size"))};
   }
 
   Wording wording() const override {
     return {.shows_rule = true,
-            .accuracy_legend = "A share of tolerance over 1 fails. It is the largest of any step.",
+            .accuracy_legend =
+                "The rms error is the experts'. A share of tolerance over 1 fails, and is the largest of any step.",
             .limit_of_times =
                 "M is over all ranks, and each step is timed alone on its busiest rank. Slices send nothing."};
   }
@@ -152,7 +159,8 @@ class LayerReport : public StageReport {
         if (!text.empty()) errors.rows.push_back({{result.name}, {name_of(one.step)}, {text}});
       }
     }
-    if (!errors.rows.empty()) sections.details.heading(2, "Each step's errors, at the largest batch size");
+    if (!errors.rows.empty())
+      sections.details.heading(2, "Each step's errors on its worst rank, at the largest batch size");
     sections.details.table(std::move(errors));
     return sections;
   }
@@ -160,7 +168,8 @@ class LayerReport : public StageReport {
   Sections profile_sections(const ProfileRun& run) const override {
     Sections sections;
     if (run.timings.empty()) return sections;
-    sections.summary.paragraph("The sum of the steps, in microseconds:");
+    sections.summary.paragraph(
+        "The sum of the steps, in microseconds. Experts that make their own tables repeat align's work:");
     sections.summary.table(sums_table(run));
     std::vector<std::string> lineups;
     for (const ProfiledTier& tier : run.tiers) {
@@ -171,6 +180,12 @@ class LayerReport : public StageReport {
     }
     sections.summary.list(std::move(lineups));
     return sections;
+  }
+
+  void from_file(Json& file) const override {
+    for (Json* run : runs_in(file)) {
+      for (Json* tier : items_of(*run, "tiers")) LayerDetails::of(Details::of(*tier));
+    }
   }
 
   std::vector<Check> essential_checks() const override { return {check_of(Step::experts)}; }

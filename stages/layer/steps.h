@@ -14,7 +14,8 @@ struct WrongStep : std::exception {
 
   Step step;
   std::vector<int> ranks;
-  Judgement judgement;  // with the fixture's token numbers
+  ExpertPlacement placed;  // the chain fills it in
+  Judgement judgement;     // with the fixture's token numbers
   Diagnosis diagnosis;
 };
 
