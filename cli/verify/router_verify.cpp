@@ -1,6 +1,7 @@
 #include "cli/common/main.h"
 #include "cli/verify/verify_flags.h"
 #include "cli/verify/verify_outcome.h"
+#include "core/results/gradients_check.h"
 #include "core/support/names.h"
 #include "core/support/progress.h"
 #include "reports/files/results_json.h"
@@ -24,7 +25,8 @@ std::set<Check> chosen_checks(const VerifyOptions& options) {
     if (!is_group && std::ranges::count(known, name) == 0)
       throw bad_input("--checks cannot be '{}': use one of {}", piece, join(known, ", "));
     for (const Check& check : known) {
-      if (check == name || (is_group && check != checks::dispatch && (check != checks::warmup || name == "all")))
+      const bool must_be_named = check == checks::dispatch || check == checks::gradients;
+      if (check == name || (is_group && !must_be_named && (check != checks::warmup || name == "all")))
         chosen.insert(check);
     }
   }
@@ -49,7 +51,9 @@ std::set<Device> swept_devices(const VerifyOptions& options) {
 std::vector<Check> required_audits(const VerifySettings& settings) {
   std::vector<Check> audits;
   if (!settings.expected_kernels.empty()) audits.emplace_back(checks::dispatch);
-  if (settings.wants(checks::warmup)) audits.emplace_back(checks::warmup);
+  for (const char* check : {checks::warmup, checks::gradients}) {
+    if (settings.wants(check)) audits.emplace_back(check);
+  }
   if (settings.require_invariant) audits.emplace_back(checks::invariance);
   return audits;
 }

@@ -8,7 +8,7 @@ void add_verify_flags(CLI::App& app, VerifyOptions& options) {
   options.add_flags(app);
   app.add_option("--checks", options.checks,
                  "Of the stage's own, such as logits, and guards, determinism, invariance, probes, races (the default) "
-                 "and warmup; or all")
+                 "and warmup; or all. A router's backward pass is checked only by gradients")
       ->type_name("LIST");
   app.add_option("--probes", options.probes, "Only these probes; or default; or all, which adds large-offsets")
       ->type_name("LIST");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/results/gradients_check.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 
@@ -29,6 +30,7 @@ std::vector<Check> StageInfo::all_checks() const {
   all.emplace_back(checks::guards);
   if (per_token) all.insert(all.end(), {checks::determinism, checks::invariance});
   if (!is_composite()) all.insert(all.end(), {checks::probes, checks::races, checks::dispatch, checks::warmup});
+  if (chooses_experts) all.emplace_back(checks::gradients);
   return all;
 }
 

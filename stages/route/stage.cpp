@@ -3,6 +3,7 @@
 
 #include "core/support/content_hash.h"
 #include "core/support/names.h"
+#include "stages/route/gradients/gradients.h"
 #include "stages/route/judge/difference.h"
 #include "stages/route/outputs.h"
 #include "stages/route/probes/route_probes.h"
@@ -82,6 +83,8 @@ class RouteJudge : public StageJudge {
     const RouteDetails errors = RouteDetails::of(details);
     return errors.logit_errors || errors.routing || errors.weight_errors;
   }
+
+  void audit(Subject& subject, Trial& trial) const override { audit_gradients(subject, trial); }
 
   ReplayFlags replay_flags(const VerifySettings& settings, const Fixture& evidence) const override {
     const DType dtype = settings.launch.dtypes.at("logits");

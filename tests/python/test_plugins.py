@@ -76,7 +76,7 @@ def test_bad_parameters_and_bad_libraries_are_bad_input(plugin, tmp_path):
 
 def test_python_lays_out_the_structs_as_c_does(tmp_path):
     expected = {}
-    for struct in (abi.Matrix, abi.Router, abi.Options, abi.Batch, abi.Tier):
+    for struct in (abi.Matrix, abi.Router, abi.Options, abi.Batch, abi.Gradients, abi.Tier):
         name = f"rl_{struct.__name__.lower()}"
         expected[f"sizeof({name})"] = ctypes.sizeof(struct)
         expected |= {f"offsetof({name}, {field})": getattr(struct, field).offset for field, _ in struct._fields_}

@@ -82,6 +82,10 @@ class Batch(Structure):
     )
 
 
+class Gradients(Structure):
+    _fields_ = tuple((f"of_{name}", Matrix) for name in ("logits", "weights", "input", "weight", "bias"))
+
+
 # Messages are returned as addresses, since ctypes would leak a c_char_p.
 Declines = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), POINTER(Batch))
 Prepare = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p, POINTER(c_void_p))
@@ -89,6 +93,7 @@ Release = CFUNCTYPE(None, c_void_p, c_void_p)
 WarmUp = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p)
 Declare = CFUNCTYPE(c_void_p, c_void_p, POINTER(ExtendedRouter), c_void_p)
 Launch = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(ExtendedRouter), POINTER(Batch))
+Differentiate = CFUNCTYPE(c_void_p, c_void_p, c_void_p, POINTER(ExtendedRouter), POINTER(Batch), POINTER(Gradients))
 
 
 class Tier(Structure):
@@ -128,6 +133,7 @@ class Tier(Structure):
         ("declare", Declare),
         ("has_halves", c_int32),
         ("warning", c_void_p),
+        ("differentiate", Differentiate),
     )
 
 

@@ -107,6 +107,12 @@ class Host:
             _declare_router(description, declared, signature)
             router_tier = PythonTier(function, declared, signature, self._place(description, declared), poisoner)
             self._connect_router(description, router_tier, has_warm_up=callable(declared.warm_up))
+            description.differentiate = self._callback(
+                abi.Differentiate,
+                lambda _context, state, _router, batch, gradients: router_tier.differentiate(
+                    state, batch.contents, gradients.contents
+                ),
+            )
         elif callable(declared.warm_up):
             raise TierError(f"a `warm_up` function takes a router, which the {stage} has none of: give batch sizes")
         else:

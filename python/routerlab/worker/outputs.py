@@ -27,6 +27,15 @@ def buffers(stage: str | None, batch: abi.Batch, device: torch.device) -> Any:
     return GateOut(weights, ids) if stage == "gate" else Out(tensors.matrix(batch.logits, device), weights, ids)
 
 
+def detached(out: Any) -> Any:
+    """The same buffers. What autograd notes on these does not outlast the call."""
+    if isinstance(out, tuple):
+        return type(out)(*(one.detach() for one in out))
+    logits = out.detach()
+    vars(logits)["logits"] = logits
+    return logits
+
+
 def unpack(result: Any, stage: str | None, batch: abi.Batch, device: torch.device) -> tuple[Any, ...]:
     """What a tier that declares `packed` returned, in the form of any other's."""
     *logits, packed = result if isinstance(result, (tuple, list)) and result else (result,)

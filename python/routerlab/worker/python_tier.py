@@ -1,5 +1,6 @@
 """A Python function as a router's tier: what the worker's callbacks do."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -63,21 +64,48 @@ class PythonTier:
                 self.declaration.warm_up(self._routers[state])
 
     def launch(self, state: int, batch: abi.Batch) -> None:
-        router, device, stage = self._routers[state], self._device, self.signature.stage
-        with on_stream(device, batch.stream):
-            source = tensors.matrix(self._input_of(batch), device)
+        router = self._routers[state]
+        with on_stream(self._device, batch.stream):
+            source = tensors.matrix(self._input_of(batch), self._device)
+            self._call(source, router, batch, self._keywords(batch, router.top_k))
+
+    def differentiate(self, state: int, batch: abi.Batch, gradients: abi.Gradients) -> None:
+        """A gradient that autograd does not reach is zero, as it is to an optimizer."""
+        router, device, is_gate = self._routers[state], self._device, self.signature.stage == "gate"
+        with on_stream(device, batch.stream), torch.enable_grad():
+            given = {"input": tensors.matrix(self._input_of(batch), device)}
+            given |= {} if is_gate else {name: getattr(router, name) for name in ("weight", "bias")}
+            leaves = {name: one.detach().requires_grad_() for name, one in given.items() if one is not None}
+            router = dataclasses.replace(router, weight=leaves.get("weight", router.weight), bias=leaves.get("bias"))
+            if self.declaration.prepare is not None:
+                router.prepared = self.declaration.prepare(router)
             keywords = self._keywords(batch, router.top_k)
-            poisoned = batch.verifying == 1 and "out" not in keywords
-            result = self._poisoner.call(poisoned, self._function, source, router, **keywords)
-            if result is None:
-                result = keywords.get("out")
-            if self.declaration.packed:
-                result = outputs.unpack(result, stage, batch, device)
-            self._last_outputs = outputs.hand_over(
-                result, stage, batch, router.experts, router.top_k, self.declaration.shared_slots, device
-            )
-            if (count := keywords.get("valid_tokens")) is not None and batch.ids.data:
-                self._last_outputs.append(outputs.drop_inner_padding(batch, count, device))
+            if "out" in keywords:
+                keywords["out"] = outputs.detached(keywords["out"])
+            self._call(leaves["input"], router, batch, keywords)
+
+            results = [(self._last_outputs[0], gradients.of_logits)] if batch.logits.data and not is_gate else []
+            results += [(self._last_outputs[-2], gradients.of_weights)] if batch.ids.data else []
+            terms = [(one * tensors.matrix(factors, device)).sum() for one, factors in results if one.requires_grad]
+            if terms:
+                self._poisoner.call(True, torch.autograd.backward, terms, inputs=list(leaves.values()))
+            for name, leaf in leaves.items():
+                target = tensors.matrix(getattr(gradients, f"of_{name}"), device)
+                target.zero_() if leaf.grad is None else target.copy_(leaf.grad.reshape(target.shape))
+
+    def _call(self, source: torch.Tensor, router: Router, batch: abi.Batch, keywords: dict[str, Any]) -> None:
+        device, stage = self._device, self.signature.stage
+        poisoned = batch.verifying == 1 and "out" not in keywords
+        result = self._poisoner.call(poisoned, self._function, source, router, **keywords)
+        if result is None:
+            result = keywords.get("out")
+        if self.declaration.packed:
+            result = outputs.unpack(result, stage, batch, device)
+        self._last_outputs = outputs.hand_over(
+            result, stage, batch, router.experts, router.top_k, self.declaration.shared_slots, device
+        )
+        if (count := keywords.get("valid_tokens")) is not None and batch.ids.data:
+            self._last_outputs.append(outputs.drop_inner_padding(batch, count, device))
 
     def _input_of(self, batch: abi.Batch) -> abi.Matrix:
         source: abi.Matrix = batch.logits if self.signature.stage == "gate" else batch.hidden

@@ -102,6 +102,15 @@ typedef struct rl_batch {
   const int32_t* given_ids;  /* [M, k] dense, or NULL */
 } rl_batch;
 
+/* For `--checks gradients`. All are fp32, and rows may lie apart. */
+typedef struct rl_gradients {
+  rl_matrix of_logits;  /* [M, E], given: the loss's gradient by the logits that the tier returns */
+  rl_matrix of_weights; /* [M, k + shared_slots], given: by its weights, in its own order. No columns without those */
+  rl_matrix of_input;   /* to be written: by the hidden states, or by a gate's logits */
+  rl_matrix of_weight;  /* [E, H], to be written. No data for a gate */
+  rl_matrix of_bias;    /* [E, 1], likewise. It is not read if the router has no bias */
+} rl_gradients;
+
 /* routerlab fills in the defaults that the comments give. A tier must set `version` and `launch`. */
 typedef struct rl_tier {
   /* From routerlab. */
@@ -163,6 +172,10 @@ typedef struct rl_tier {
   /* 1: a route that serves as a logits or a gate tier too. It is then opened again, with the parameter "stage=gate". */
   int32_t has_halves;
   const char* warning; /* NULL, or a sentence for the user and the report */
+
+  /* NULL, or all that `launch` does, and then the backward pass (docs/training.md). */
+  const char* (*differentiate)(void* context, void* state, const rl_router* router, rl_batch* batch,
+                               const rl_gradients* gradients);
 } rl_tier;
 
 /* Called once for each time that the tier is named. A message means bad parameters, and exit code 2. */

@@ -157,12 +157,27 @@ class PluginTier : public RouteTier {
     const auto& held = *static_cast<State*>(state);
     rl_batch c_batch = to_c(batch);
     throw_if(tier_.launch(tier_.context, held.own, &held.extended.router, &c_batch));
+    take_results(c_batch, batch);
+  }
+
+  bool differentiate(TierState* state, RouteBatch& batch, const RouteGradients& gradients) override {
+    if (tier_.differentiate == nullptr) return false;
+    const auto& held = *static_cast<State*>(state);
+    rl_batch c_batch = to_c(batch);
+    const rl_gradients c_gradients{to_c(gradients.of_logits), to_c(gradients.of_weights), to_c(gradients.of_input),
+                                   to_c(gradients.of_weight), to_c(gradients.of_bias)};
+    throw_if(tier_.differentiate(tier_.context, held.own, &held.extended.router, &c_batch, &c_gradients));
+    take_results(c_batch, batch);
+    return true;
+  }
+
+ private:
+  void take_results(const rl_batch& c_batch, RouteBatch& batch) const {
     if (tier_.stage != RL_STAGE_GATE) batch.logits = from_c(c_batch.logits);
     batch.ids = from_c(c_batch.ids);
     batch.weights = from_c(c_batch.weights);
   }
 
- private:
   struct State : TierState {
     State(const rl_tier& owner, const rl_extended_router& of) : tier(owner), extended(of) {}
     State(const State&) = delete;

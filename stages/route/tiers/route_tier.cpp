@@ -4,9 +4,8 @@
 #include "stages/route/info.h"
 
 namespace routerlab {
-namespace {
 
-RouterView router_of(const Resident& problem, int copy = 0) {
+RouterView router_of(const Resident& problem, int copy) {
   return {unpack<RouterSpec>(problem.settings()),
           problem.constant("weight", copy),
           problem.constant("bias"),
@@ -17,11 +16,25 @@ RouterView router_of(const Resident& problem, int copy = 0) {
           problem.constant("replicas").row<int32_t>(0)};
 }
 
+namespace {
+
 RouteBatch route_batch(const Batch& batch) {
   const TokenInputs inputs{batch["token_ids"].row<int32_t>(0), batch["is_padding"].row<uint8_t>(0),
                            batch["given_ids"].row<int32_t>(0)};
   return {batch.tokens,    batch["hidden"], batch["logits"], batch["ids"],    batch["weights"], inputs,
           batch.workspace, batch.stream,    batch.pdl,       batch.verifying, batch.poisoned};
+}
+
+View some_columns(const View& view, int64_t first, int64_t count) {
+  return view ? View{view.row<float>(0) + first, view.dtype, view.rows, count, view.stride} : view;
+}
+
+// `upstream` is [M, E + slots], and `parameters_gradient` is [E, H + 1].
+RouteGradients route_gradients(const Batch& batch, const RouterSpec& spec) {
+  const View upstream = batch["upstream"], parameters = batch["parameters_gradient"];
+  return {some_columns(upstream, 0, spec.experts),
+          some_columns(upstream, spec.experts, upstream.columns - spec.experts), batch["input_gradient"],
+          some_columns(parameters, 0, spec.hidden), some_columns(parameters, spec.hidden, 1)};
 }
 
 class Adapter : public Tier {
@@ -78,7 +91,10 @@ class Adapter : public Tier {
   void launch(TierState* state, Batch& batch) override {
     const auto& held = *static_cast<State*>(state);
     RouteBatch own = route_batch(batch);
-    tier_->launch(held.own.get(), held.router, own);
+    if (!batch["upstream"] || !tier_->differentiate(held.own.get(), own, route_gradients(batch, held.router.spec))) {
+      tier_->launch(held.own.get(), held.router, own);
+      if (View* gradient = batch.find("input_gradient")) *gradient = {};
+    }
     if (batch.tokens == 0) own = route_batch(batch);
     const bool must_route = step_ == "gate" || step_ == "route";
     if (static_cast<bool>(own.ids) != static_cast<bool>(own.weights) || (!own.ids && (must_route || !own.logits))) {

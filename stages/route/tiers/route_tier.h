@@ -11,6 +11,11 @@ namespace routerlab {
 enum class RouteStep : int32_t { logits = 0, gate = 1, route = 2 };
 constexpr auto enum_names(RouteStep /*tag*/) { return std::array{"logits", "gate", "route"}; }
 
+// As rl_gradients.
+struct RouteGradients {
+  View of_logits, of_weights, of_input, of_weight, of_bias;
+};
+
 // As Batch.
 struct RouteBatch {
   int64_t tokens = 0;
@@ -50,7 +55,13 @@ class RouteTier {
     return {Tier::smallest_batch};
   }
   virtual void launch(TierState* state, const RouterView& router, RouteBatch& batch) = 0;
+  // Launches it, and then its backward pass. Returns false, having done nothing, if it has none.
+  virtual bool differentiate(TierState* /*state*/, RouteBatch& /*batch*/, const RouteGradients& /*gradients*/) {
+    return false;
+  }
 };
+
+RouterView router_of(const Resident& problem, int copy = 0);
 
 std::unique_ptr<Tier> adapted(std::unique_ptr<RouteTier> tier);
 
