@@ -28,10 +28,12 @@ const Stage& stage_with(const StageInfo& info) {
 LayerSetup::LayerSetup(FixtureSource given, StageRequest asked) : Setup(std::move(given), std::move(asked)) {
   chosen_routing(source, request);  // which refuses replicas
   dtypes = stage_with(route_info()).set_up(source, request.for_part(route_info()))->dtypes;
-  // A synthetic norm would put its own rows in the place of a file's hidden states.
+  // A synthetic norm would put its own rows in the place of hidden states that were recorded, or saved by a run.
   const StageRequest of_norm = request.for_part(norm_info());
-  const bool has_norm = static_cast<bool>(source.open()(0, 0).norm);
-  if (has_norm || source.outline.origin == Origin::synthetic || !of_norm.flags.empty()) norm_.emplace(source, of_norm);
+  const Fixture header = source.open()(0, 0);
+  const bool has_norm = static_cast<bool>(header.norm);
+  const bool is_made_up = header.origin == Origin::synthetic && !header.provenance.contains(experts::used_attribute);
+  if (has_norm || is_made_up || !of_norm.flags.empty()) norm_.emplace(source, of_norm);
   experts_.emplace(norm_ ? norm_->source : source, request.for_part(experts_info()));
   source = experts_->source;
   if (has_norm || !norm_) recordings_ = source.recordings;

@@ -218,3 +218,27 @@ def test_functions_take_their_declared_places_through_the_api(tmp_path):
     assert tier.faults[0].replay.startswith(
         'routerlab.verify([("cpu-norm", "cpu", "cpu-layout", "cpu-align", experts, '
     )
+
+
+def test_the_chain_gives_what_one_call_of_the_experts_gives(run, tmp_path):
+    """No step's judge can see a mistake between the steps, such as a scale of 16 that is deferred and then lost."""
+    saved = tmp_path / "saved.h5"
+    flags = "--model deepseek-v2 --hidden 64 --experts 16 --top-k 3 --intermediate 32 --tokens 16 --batch-sizes 16"
+    ended = run("router-verify", *flags.split(), "--checks", "experts", "--save-outputs", saved, cwd=tmp_path)
+    assert ended.returncode == 0, ended.stderr
+
+    @routerlab.tier(stage="gate", device="cpu", defers_scale=True)
+    def unscaled(logits, router):
+        scores = logits.softmax(1).unflatten(1, (router.groups, -1))
+        best = scores.amax(2, keepdim=True)
+        kept = best >= best.topk(router.top_groups, 1).values[:, -1:]
+        return tuple((scores * kept).flatten(1).topk(router.top_k))
+
+    shape = {"intermediate": 32, "ep": 3, "dp": 2, "placement": "round-robin", "batch_sizes": 16, "checks": "experts"}
+    results = routerlab.verify(["built-in", "cpu-experts", unscaled], saved, stage="layer", **shape)
+    assert results
+    for tier in results.tiers.values():
+        found = re.search(
+            r"16 of 16 tokens the same experts, and their outputs differ by (\S+)", tier.against_recording
+        )
+        assert float(found[1]) < 2**-7
