@@ -1,6 +1,7 @@
 # Options, compiler flags, and the layout of the build tree.
 option(ROUTERLAB_TESTS "Build the tests" OFF)
 option(ROUTERLAB_LIBRARY_ONLY "Build only the kernel library, which needs no other package" OFF)
+option(ROUTERLAB_UNITY "Compile each folder's C++ files as one" ON)
 option(ROUTERLAB_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -20,6 +21,8 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
 
+# g++ takes a .cpp file that a unity build includes for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>) # false alarms inside std::string
 endif()

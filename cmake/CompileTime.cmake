@@ -1,0 +1,28 @@
+# Headers take most of a file's time, so a target's .cpp files in one folder are compiled as one.
+function(routerlab_compile_by_folder directory)
+  get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ${ROUTERLAB_UNITY} UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.cpp$")
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${directory} NORMALIZE)
+      cmake_path(GET source PARENT_PATH folder)
+      cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+      string(MAKE_C_IDENTIFIER ${folder} group)
+      set_source_files_properties(${source} DIRECTORY ${directory} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+  endforeach()
+endfunction()
+
+foreach(folder kernels library core fixtures runtime verify profile reports stages cli)
+  routerlab_compile_by_folder(${PROJECT_SOURCE_DIR}/${folder})
+endforeach()
+if(ROUTERLAB_TESTS)
+  routerlab_compile_by_folder(${PROJECT_SOURCE_DIR}/tests)
+endif()
+
+# Options, messages and reports spend their time in the compiler, not in a run. Tokens pass through the other targets.
+foreach(target routerlab_cli routerlab_reports routerlab_runtime routerlab_profile ${ROUTERLAB_COMMANDS})
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
+endforeach()
