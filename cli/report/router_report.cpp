@@ -45,6 +45,26 @@ CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
   return command;
 }
 
+CLI::App* add_recordings(CLI::App& app, RecordingsCommand& options) {
+  CLI::App* command =
+      app.add_subcommand("recordings", "Where two recordings' routes differ, and what caused each flip");
+  command
+      ->add_option("recordings", options.sides,
+                   "Two fixtures, folders of them or dumps of ids; or one fixture with two recordings")
+      ->type_name("PATH[:NAME]");
+  command->add_option("--dump-shape", options.dump_shape, "Of SGLang's base64, if the other side does not show it")
+      ->type_name("LAYERS,K");
+  command
+      ->add_option("--token-text", options.token_text_path,
+                   "A JSON list with the text of each of the first side's tokens")
+      ->type_name("FILE");
+  command->add_option("--markdown", options.markdown_path, "Also write the report as markdown")->type_name("FILE");
+  command->add_option("--json", options.json_path, "Also write the comparison as JSON")->type_name("FILE");
+  command->add_option("--svg", options.svg_folder, "Draw flips.svg into this folder")->type_name("FOLDER");
+  command->footer("Exit: 0 nothing differs, 1 something does, 2 the sides cannot be compared.");
+  return command;
+}
+
 CLI::App* add_export(CLI::App& app, ExportCommandOptions& options) {
   CLI::App* command = app.add_subcommand("export", "Turn --json results into CSV, JUnit XML, markdown or pictures");
   command->add_option("file", options.file, "From router-verify or router-profile")->required()->type_name("FILE");
@@ -72,11 +92,7 @@ int main(int argc, char** argv) {
   merge.add_flags(*app.add_subcommand("merge", "Join the shards of router-verify --shard into the result of one run"));
 
   RecordingsCommand recordings;
-  CLI::App* routes = app.add_subcommand("recordings", "How two recordings' routes differ, and what caused each flip");
-  routes->add_option("recordings", recordings.sides, "Two fixtures, or one that holds two recordings")
-      ->type_name("FILE[:NAME]");
-  routes->add_option("--markdown", recordings.markdown_path, "Also write the report as markdown")->type_name("FILE");
-  routes->add_option("--json", recordings.json_path, "Also write the comparison as JSON")->type_name("FILE");
+  const CLI::App* routes = add_recordings(app, recordings);
 
   return run_command(app, argc, argv, [&](const std::string& line) {
     if (is_pull_request->parsed()) return pull_request_command(pull_request);

@@ -5,52 +5,17 @@
 #include "core/support/names.h"
 #include "core/support/progress.h"
 #include "stages/route/judge/difference.h"
-#include "stages/route/judge/reference_routing.h"
-#include "stages/route/judge/references.h"
-#include "stages/route/judge/replicas.h"
+#include "stages/route/recordings/flip_causes.h"
+#include "stages/route/recordings/pairing.h"
 #include "verify/shards/chunks.h"
 
 namespace routerlab {
 namespace {
 
-// A range of one side's tokens.
-struct Side {
-  Fixture fixture;
-  Outputs outputs;
+constexpr int64_t most_position_bins = 64;
 
-  Side(const NamedRecording& source, int64_t first, int64_t count)
-      : fixture(source.file.read(first, count)),
-        outputs(with_logical_ids(
-            fixture.router.replicas,
-            std::move(std::ranges::find(fixture.recordings, source.name, &Recording::name)->outputs))) {}
-
-  const Matrix& input() const { return fixture.tokens.hidden ? fixture.tokens.hidden : fixture.tokens.logits; }
-  std::span<const int32_t> ids(int64_t row) const {
-    return outputs.ids.row<int32_t>(row).first(fixture.router.rule.top_k);
-  }
-};
-
-References exact_routes(const Router& router, const Side& side, std::span<const int64_t> rows) {
-  return References(
-      std::make_shared<const Fixture>(Fixture{.router = router, .tokens = gather_rows(side.fixture.tokens, rows)}));
-}
-
-bool is_admissible(const References& references, int64_t row, const Side& side, int64_t token) {
-  const Truth all = references.from_hidden_states();
-  const std::array rows = {row};
-  const Precision precision = Precision::of(side.outputs, side.outputs.declaration);
-  Outputs chosen = gather_rows(side.outputs, std::array{token});
-  chosen.logits = chosen.weights = {};
-  chosen.declaration.logits_precision = precision.logits;
-  chosen.declaration.scores_precision = precision.scores;
-  return !judge({all.router, gather_rows(all.tokens, rows), all.logits.gather(rows)}, chosen)
-              .faults.contains(checks::routing);
-}
-
-std::vector<int32_t> missing_from(std::span<const int32_t> others, std::span<const int32_t> ids) {
-  std::vector<int32_t> only(ids.begin(), ids.end());
-  std::erase_if(only, [&](int32_t id) { return std::ranges::count(others, id) > 0; });
-  return only;
+const Matrix& input_of(const Fixture& fixture) {
+  return fixture.tokens.hidden ? fixture.tokens.hidden : fixture.tokens.logits;
 }
 
 bool same_numbers(const Router& a, const Router& b) {
@@ -61,115 +26,154 @@ bool same_numbers(const Router& a, const Router& b) {
                              same);
 }
 
-void explain_flips(RecordingComparison& result, const Side& a, const Side& b, const std::vector<int64_t>& flipped,
-                   int64_t first_token) {
-  if (flipped.empty()) return;
-  const References exact_a = exact_routes(a.fixture.router, a, flipped);
-  const References exact_b = exact_routes(b.fixture.router, b, flipped);
-  const References crossed = exact_routes(a.fixture.router, b, flipped);
-  for (int64_t row = 0; row < std::ssize(flipped); ++row) {
-    const int64_t token = flipped[row];
-    const TokenRouting route_a = exact_a.from_hidden_states().routing(row);
-    const std::vector<int32_t> ids_b = exact_b.from_hidden_states().routing(row).ids;
-    const auto same_set = std::ranges::is_permutation;
-    const bool strays = !same_set(a.ids(token), route_a.ids) || !same_set(b.ids(token), ids_b);
-    const FlipCause cause = !result.two_inputs             ? FlipCause::unknown
-                            : same_set(route_a.ids, ids_b) ? FlipCause::router
-                            : strays                       ? FlipCause::both
-                            : same_set(crossed.from_hidden_states().routing(row).ids, route_a.ids)
-                                ? FlipCause::parameters
-                                : FlipCause::input;
-    const double margin = routing_margin(a.fixture.router, route_a);
-    const RouteFlip flip{first_token + token,
-                         cause,
-                         missing_from(b.ids(token), a.ids(token)),
-                         missing_from(a.ids(token), b.ids(token)),
-                         std::isfinite(margin) ? margin : 0,
-                         !is_admissible(exact_a, row, a, token) || !is_admissible(exact_b, row, b, token)};
-    ++result.flips_by_cause[name_of(cause)];
-    result.flips_beyond_tolerance += flip.beyond_tolerance ? 1 : 0;
-    if (result.flips.size() < RecordingComparison::most_flips_kept) result.flips.push_back(flip);
-  }
+bool is_comparable(const RecordedRows& side, int64_t row) {
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  return side.has_route(row) && (!side.fixture || std::ranges::all_of(input_of(*side.fixture).floats(row), is_finite));
 }
 
-void compare_weights(RecordingComparison& result, const Side& a, const Side& b, int64_t token) {
-  const std::vector<float> ours = a.outputs.weights.floats(token);
-  const std::vector<float> theirs = b.outputs.weights.floats(token);
-  for (size_t slot = 0; slot < a.ids(token).size(); ++slot) {
-    const auto their_slot = std::ranges::find(b.ids(token), a.ids(token)[slot]) - b.ids(token).begin();
+bool is_same_token(const RecordedRows& a, const RecordedRows& b, int64_t row) {
+  if (!a.fixture || !b.fixture || !a.fixture->tokens.token_ids || !b.fixture->tokens.token_ids) return true;
+  return a.fixture->tokens.token_ids.row<int32_t>(row)[0] == b.fixture->tokens.token_ids.row<int32_t>(row)[0];
+}
+
+void compare_inputs(RecordingComparison& result, const RecordedRows& a, const RecordedRows& b, int64_t row) {
+  const std::vector<float> ours = input_of(*a.fixture).floats(row), theirs = input_of(*b.fixture).floats(row);
+  result.inputs_differing += ours != theirs ? 1 : 0;
+  for (size_t i = 0; i < ours.size(); ++i)
+    raise_to(result.max_input_difference, std::fabs(static_cast<double>(ours[i]) - theirs[i]));
+}
+
+void compare_weights(RecordingComparison& result, const RecordedRows& a, const RecordedRows& b, int64_t row) {
+  const std::vector<float> ours = a.outputs.weights.floats(row), theirs = b.outputs.weights.floats(row);
+  for (size_t slot = 0; slot < a.ids(row).size(); ++slot) {
+    const auto their_slot = std::ranges::find(b.ids(row), a.ids(row)[slot]) - b.ids(row).begin();
     const double gap = std::fabs(static_cast<double>(ours[slot]) - theirs[their_slot]);
-    if (std::isfinite(gap)) result.max_weight_difference = std::max(result.max_weight_difference, gap);
+    if (std::isfinite(gap)) raise_to(result.max_weight_difference, gap);
   }
 }
 
-void compare_range(RecordingComparison& result, const Side& a, const Side& b, int64_t first_token) {
-  const auto finite = [](const std::vector<float>& row) {
-    return std::ranges::all_of(row, [](float value) { return std::isfinite(value); });
-  };
-  std::vector<bool> counted_rows(a.outputs.rows());
-  std::vector<int64_t> flipped;
-  for (int64_t token = 0; token < a.outputs.rows(); ++token) {
-    const std::vector<float> ours = a.input().floats(token);
-    const std::vector<float> theirs = b.input().floats(token);
-    if (a.fixture.tokens.padding(token) || b.fixture.tokens.padding(token) || !finite(ours) || !finite(theirs))
-      continue;
-    counted_rows[token] = true;
-    result.inputs_differing += ours != theirs ? 1 : 0;
-    for (size_t i = 0; i < ours.size(); ++i) {
-      const double gap = std::fabs(static_cast<double>(ours[i]) - theirs[i]);
-      result.max_input_difference = std::max(result.max_input_difference, gap);
-    }
-    if (!std::ranges::is_permutation(a.ids(token), b.ids(token))) {
-      flipped.push_back(token);
-    } else if (result.has_weights) {
-      compare_weights(result, a, b, token);
-    }
-  }
-  const Difference found =
-      compare_rows(a.outputs, b.outputs, a.outputs.rows(), [&](int64_t row) { return counted_rows[row]; }).difference;
-  accumulate(result.difference, found);
-  result.difference.ulp_dtype = found.ulp_dtype;
-  explain_flips(result, a, b, flipped, first_token);
+void require_same_shape(const FixtureSummary& first, const FixtureSummary& second) {
+  const auto shape = [](const RouterSpec& spec) { return std::tuple(spec.hidden, spec.experts, spec.vocabulary); };
+  if (shape(first.spec) == shape(second.spec)) return;
+  throw bad_input("{} has {}, and {} has {}: record the same tokens of the same layer on both sides", first.name,
+                  describe_shape(first.spec), second.name, describe_shape(second.spec));
 }
 
-void require_comparable(const RecordingComparison& result, const Side& a, const Side& b) {
-  const FixtureSummary& first = result.first.fixture;
-  const FixtureSummary& second = result.second.fixture;
-  const auto shape = [](const FixtureSummary& one) {
-    return std::tuple(one.tokens, one.spec.hidden, one.spec.experts, one.spec.rule.top_k, one.spec.vocabulary);
-  };
-  if (shape(first) != shape(second)) {
-    throw bad_input("{} has {} at {}, and {} has {} at {}: record the same tokens of the same layer on both sides",
-                    first.name, counted(first.tokens, "token"), describe_shape(first.spec), second.name,
-                    counted(second.tokens, "token"), describe_shape(second.spec));
+// These causes rest on each side's own input.
+void withdraw_causes(RecordingComparison& result, const std::vector<FlipCause>& causes) {
+  for (RouteFlip& flip : result.flips) {
+    if (std::ranges::count(causes, flip.cause) > 0) flip.cause = FlipCause::unknown;
   }
-  for (const auto& [side, named] : {std::pair(&a, &result.first), std::pair(&b, &result.second)}) {
-    if (!side->outputs.ids) {
-      throw bad_input("the recording '{}' of {} has no expert_ids: record or import them too", named->recording,
-                      named->fixture.name);
-    }
+  for (const FlipCause cause : causes) {
+    if (const auto node = result.flips_by_cause.extract(name_of(cause)))
+      result.flips_by_cause[name_of(FlipCause::unknown)] += node.mapped();
   }
 }
+
+class SideComparer {
+ public:
+  SideComparer(const RecordedSide& first, const RecordedSide& second)
+      : pairing_(pair_sides(first, second)), has_flipped_(first.front().tokens) {
+    all_.mismatches = pairing_.mismatches;
+    all_.notes = pairing_.notes;
+    all_.positions_per_bin = (first.front().tokens - 1) / most_position_bins + 1;
+  }
+
+  Disagreement compare() && {
+    for (const LayerPair& pair : pairing_.layers) all_.layers.push_back(compare_layer(pair));
+    clear_progress();
+    std::erase_if(all_.layers, [](const RecordingComparison& layer) { return layer.difference.tokens == 0; });
+    if (all_.layers.empty() && all_.mismatches.empty())
+      throw bad_input("every token is padding or not finite on one side: nothing is left");
+    all_.tokens_flipped = std::ranges::count(has_flipped_, true);
+    return std::move(all_);
+  }
+
+ private:
+  RecordingComparison compare_layer(const LayerPair& pair) {
+    const RecordedLayer &first = *pair.first, &second = *pair.second;
+    const bool has_both = !first.is_bare() && !second.is_bare();
+    std::error_code ignored;
+    RecordingComparison result{.layer = first.number.empty() || pair.renumbers_first() ? second.number : first.number,
+                               .first = {first.summary(), first.recording, first.path},
+                               .second = {second.summary(), second.recording, second.path},
+                               .two_inputs = has_both && pair.numbers.empty() &&
+                                             !std::filesystem::equivalent(first.path, second.path, ignored)};
+    if (has_both) require_same_shape(result.first.fixture, result.second.fixture);
+    result.tokens_by_position.resize((first.tokens - 1) / all_.positions_per_bin + 1);
+    result.flips_by_position = result.tokens_by_position;
+    const auto read_first = first.open(), read_second = second.open();
+    bool both_have_logits = false;
+    for (const Stretch& stretch : pairing_.tokens) {
+      for (int64_t token = stretch.first, end = token + stretch.count; token < end; token += usual_chunk_tokens) {
+        show_progress(fmt::format("comparing token {} of {}", token, first.path));
+        const int64_t count = std::min(usual_chunk_tokens, end - token);
+        RecordedRows a = read_first(token, count), b = read_second(token + stretch.shift, count);
+        if (!pair.numbers.empty()) map_back(pair.renumbers_first() ? a : b, pair.numbers);
+        if (result.two_inputs) result.same_router = same_numbers(a.fixture->router, b.fixture->router);
+        result.has_weights = a.outputs.weights && b.outputs.weights;
+        both_have_logits = a.outputs.logits && b.outputs.logits;
+        compare_range(result, a, b, token);
+      }
+    }
+    // Only logits that fit the hidden states show that a side really had them.
+    result.borrowed = result.two_inputs && result.inputs_differing == 0 && result.same_router &&
+                      result.flips_by_cause.contains(name_of(FlipCause::router)) &&
+                      (!both_have_logits || result.flips_beyond_tolerance > 0);
+    if (result.borrowed) withdraw_causes(result, {FlipCause::router});
+    if (pair.is_unrelated && result.inputs_differing > 0)
+      withdraw_causes(result, {FlipCause::router, FlipCause::input, FlipCause::parameters, FlipCause::both});
+    return result;
+  }
+
+  // Its router and logits are in the other numbering, so only its ids and weights can be used.
+  static void map_back(RecordedRows& side, const Renumbering& numbers) {
+    side.outputs.ids = side.routes();
+    renumber(side.outputs.ids, numbers);
+    side.outputs.logits = side.outputs.wide_ids = {};
+    side.fixture.reset();
+  }
+
+  void compare_range(RecordingComparison& result, const RecordedRows& a, const RecordedRows& b, int64_t first_token) {
+    std::vector<bool> counts(a.outputs.rows());
+    std::vector<int64_t> flipped;
+    for (int64_t row = 0; row < a.outputs.rows(); ++row) {
+      if (!is_comparable(a, row) || !is_comparable(b, row) || !is_same_token(a, b, row)) continue;
+      counts[row] = true;
+      ++result.tokens_by_position[(first_token + row) / all_.positions_per_bin];
+      if (result.two_inputs) compare_inputs(result, a, b, row);
+      if (!std::ranges::is_permutation(a.ids(row), b.ids(row))) {
+        flipped.push_back(row);
+      } else if (result.has_weights) {
+        compare_weights(result, a, b, row);
+      }
+    }
+    const Difference found =
+        compare_rows(a.outputs, b.outputs, a.outputs.rows(), [&](int64_t row) { return counts[row]; }).difference;
+    accumulate(result.difference, found);
+    result.difference.ulp_dtype = found.ulp_dtype;
+    for (RouteFlip& flip : explain_flips(a, b, flipped, result.two_inputs)) {
+      flip.token += first_token;
+      flip.is_first = !has_flipped_[flip.token];
+      has_flipped_[flip.token] = true;
+      ++result.flips_by_cause[name_of(flip.cause)];
+      ++result.flips_by_position[flip.token / all_.positions_per_bin];
+      result.flips_beyond_tolerance += flip.beyond_tolerance ? 1 : 0;
+      result.first_flips += flip.is_first ? 1 : 0;
+      if (result.flips.size() < Disagreement::most_flips_kept / pairing_.layers.size())
+        result.flips.push_back(std::move(flip));
+    }
+  }
+
+  const Pairing pairing_;
+  std::vector<bool> has_flipped_;
+  Disagreement all_;
+};
 
 }  // namespace
 
-RecordingComparison compare_recordings(const NamedRecording& first, const NamedRecording& second, bool two_inputs) {
-  RecordingComparison result{.first = {first.file.summary(), first.name},
-                             .second = {second.file.summary(), second.name},
-                             .two_inputs = two_inputs};
-  const Side a(first, 0, 1);
-  const Side b(second, 0, 1);
-  require_comparable(result, a, b);
-  result.same_router = same_numbers(a.fixture.router, b.fixture.router);
-  result.has_weights = a.outputs.weights && b.outputs.weights;
-  for (int64_t token = 0; token < first.file.tokens(); token += usual_chunk_tokens) {
-    show_progress(fmt::format("comparing token {} of {}", token, first.file.tokens()));
-    compare_range(result, Side(first, token, usual_chunk_tokens), Side(second, token, usual_chunk_tokens), token);
-  }
-  clear_progress();
-  if (result.difference.tokens == 0)
-    throw bad_input("every token is padding or not finite on one side: nothing is left");
-  return result;
+Disagreement compare_sides(const RecordedSide& first, const RecordedSide& second) {
+  return SideComparer(first, second).compare();
 }
 
 }  // namespace routerlab

@@ -1,17 +1,13 @@
-// Comparing two recordings token by token, and finding what caused each flip.
+// Comparing two sides token by token and layer by layer, and finding what caused each flip.
 #pragma once
 
-#include "fixtures/fixture_file.h"
+#include "stages/route/recordings/recorded_layer.h"
 #include "stages/route/recordings/recording_comparison.h"
 
 namespace routerlab {
 
-struct NamedRecording {
-  FixtureFile file;
-  std::string name;
-};
-
-// In bounded memory. Throws bad_input unless both hold ids, for as many tokens and of the same shape.
-RecordingComparison compare_recordings(const NamedRecording& first, const NamedRecording& second, bool two_inputs);
+// A fixture is read a range at a time. Throws bad_input if the sides are of different shapes, or have no token to
+// compare.
+Disagreement compare_sides(const RecordedSide& first, const RecordedSide& second);
 
 }  // namespace routerlab

@@ -1,3 +1,4 @@
+// What router-report recordings prints and writes.
 #pragma once
 
 #include "reports/print/document.h"
@@ -5,7 +6,10 @@
 
 namespace routerlab {
 
-Document recordings_report(const RecordingComparison& comparison);
-std::string to_json_text(const RecordingComparison& comparison);
+Document recordings_report(const Disagreement& all);
+std::string to_json_text(const Disagreement& all);
+
+// In SVG: the share of tokens that flip, by layer and position, with each layer's causes beside it.
+std::string flips_picture(const Disagreement& all);
 
 }  // namespace routerlab
