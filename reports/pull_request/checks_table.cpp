@@ -30,10 +30,11 @@ Dossier& add_side(std::vector<Dossier>& all, const Contest& contest, const Side&
   if (side.standing > dossier.side->standing) dossier.side = &side;
   add_result(dossier.results, side.checked.tier);
   for (const Checked& other : side.other_shapes) add_result(dossier.other_shapes, other.tier);
-  for (const Timing& timing : contest.run->timings) {
-    if (timing.tier != side.name || std::ranges::count(contest.stages, timing.stage) == 0) continue;
-    for (const KernelLaunch& kernel : timing.kernels) {
-      const std::string name = short_kernel_name(kernel.name, 48);
+  const std::vector<Bout> spans = bouts_of(contest, Method::span);
+  for (const std::string& stage : spans.empty() ? std::vector<std::string>() : contest.stages) {
+    const Timing* timing = contest.run->find(side.name, stage, Method::span, spans.front().batch_size);
+    for (const KernelLaunch& kernel : timing != nullptr ? timing->kernels : std::vector<KernelLaunch>()) {
+      const std::string name = short_kernel_name(kernel.name, 36);
       add_once(dossier.kernels, name.substr(0, name.find('<')));
     }
   }
@@ -91,21 +92,31 @@ Cell invariance_row(const Dossier& tier) {
                       *sizes.rbegin())};
 }
 
+// "'k' ran at M = 1-3, 8, 16-17, 32, 64, 128". The folded part has the sizes.
+std::string without_long_list(const std::string& detail) {
+  std::vector<std::string> parts = split(detail, ';');
+  for (std::string& part : parts) {
+    const size_t sizes = part.rfind("M = ");
+    if (sizes != std::string::npos && part.size() - sizes > 24) part = part.substr(0, sizes) + "each size checked";
+  }
+  return clipped_line(join(parts, ";"), 160);
+}
+
 // A failure in any result, else a check that could not be made, else `pass` or the check's own words.
 Cell audit_cell(const std::vector<const TierResult*>& results, const Check& audit, const char* pass = nullptr) {
   Cell cell{absent};
   for (const TierResult* result : results) {
     const auto check = std::ranges::find(result->checks, audit, &CheckResult::check);
     if (check == result->checks.end()) continue;
-    const std::string detail = clipped_line(check->detail, 120);
+    const std::string detail = clipped_line(check->detail, 80);
     if (check->verdict == Verdict::fail) return {"NO" + (detail.empty() ? "" : ": " + detail), Tone::bad};
     if (check->verdict != Verdict::pass) cell = {"not checked: " + detail, Tone::caution};
-    if (cell.text == absent) cell = {pass != nullptr ? pass : "yes: " + detail};
+    if (cell.text == absent) cell = {pass != nullptr ? pass : "yes: " + without_long_list(check->detail)};
   }
   return cell;
 }
 
-Cell kernels_row(const Dossier& tier) { return {tier.kernels.empty() ? absent : few_text(tier.kernels, 3, "kernel")}; }
+Cell kernels_row(const Dossier& tier) { return {tier.kernels.empty() ? absent : few_text(tier.kernels, 4, "kernel")}; }
 
 void add_row(Table& table, const std::string& question, const std::vector<Dossier>& tiers,
              const std::function<Cell(const Dossier&)>& answer) {
@@ -151,7 +162,7 @@ Table checks_table(const std::vector<const Contest*>& contests, bool with_peers,
           [](const Dossier& tier) { return audit_cell(tier.results, checks::dispatch); });
   add_row(table, "launches it in a profiler trace", tiers,
           [](const Dossier& tier) { return audit_cell(tier.traces, checks::dispatch); });
-  add_row(table, "kernels that were timed", tiers, kernels_row);
+  add_row(table, "kernels of the smallest batch", tiers, kernels_row);
   return table;
 }
 

@@ -125,9 +125,11 @@ std::vector<std::string> facts_of(const Contest& contest) {
   for (const Side* side : sides_of(contest)) {
     const auto& registered = stage_of(contest.run->stage).tiers;
     const auto known = std::ranges::find(registered, side->name, &RegisteredTier::name);
-    if (side->label == side->name && known == registered.end()) continue;
+    // A description may lean on the one before it in the list of tiers.
+    const bool describes = known != registered.end() && !known->description.starts_with("the same");
+    if (side->label == side->name && !describes) continue;
     facts.push_back(fmt::format("{}{}{}", side->label, side->label == side->name ? "" : " is the tier " + side->name,
-                                known == registered.end() ? "" : ": " + known->description));
+                                describes ? ": " + known->description : ""));
   }
   const auto [run, tier] = contest.candidate.checked;
   if (run == nullptr) return facts;
@@ -144,6 +146,8 @@ std::vector<std::string> facts_of(const Contest& contest) {
     facts.push_back("When verified: " + fact);
   facts.push_back(fmt::format("Checks of {}: {}{}", contest.candidate.label, join(made, ", "),
                               skipped.empty() ? "" : ". Skipped: " + join(skipped, ", ")));
+  const auto dispatch = std::ranges::find(tier->checks, checks::dispatch, &CheckResult::check);
+  if (dispatch != tier->checks.end()) facts.push_back("Expected kernels: " + dispatch->detail);
   std::vector<std::string> probes;
   for (const ProbeResult& probe : tier->probes)
     probes.push_back(probe.name + (probe.verdict == Verdict::pass ? "" : fmt::format(" ({})", name_of(probe.verdict))));
@@ -193,7 +197,7 @@ void add_all_checks(Document& document, const Contest& contest, bool with_table)
     for (const std::string& note : tier.notes) others.add(tier.name, note);
   }
   std::ranges::copy(others.lines(), std::back_inserter(lines));
-  for (std::string& line : lines) line = clipped_line(line, 400);
+  for (std::string& line : lines) line = clipped_line(line, 1000);
   document.list(std::move(lines));
   if (const TierResult* failed = contest.candidate.failure.tier) {
     Document summary;

@@ -67,7 +67,7 @@ std::vector<std::string> peer_remarks(const std::vector<Contest>& contests) {
     lines.push_back(fmt::format("Left out of the comparison, having failed or taken too long to compile: {}.",
                                 few_text(troubled, 4, "installed kernel")));
   }
-  if (any_quicker || baselines.empty()) return lines;
+  if (any_quicker || baselines.empty() || (!any_tried && !troubled.empty())) return lines;
   lines.push_back(any_tried
                       ? fmt::format("No other kernel that was tried beats {}.", few_text(baselines, 2, "baseline"))
                       : "No other library's kernel was timed.");

@@ -87,7 +87,7 @@ Table times_table(const Heat& heat, const std::vector<int64_t>& sizes) {
   if (claims) table.add_numbers({peers.empty() ? "speed-up" : "speed-up over " + contest.baseline.label});
   if (peers.size() == 1) table.add_numbers({peers.front() + " (µs)", "speed-up over " + peers.front()});
   if (peers.size() > 1) {
-    table.columns.push_back({"quickest alternative"});
+    table.columns.push_back({"quicker alternative"});
     table.add_numbers({"its time (µs)", "speed-up over it"});
   }
   for (const int64_t size : sizes) {
@@ -96,7 +96,7 @@ Table times_table(const Heat& heat, const std::vector<int64_t>& sizes) {
         std::vector<Cell>{{std::to_string(size)}, time_cell(bout.baseline), time_cell(bout.candidate)});
     if (claims) row.push_back(speedup_cell(contest, bout, bout.speedup));
     if (peers.empty()) continue;
-    if (peers.size() > 1) row.push_back({(bout.peer != nullptr ? *bout.peer : contest.baseline).label});
+    if (peers.size() > 1) row.push_back({bout.peer != nullptr ? bout.peer->label : absent});
     // A peer's own column has all its times, though the claim over it is made only where it beats the baseline.
     const Side& only = *std::ranges::find(contest.peers, peers.front(), &Side::label);
     row.push_back(time_cell(peers.size() > 1

@@ -8,6 +8,7 @@
 #include "core/support/progress.h"
 #include "profile/profiler.h"
 #include "reports/pages/sections.h"
+#include "reports/print/printable.h"
 #include "reports/pull_request/contests.h"
 #include "verify/engine/verifier.h"
 
@@ -16,8 +17,8 @@ namespace {
 
 constexpr int64_t trial_tokens = 512;
 constexpr int trial_rounds = 3;
-constexpr double least_lead = 1.02;      // three rounds cannot show less
-constexpr double allowances_in_all = 4;  // how many peers may use up their time before the search ends
+constexpr double least_lead = 1.03;      // three rounds cannot show less
+constexpr double allowances_in_all = 6;  // the search ends after this many times what one peer may take
 constexpr size_t most_peers = 4;
 
 // Microseconds, by stage and batch size.
@@ -55,7 +56,7 @@ std::map<std::string, int> winners(const std::vector<Attempt>& attempts, const T
   for (const Attempt& attempt : attempts) {
     for (const auto& [key, time] : attempt.times) {
       const Attempt*& best = quickest[key];
-      if (best == nullptr || time < best->times.at(key)) best = &attempt;
+      if (best == nullptr || least_lead * time < best->times.at(key)) best = &attempt;
     }
   }
   std::map<std::string, int> wins;
@@ -67,17 +68,8 @@ std::map<std::string, int> winners(const std::vector<Attempt>& attempts, const T
 
 class Scout {
  public:
-  Scout(const ProfileOptions& options, const LineupRequest& request)
-      : options_(options),
-        request_(request),
-        stage_(options.stage().info()),
-        step_(options.chosen_step()),
-        worker_({.python = needs_python(
-                     list_tiers(request.baseline.empty() ? "peers" : request.baseline + "," + request.peers, stage_)),
-                 .timeout_seconds = request.peer_seconds}) {
-    lineup_.baseline = request.baseline;
-    worker_.start();
-  }
+  Scout(const ProfileOptions& options, const LineupRequest& request, WorkerClient& worker)
+      : options_(options), request_(request), worker_(worker), lineup_{request.baseline} {}
 
   Lineup choose() && {
     std::vector<RouterSpec> seen;
@@ -100,9 +92,8 @@ class Scout {
   }
 
  private:
-  // A size at a time, so that a peer which compiles for each can be stopped. The first half of a pair is timed at the
-  // whole with a second half of ours: that does for a baseline, but is no peer's time.
-  Attempt attempt(const std::string& name, const std::optional<std::string>& step, bool is_peer = false) {
+  // A size at a time, so that a peer which compiles for each can be stopped.
+  Attempt attempt(const std::string& name, const std::optional<std::string>& step) {
     worker_.environment();  // starting Python is not the peer's time
     const Stopwatch stopwatch;
     ProfileSettings settings{&stage_, {}, step, options_.launch_settings(*setup_), {request_.method}};
@@ -122,8 +113,7 @@ class Scout {
       for (const Timing& timing : run.timings) result.times[{timing.stage, size}] = timing.median_us;
       const bool is_finished = !has_failed(tier) && size == setup_->batch_sizes.back();
       result.ran_out_of_time = !is_finished && stopwatch.seconds() >= request_.peer_seconds;
-      const bool is_unfit = tier.device != request_.device || (is_peer && stage_.pair && tier.stage != step);
-      if (has_failed(tier) || result.ran_out_of_time || is_unfit) {
+      if (has_failed(tier) || result.ran_out_of_time || tier.device != request_.device) {
         result.times.clear();
         break;
       }
@@ -155,20 +145,44 @@ class Scout {
     return {};
   }
 
-  // Each at its own step, if that is a half of the step in hand. Returns those that ran, by step.
+  // The step at which a peer competes: that in hand, or its own half of it. Nothing if it takes none of the work.
+  // This loads the peer, and compiles nothing.
+  std::optional<std::string> part_of(const std::string& name) {
+    ProfiledTier tier{{name}};
+    try {
+      const bool has_halves = stage_.pair && step_ == stage_.name;
+      const auto info = open_tier(worker_, *trial_, {name, true}, stage_, has_halves ? std::nullopt : step_, tier);
+      if (info && info->device == request_.device) {
+        const std::string step = has_halves ? tier.stage : step_.value_or(stage_.name);
+        for (const int64_t size : setup_->batch_sizes) {
+          for (const Variant& variant : trial_->variants(size)) {
+            if (!variant.step.empty() && !info->does(variant.step)) continue;
+            const Case which{name, variant.step.empty() ? step : variant.step, size, options_.launch_settings(*setup_),
+                             variant};
+            if (worker_.on(trial_->problem(which)).declines(which).empty()) return step;
+          }
+        }
+      }
+    } catch (const std::runtime_error& error) {
+      tier.verdict = Verdict::crashed;
+      tier.reason = error.what();
+    }
+    if (has_failed(tier)) pass_over(tier, fmt::format("{}: {}", not_compared, last_line(tier.reason)));
+    return std::nullopt;
+  }
+
+  // Returns those that ran, by step.
   std::map<std::string, std::vector<Attempt>> try_peers(std::deque<std::string> names) {
     std::map<std::string, std::vector<Attempt>> ran;
     for (; !names.empty(); names.pop_front()) {
       const std::string name = names.front();
-      if (stopwatch_.seconds() > allowances_in_all * request_.peer_seconds) {
+      const std::optional<std::string> part = part_of(name);
+      if (!part) continue;
+      if (search_->seconds() > allowances_in_all * request_.peer_seconds) {
         pass_over({{name}}, fmt::format("{}: the search had run out of time. Raise --peer-timeout", not_compared));
         continue;
       }
-      std::optional<std::string> step = step_;
-      Attempt tried = attempt(name, step, true);
-      const bool is_half = stage_.pair && step == stage_.name && tried.tier.stage != stage_.name;
-      if (is_half && !has_failed(tried.tier) && !tried.ran_out_of_time)
-        tried = attempt(name, step = tried.tier.stage, true);
+      Attempt tried = attempt(name, stage_.pair ? part : step_);
       if (tried.ran_out_of_time) {
         pass_over(tried.tier, fmt::format("{}: it took over {:g} s to compile and run. Raise --peer-timeout",
                                           not_compared, request_.peer_seconds));
@@ -178,7 +192,10 @@ class Scout {
       } else if (has_failed(tried.tier)) {
         pass_over(tried.tier, fmt::format("{}: {}", not_compared, last_line(tried.tier.reason)));
       } else if (!tried.times.empty()) {
-        ran[step.value_or("")].push_back(std::move(tried));
+        // One that shows only by running that it is a first half was timed with a second half of ours.
+        if (stage_.pair && stage_.is_first(tried.tier.stage) && part == stage_.name)
+          tried = attempt(name, tried.tier.stage);
+        if (!tried.times.empty()) ran[stage_.pair ? tried.tier.stage : *part].push_back(std::move(tried));
       }
     }
     return ran;
@@ -220,8 +237,9 @@ class Scout {
     for (const ListedTier& tier : list_tiers(join(usual, ","), stage_)) {
       if (tier.name != lineup_.baseline && !is_candidate(tier.name)) names.push_back(tier.name);
     }
+    if (!search_) search_.emplace();
     auto ran = try_peers(std::move(names));
-    std::vector<Attempt>& whole = ran[step_.value_or("")];
+    std::vector<Attempt>& whole = ran[step_.value_or(stage_.name)];
     if (stage_.pair && step_ == stage_.name) {
       // With every second half, since one may decline the type that the first gives it.
       std::deque<std::string> pairs;
@@ -236,14 +254,14 @@ class Scout {
 
   const ProfileOptions& options_;
   const LineupRequest& request_;
-  const StageInfo& stage_;
-  const std::optional<std::string> step_;
-  WorkerClient worker_;
-  Stopwatch stopwatch_;
+  WorkerClient& worker_;
+  Lineup lineup_;
+  const StageInfo& stage_ = options_.stage().info();
+  const std::optional<std::string> step_ = options_.chosen_step();
+  std::optional<Stopwatch> search_;
   std::unique_ptr<Setup> setup_;
   std::shared_ptr<Trial> trial_;
   std::map<std::string, int> wins_;
-  Lineup lineup_;
 };
 
 }  // namespace
@@ -262,11 +280,26 @@ void Lineup::note_in(ProfileRun& run) const {
   }
 }
 
-Lineup choose_lineup(const ProfileOptions& options, const LineupRequest& request) {
+std::unique_ptr<WorkerClient> start_trial_worker(const LineupRequest& request, const StageInfo& stage) {
+  if (!request.baseline.empty() && request.peers.empty()) return nullptr;
+  const std::string tiers = request.baseline.empty() ? "peers" : request.baseline + "," + request.peers;
+  auto worker =
+      std::make_unique<WorkerClient>(WorkerOptions{needs_python(list_tiers(tiers, stage)), request.peer_seconds});
+  worker->start();
+  return worker;
+}
+
+Lineup choose_lineup(const ProfileOptions& options, const LineupRequest& request,
+                     std::unique_ptr<WorkerClient> worker) {
   if (!request.baseline.empty() && request.peers.empty()) return {request.baseline};
   tell("choosing {}",
        request.peers.empty() ? "the baseline" : "the peers to compare with; --peers none leaves this out");
-  return Scout(options, request).choose();
+  Lineup lineup = Scout(options, request, *worker).choose();
+  for (const PassedOver& one : lineup.passed_over) {
+    if (one.tier.reason.starts_with(not_compared))
+      tell("note: {} was {}", printable(one.tier.name), printable(one.tier.reason));
+  }
+  return lineup;
 }
 
 std::unique_ptr<Setup> timed_setup(const RunOptions& options, const FixtureSource& source) {

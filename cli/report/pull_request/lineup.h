@@ -28,9 +28,12 @@ struct Lineup {
   void note_in(ProfileRun& run) const;
 };
 
-// The trial has a worker of its own and a limit on its time, so that no peer can spoil the timing that counts.
-// Throws machine_unable if no baseline was given and none runs here.
-Lineup choose_lineup(const ProfileOptions& options, const LineupRequest& request);
+// The trial has a worker of its own and a limit on its time, so that no peer can spoil the timing that counts. Python
+// is slow to start, so start this early. Null if nothing is left to choose.
+std::unique_ptr<WorkerClient> start_trial_worker(const LineupRequest& request, const StageInfo& stage);
+
+// Ends that worker. Throws machine_unable if no baseline was given and none runs here.
+Lineup choose_lineup(const ProfileOptions& options, const LineupRequest& request, std::unique_ptr<WorkerClient> worker);
 
 // What router-profile will time on this fixture.
 std::unique_ptr<Setup> timed_setup(const RunOptions& options, const FixtureSource& source);

@@ -198,6 +198,8 @@ void Runs::keep(Kind& results, const std::string& kind, Delivery& delivery) cons
 
 Evidence Runs::gather(ContestChoice& choice, Delivery& delivery) const {
   RunFlags checking = candidate_flags();
+  LineupRequest wanted{candidates_, baseline_, peers_, options_.peer_seconds.value_or(usual_peer_seconds)};
+  std::unique_ptr<WorkerClient> trial_worker = start_trial_worker(wanted, *stage_);
   VerifyResults verified = verify(checking.verify_words());
   keep(verified, "verify", delivery);
   Evidence evidence;
@@ -211,12 +213,10 @@ Evidence Runs::gather(ContestChoice& choice, Delivery& delivery) const {
   if (!choice.stage) choice.stage = common_step(ran, *stage_);
   if (choice.stage) timing.set("--stage", *choice.stage);
   if (choice.method == Method::eager && !timing.has("--methods")) timing.set("--methods", "eager,span");
-  const bool has_a_claim = std::ranges::any_of(ran, [](const TierResult* tier) { return !has_failed(*tier); });
-  const Lineup lineup = choose_lineup(
-      timing.profile_options(),
-      {candidates_, baseline_, has_a_claim ? peers_ : "", options_.peer_seconds.value_or(usual_peer_seconds),
-       ran.empty() ? Device::cpu : ran.front()->device,
-       choice.method == Method::eager ? Method::eager : Method::behind_producer});
+  if (std::ranges::all_of(ran, [](const TierResult* tier) { return has_failed(*tier); })) wanted.peers.clear();
+  wanted.device = ran.empty() ? Device::cpu : ran.front()->device;
+  if (choice.method == Method::eager) wanted.method = Method::eager;
+  const Lineup lineup = choose_lineup(timing.profile_options(), wanted, std::move(trial_worker));
   choice.baseline = lineup.baseline;
   choice.candidates = candidates_;
 
