@@ -1,6 +1,7 @@
 """Top-k and softmax fused in one Triton kernel, checked on bf16 logits, where ties are common.
 
     router-verify --tiers examples/triton_gate.py:gate --hidden 256 --experts 32,65,128 --top-k 1-5 --logits-dtype bf16
+    router-report pr --candidate examples/triton_gate.py:gate
 
 Without a GPU, set TRITON_INTERPRET=1 and add --tokens 32 --batch-sizes 1,32 --checks routing,weights.
 """
