@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .api import profile, profile_layout, verify, verify_layout
+from .drop_in import replace_routers, restore_routers
 from .errors import BadInput, RouterlabError, Unavailable
 from .record.live import record_routers
 from .results import ProfileResults, Results, TierResult, Timing, VerifyResults
@@ -11,12 +12,19 @@ from .stage import StageCase
 from .tier import tier
 
 if TYPE_CHECKING:
-    from .torch_op import route as route
+    from .ops import align as align
+    from .ops import gate as gate
+    from .ops import logits as logits
+    from .ops import norm as norm
+    from .ops import prologue as prologue
+    from .ops import route as route
 
 LayoutCase = StageCase
 LayoutResults = Results
 
-# `route` is left out, so that `from routerlab import *` needs no torch.
+_OPERATORS = ("align", "gate", "logits", "norm", "prologue", "route")
+
+# The operators are left out, so that `from routerlab import *` needs no torch.
 __all__ = [
     "BadInput",
     "Case",
@@ -35,6 +43,8 @@ __all__ = [
     "profile",
     "profile_layout",
     "record_routers",
+    "replace_routers",
+    "restore_routers",
     "tier",
     "verify",
     "verify_layout",
@@ -42,8 +52,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name != "route":
+    if name not in _OPERATORS:
         raise AttributeError(f"module 'routerlab' has no attribute '{name}'")
-    from .torch_op import route
+    from . import ops
 
-    return route
+    # From now on it is found without this function, whose time would count in every eager call.
+    globals().update({one: getattr(ops, one) for one in _OPERATORS})
+    return globals()[name]
