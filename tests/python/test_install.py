@@ -20,6 +20,10 @@ import routerlab
 def linear(x, router):
     return x.float() @ router.weight.float().T
 """
+ROUTE = """
+import routerlab, torch
+print(*routerlab.route(torch.tensor([0.0, 2, 1]), torch.eye(3), 2)[1].tolist())
+"""
 SMALL = ("--tokens", "64", "--batch-sizes", "1,64")
 
 
@@ -77,25 +81,43 @@ def test_cmake_install_exports_the_shipped_fixture(prefix, tmp_path):
     assert (tmp_path / "a.safetensors").stat().st_size > 1_000_000
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory, repository, build_folder):
+def pip_building(*arguments, cwd, build_folder):
     """Without CUDA, so that this also tests that build."""
-    folder = tmp_path_factory.mktemp("wheel")
     offline = ["--no-build-isolation", "--no-index"] if importlib.util.find_spec("scikit_build_core") else []
     # pip would call the compiler by Python's name for it, under which ccache finds nothing of the main build.
     compiler = re.search(r"^CMAKE_CXX_COMPILER:\w+=(.*)", (build_folder / "CMakeCache.txt").read_text(), re.M)[1]
     variables = {"CXX": compiler, "CMAKE_ARGS": os.environ.get("CMAKE_ARGS", "") + " -DROUTERLAB_CUDA=OFF"}
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", *offline, repository, cwd=folder, **variables)
+    call(sys.executable, "-m", "pip", *arguments, "--no-deps", *offline, cwd=cwd, **variables)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory, repository, build_folder):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip_building("wheel", repository, cwd=folder, build_folder=build_folder)
     [built] = folder.glob("routerlab-*.whl")
     return built
 
 
 @pytest.fixture
-def venv(wheel, tmp_path):
-    folder = tmp_path / "venv"
-    call(sys.executable, "-m", "venv", "--without-pip", folder, cwd=tmp_path)
-    call(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-index", wheel, cwd=tmp_path)
-    return folder
+def empty_venv(tmp_path):
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv", cwd=tmp_path)
+    return tmp_path / "venv"
+
+
+@pytest.fixture
+def venv(wheel, empty_venv, tmp_path):
+    call(
+        sys.executable, "-m", "pip", "--python", empty_venv / "bin/python", "install", "--no-index", wheel, cwd=tmp_path
+    )
+    return empty_venv
+
+
+def lend_torch(venv):
+    """Returns the environment's own folder of packages."""
+    torch = pytest.importorskip("torch")
+    [packages] = venv.glob("lib/python*/site-packages")
+    (packages / "borrowed_torch.pth").write_text(str(Path(torch.__file__).parents[1]))
+    return packages
 
 
 @pytest.mark.wheel
@@ -121,10 +143,7 @@ def test_the_wheel_does_the_main_job_with_nothing_else_installed(venv, tmp_path)
 
 @pytest.mark.wheel
 def test_the_wheel_runs_python_tiers_in_its_own_environment(venv, tmp_path):
-    torch = pytest.importorskip("torch")
-    [packages] = venv.glob("lib/python*/site-packages")
-    (packages / "borrowed_torch.pth").write_text(str(Path(torch.__file__).parents[1]))
-
+    packages = lend_torch(venv)
     versions = versions_seen_by_a_python_tier(venv / "bin", tmp_path)
     assert Path(versions["prefix"]) == venv
     assert Path(versions["package"]) == packages / "routerlab"
@@ -135,4 +154,14 @@ from mine import linear
 for function in (linear, lambda x, router: linear(x, router) + 1):
     print(bool(routerlab.verify(function, tokens=64, batch_sizes=[1, 64])))
 """
-    assert call(venv / "bin/python", "-c", program, cwd=tmp_path).stdout.split() == ["True", "False"]
+    assert call(venv / "bin/python", "-c", program + ROUTE, cwd=tmp_path).stdout.split() == ["True", "False", "1", "2"]
+
+
+@pytest.mark.wheel
+@pytest.mark.skipif(not os.environ.get("ROUTERLAB_TEST_ALL"), reason="compiles all again: set ROUTERLAB_TEST_ALL=1")
+def test_the_last_commit_installs_from_a_git_url(empty_venv, repository, build_folder, tmp_path):
+    lend_torch(empty_venv)
+    python = empty_venv / "bin/python"
+    pip_building("--python", python, "install", f"git+{repository.as_uri()}", cwd=tmp_path, build_folder=build_folder)
+    do_the_main_job(empty_venv / "bin", tmp_path)
+    assert call(python, "-c", ROUTE, cwd=tmp_path).stdout.split() == ["1", "2"]

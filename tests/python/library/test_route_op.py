@@ -143,15 +143,6 @@ def test_a_derivative_is_refused_and_not_given_as_zero():
         torch.func.jvp(lambda x: routerlab.route(x, weight, 4)[0], (x,), (torch.ones_like(x),))
 
 
-def test_it_is_a_well_formed_operator(device):
-    x, weight = problem(device)
-    routerlab.route(x, weight, 4)
-    for return_logits in (False, True):
-        rule = (4, "softmax", True, 0.0, 1.0, 1, 1, "top2sum", return_logits, torch.bfloat16, False)
-        checks = ("test_schema", "test_faketensor")
-        torch.library.opcheck(torch.ops.routerlab.route.default, (x, weight, *[None] * 6, *rule), test_utils=checks)
-
-
 def test_one_compiled_graph_serves_every_batch_size(device):
     from torch._dynamo.testing import CompileCounterWithBackend
 

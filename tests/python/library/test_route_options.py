@@ -50,12 +50,12 @@ CASES = {
 OF_TOKENS = ("token_ids", "given_ids", "is_padding")
 
 
-def by_torch(arguments):
+def by_torch(arguments, x=X, weight=WEIGHT):
     rule = {"scoring": "softmax", "renormalize": True, "epsilon": 0, "scale": 1, "groups": 1, "top_groups": 1}
     rule |= {"group_score": "top2sum"} | dict.fromkeys(("bias", "selection_bias", "expert_scale", "hash_table"))
     rule |= {name: value for name, value in arguments.items() if name not in OF_TOKENS}
-    router = routerlab.Router(HIDDEN, EXPERTS, TOP_K, weight=WEIGHT, has_given_ids="given_ids" in arguments, **rule)
-    return torch_tier.route()(X, router, **{name: arguments.get(name) for name in OF_TOKENS})
+    router = routerlab.Router(HIDDEN, EXPERTS, TOP_K, weight=weight, has_given_ids="given_ids" in arguments, **rule)
+    return torch_tier.route()(x, router, **{name: arguments.get(name) for name in OF_TOKENS})
 
 
 @pytest.mark.parametrize("name", CASES)
