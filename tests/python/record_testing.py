@@ -1,6 +1,7 @@
 """What the recorder's tests share."""
 
 import shutil
+import threading
 
 import h5py
 import torch
@@ -76,3 +77,10 @@ def assert_gives_the_hidden_states(path, tolerance=0.02):
     exact = torch.nn.functional.rms_norm(total, total.shape[1:], eps=stated["epsilon"])
     exact *= (stated["gain_offset"] + read(path, "norm/gain").double()) * stated["scale"]
     assert torch.allclose(read(path, "hidden_states").double(), exact, rtol=tolerance, atol=1e-7)
+
+
+def wait_for_writes():
+    """Of a recording from a server."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.join()

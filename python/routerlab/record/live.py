@@ -33,8 +33,7 @@ def _layer_numbers(layers: int | Iterable[int] | str) -> list[int] | None:
     return [int(number) for number in numbers]
 
 
-def _provenance(config: Any) -> dict[str, str]:
-    location = config.name_or_path or config.model_type
+def model_provenance(location: str, config: Any) -> dict[str, str]:
     name = Path(location).resolve().name if os.path.isabs(location) or os.path.exists(location) else location
     return {
         "model": name,
@@ -74,7 +73,7 @@ def record_routers(
         raise InputError(f"tokens must be positive, not {tokens}")
     if expert_dtype not in (None, *EXPERT_DTYPES):
         raise InputError(f"expert_dtype must be {' or '.join(map(repr, EXPERT_DTYPES))}, not {expert_dtype!r}")
-    provenance = _provenance(model.config)
+    provenance = model_provenance(model.config.name_or_path or model.config.model_type, model.config)
     family = find_family(model.config.to_dict(), Overrides(**router))
     wanted = _layer_numbers(layers)
     chosen = choose_layers(model, family, wanted, provenance["model"])

@@ -36,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help")
 
 
-def _layers(text: str) -> tuple[int, ...] | None:
+def parse_layers(text: str) -> tuple[int, ...] | None:
     if text.strip().lower() == "all":
         return None
     layers: set[int] = set()
@@ -51,7 +51,7 @@ def _layers(text: str) -> tuple[int, ...] | None:
     return tuple(sorted(layers))
 
 
-def _tokens(text: str) -> int:
+def parse_count(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"'{text}' is not a positive whole number")
     return int(text)
@@ -79,9 +79,11 @@ def _add_override_flags(parser: argparse.ArgumentParser) -> None:
 def parse_options(arguments: Sequence[str] | None) -> Options:
     parser = _Parser(prog="router-fixture record", description="Record a Hugging Face model's router as a fixture.")
     parser.add_argument("--model", required=True, help="a hub id or a folder")
-    parser.add_argument("--layers", required=True, type=_layers, help="layer numbers from 0, as in 0,3,8-11; or all")
+    parser.add_argument(
+        "--layers", required=True, type=parse_layers, help="layer numbers from 0, as in 0,3,8-11; or all"
+    )
     parser.add_argument("--prompts", type=Path, help="JSON lines, or text with a line of %%%%%% between prompts")
-    parser.add_argument("--tokens", type=_tokens, default=DEFAULT_TOKENS, help="tokens to record (%(default)s)")
+    parser.add_argument("--tokens", type=parse_count, default=DEFAULT_TOKENS, help="tokens to record (%(default)s)")
     parser.add_argument("--token-ids", action="store_true", help="store them, though they spell out your prompts")
     parser.add_argument("--expert-dtype", choices=EXPERT_DTYPES, help="also store the experts, in this type")
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")

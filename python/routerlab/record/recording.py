@@ -19,6 +19,12 @@ def copied_rows(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().reshape(-1, tensor.shape[-1]).to("cpu", copy=True)
 
 
+def narrow_if_exact(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Undoes a widening such as DeepSeek's x.float(): an engine hands its kernel the narrow values."""
+    narrow = tensor.to(dtype)
+    return narrow if dtype.itemsize < tensor.dtype.itemsize and torch.equal(narrow.to(tensor.dtype), tensor) else tensor
+
+
 @dataclass(frozen=True)
 class Router:
     rule: Rule

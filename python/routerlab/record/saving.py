@@ -71,7 +71,11 @@ def _reproduced(path: Path, recording: Recording) -> bool | None:
 
 
 def save_recordings(
-    recordings: Mapping[int, Recording], outputs: Mapping[int, Path], provenance: Mapping[str, str], token_ids: bool
+    recordings: Mapping[int, Recording],
+    outputs: Mapping[int, Path],
+    provenance: Mapping[str, str],
+    token_ids: bool,
+    sought_norm: bool = True,
 ) -> dict[int, bool | None]:
     """Returns, for each layer, whether the reference reproduces it, or None if that is not known."""
     for layer, recording in recordings.items():
@@ -82,7 +86,7 @@ def save_recordings(
         with replacing(outputs[layer]) as temporary:
             write_fixture(temporary, recording, {**provenance, "layer": layer}, token_ids)
         say(f"wrote {outputs[layer]} ({outputs[layer].stat().st_size / 1e6:.1f} MB)")
-        if recording.norm is None:
+        if sought_norm and recording.norm is None:
             say(f"note: {outputs[layer]} has no /norm: no RMSNorm was seen that reproduces the router's input")
         if recording.experts and recording.experts.origin == "quantised":
             say(f"note: the experts in {outputs[layer]} were quantised here, to {recording.experts.dtype}")

@@ -14,7 +14,7 @@ from .families import Family
 from .layers import lookup
 from .messages import InputError, MachineError, RecordError
 from .norm import NormTap
-from .recording import Recording, Router, StopForward, copied_rows
+from .recording import Recording, Router, StopForward, copied_rows, narrow_if_exact
 
 
 class _Operations(TorchFunctionMode):
@@ -46,12 +46,6 @@ class _Operations(TorchFunctionMode):
         elif func is torch.max and isinstance(result, tuple):
             self.choices.append(result[1])
         return result
-
-
-def _narrow_if_exact(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Undoes a widening such as DeepSeek's x.float(): an engine hands its kernel the narrow values."""
-    narrow = tensor.to(dtype)
-    return narrow if dtype.itemsize < tensor.dtype.itemsize and torch.equal(narrow.to(tensor.dtype), tensor) else tensor
 
 
 def _find_choice(values: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
@@ -178,7 +172,7 @@ class Tap:
             raise InputError(f"--top-k is {self._family.top_k}, but the model chose {top_k} experts; leave it out")
         scores_dtype = self._scores_dtype(logits, weights)
         # Ergo rounds its weights, and then widens them again.
-        weights_dtype = (logits if weights is None else _narrow_if_exact(weights, self._input_dtype)).dtype
+        weights_dtype = (logits if weights is None else narrow_if_exact(weights, self._input_dtype)).dtype
         if weights is not None and (factor := lookup(self._layer, self._family.later_factor)) not in (None, 1):
             weights = weights.float() * factor
         norm = self._norm.reproducing(states)
@@ -201,7 +195,7 @@ class Tap:
         self._norm.observe(states)
         choice = _read_choice(self._family.returns, result, operations.choices, len(weight))
         # Under autocast, the linear layer rounds its operands to the type of its result.
-        states = _narrow_if_exact(copied_rows(states).to(logits.dtype), dtype)
+        states = narrow_if_exact(copied_rows(states).to(logits.dtype), dtype)
         self._pending.append([states, copied_rows(logits), *map(copied_rows, choice)])
         self._ranked_dtype, self._input_dtype = operations.ranked_dtype, dtype
         if self._router is None:
@@ -221,7 +215,7 @@ class Tap:
         rule, factor = self._family.rule, lookup(self._layer, self._family.scale_tensor)
         return Router(
             rule=rule if factor is None else replace(rule, scale=rule.scale * factor.item()),
-            weight=_narrow_if_exact(copied_rows(weight), dtype),
+            weight=narrow_if_exact(copied_rows(weight), dtype),
             bias=read(bias),
             selection_bias=per_expert(self._family.selection_bias, rule.shared_experts),
             expert_scale=per_expert(self._family.expert_scale),
