@@ -1,8 +1,13 @@
 """The hook on SGLang's own gates and top-k, on the CPU, attached by SGLang's own code."""
 
+import os
+
 import pytest
 
-pytest.importorskip("sglang", reason="sglang is not installed")
+if os.environ.get("ROUTERLAB_TEST_ENGINE") != "sglang":
+    pytest.skip(
+        "it sets up SGLang in this process: run it alone, with ROUTERLAB_TEST_ENGINE=sglang", allow_module_level=True
+    )
 
 import torch
 import transformers

@@ -1,12 +1,15 @@
-"""The plug-in on vLLM's own MoE blocks, on the CPU. It changes vLLM's classes, so run this file alone."""
+"""The plug-in on vLLM's own MoE blocks, on the CPU."""
 
 import os
 from types import SimpleNamespace
 
 import pytest
 
-os.environ.setdefault("VLLM_TARGET_DEVICE", "cpu")
-pytest.importorskip("vllm", reason="vllm is not installed")
+if os.environ.get("ROUTERLAB_TEST_ENGINE") != "vllm":
+    pytest.skip(
+        "it sets up vLLM in this process: run it alone, with ROUTERLAB_TEST_ENGINE=vllm", allow_module_level=True
+    )
+os.environ["VLLM_TARGET_DEVICE"] = "cpu"
 
 import torch
 import transformers
