@@ -13,6 +13,7 @@ from vllm.v1.worker.worker_base import WorkerWrapperBase
 
 from ..record.live import model_provenance
 from ..record.messages import InputError
+from ..record.outputs import plan_outputs
 from .settings import RecordSettings
 from .traffic import TrafficRecorder
 from .vllm_blocks import find_blocks
@@ -25,8 +26,6 @@ class Attached:
         self._replacement = Replacement(blocks, runners) if replaces_router else None
         self._recorder: TrafficRecorder | None = None
         self._is_padding: Tensor | None = None
-        if settings and not config.model_config.enforce_eager:
-            raise InputError("routerlab: compiled code and CUDA graphs bypass the recording; add --enforce-eager")
         # Each stage of a pipeline records its own layers. Other ranks would write the same files.
         if settings and get_tensor_model_parallel_rank() == config.parallel_config.data_parallel_index == 0:
             router = " with routerlab's router" if replaces_router else ""
@@ -71,18 +70,28 @@ def install(settings: RecordSettings | None, replaces_router: bool) -> None:
         os.environ["VLLM_DISABLE_COMPILE_CACHE"] = "1"  # Its key leaves plug-ins out, so it could hold the other gate.
     execute_model, shut_down = WorkerWrapperBase.execute_model, WorkerWrapperBase.shutdown
 
+    def attached(wrapper: Any) -> Attached:
+        if "routerlab" not in vars(wrapper):
+            wrapper.routerlab = Attached(wrapper.worker.get_model(), wrapper.vllm_config, settings, replaces_router)
+        found: Attached = wrapper.routerlab
+        return found
+
     def load_model(wrapper: Any, *args: Any, **kwargs: Any) -> None:
+        if settings:  # before minutes are spent on the weights
+            plan_outputs(settings.output, settings.layers or (), settings.layers is None, None)
+            if not wrapper.vllm_config.model_config.enforce_eager:
+                raise InputError("routerlab: compiled code and CUDA graphs bypass the recording; add --enforce-eager")
         wrapper.worker.load_model(*args, **kwargs)
-        wrapper.routerlab = Attached(wrapper.worker.get_model(), wrapper.vllm_config, settings, replaces_router)
+        attached(wrapper)  # now, ahead of compiling and capturing
 
     # The executor calls the wrapper. Warm-ups and dummy batches go straight to the worker, so they are not recorded.
     def execute(wrapper: Any, step: Any, *args: Any, **kwargs: Any) -> Any:
         forward = functools.partial(execute_model, wrapper, step, *args, **kwargs)
-        return wrapper.routerlab.run(forward) if step.total_num_scheduled_tokens else forward()
+        return attached(wrapper).run(forward) if step.total_num_scheduled_tokens else forward()
 
     def shutdown(wrapper: Any) -> None:
-        if attached := vars(wrapper).get("routerlab"):
-            attached.close()
+        if "routerlab" in vars(wrapper):
+            attached(wrapper).close()
         shut_down(wrapper)
 
     WorkerWrapperBase.load_model = load_model
