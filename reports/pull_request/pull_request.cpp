@@ -151,7 +151,8 @@ std::string setting_text(const PullRequest& request) {
 void add_result(Parts& parts, const PullRequest& request, const Room& room) {
   Document& shown = parts.shown;
   shown.heading(1, "Test Result");
-  shown.paragraph(setting_text(request));
+  const bool met = std::ranges::any_of(request.contests, [](const Contest& one) { return !one.stages.empty(); });
+  shown.paragraph(met ? setting_text(request) : "The kernels could not be timed side by side.");
   add_speeds(shown, request.contests, room.speed_rows);
   Document crowded_out;
   if (!request.picture.empty())

@@ -37,11 +37,12 @@ void RunFlags::add_to(CLI::App& command) {
         flag(name).given = true;
         flag(name).values = values;
       };
-      CLI::Option* mirror = option->get_items_expected_max() == 0
-                                ? command.add_flag_callback(name, [keep] { keep({}); })
-                                : command.add_option_function<Words>(name, keep)
-                                      ->allow_extra_args(option->get_allow_extra_args())
-                                      ->type_name(option->get_type_name());
+      const int most = option->get_items_expected_max();
+      CLI::Option* mirror =
+          most == 0   ? command.add_flag_callback(name, [keep] { keep({}); })
+          : most == 1 ? command.add_option_function<std::string>(name, [keep](const std::string& one) { keep({one}); })
+                      : command.add_option_function<Words>(name, keep);
+      mirror->type_name(option->get_type_name());
       mirror->description(option->get_description());
       mirror->group(fmt::format("Without files, for {}", !added.for_profile ? "router-verify of the candidate"
                                                          : added.for_verify ? "both commands"
