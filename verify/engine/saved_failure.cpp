@@ -15,6 +15,7 @@ namespace {
 std::filesystem::path path_for(const Fixture& evidence, const std::string& folder, const std::string& found_by) {
   ContentHash hash;
   hash.add(summarize(evidence).hash);
+  for (const auto& [name, value] : evidence.provenance) hash.add(value);  // which may name data that it does not hold
   for (const Recording& recording : evidence.recordings)
     hash.add(recording.name).add(recording.outputs.logits).add(recording.outputs.ids).add(recording.outputs.weights);
   return std::filesystem::path(folder) / fmt::format("{}-{}.h5", found_by, hash.hex().substr(0, 8));
