@@ -49,6 +49,9 @@ def project(rows, matrix, bias, fault):
 def loop(x, ids, weights, prepared, w13_bias, w2_bias, case, fault=None, per_slot=False):
     slot_rows = x.new_empty(*ids.shape, case.hidden)
     out = torch.zeros_like(x)
+    if fault == "runs-on":  # whole tiles of H, with no mask
+        x, w13 = (torch.cat([one, one.roll(-1, -2)[..., : -case.hidden % TILE]], -1) for one in (x, prepared[0]))
+        prepared = (w13, prepared[1])
     if fault == "remote-is-0":
         ids = ids.clamp(min=0)
     for place, expert in enumerate(ids[ids >= 0].unique().tolist()):

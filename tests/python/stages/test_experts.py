@@ -20,6 +20,7 @@ DIAGNOSES = {
     "swapped": "The gate and the linear part are swapped",
     "no-clamp": "The clamp is missing",
     "junk-padding": "junk in the padding",
+    "runs-on": "It sums over 128 columns, and H is 96",
     "skips-idle": "An expert with no tokens is skipped",
     "whole-tiles": "Row 16 of the 17 of expert",
     "remote-is-0": "It takes an id of -1 for expert 0",
