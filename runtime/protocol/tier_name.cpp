@@ -5,6 +5,7 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "runtime/protocol/chains.h"
 
 namespace routerlab {
 namespace {
@@ -17,9 +18,14 @@ bool is_word(std::string_view text, std::string_view others) {
   });
 }
 
+// Those whose tiers may stand in its names.
+std::vector<const StageInfo*> parts_of(const StageInfo& stage) {
+  return stage.is_composite() ? stage.parts : chained_stages(stage);
+}
+
 std::optional<TierKind> kind_of(std::string_view target, const StageInfo* stage) {
   if (const RegisteredTier* tier = find_registered(target, stage)) return tier->kind;
-  for (const StageInfo* part : stage != nullptr ? stage->parts : std::vector<const StageInfo*>()) {
+  for (const StageInfo* part : stage != nullptr ? parts_of(*stage) : std::vector<const StageInfo*>()) {
     if (const RegisteredTier* tier = find_registered(target, part)) return tier->kind;
   }
   if (target.starts_with(caller_prefix) && is_word(target.substr(caller_prefix.size()), "_.")) return TierKind::python;
@@ -39,7 +45,7 @@ Error unknown_tier(std::string_view text, const StageInfo& stage) {
   }
   std::vector<std::string> names;
   for (const RegisteredTier& tier : stage.tiers) names.push_back(tier.name);
-  for (const StageInfo* part : stage.parts) names.push_back("those of --stage " + part->name);
+  for (const StageInfo* part : parts_of(stage)) names.push_back("those of --stage " + part->name);
   const bool is_usual = &stage == known_stages().front();
   return bad_input("there is no {}tier '{}'. Use FILE.so, FILE.py:FUNC, {}all, peers or one of: {}",
                    is_usual ? "" : stage.name + " ", text, is_usual ? "recorded:NAME, " : "", join(names, ", "));
@@ -61,7 +67,7 @@ class Parser {
   }
 
  private:
-  bool may_be_composite() const { return stage_ == nullptr || stage_->is_composite(); }
+  bool may_be_composite() const { return stage_ == nullptr || !parts_of(*stage_).empty(); }
 
   TierLink link() {
     TierLink link;

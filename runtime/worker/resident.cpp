@@ -45,6 +45,7 @@ Resident::Resident(Device device, const Problem& problem) : device_(device), pro
 }
 
 View Resident::constant(std::string_view name, int copy) const {
+  if (whole_ != nullptr) return whole_->constant(name, copy);
   const auto found = constants_.find(name);
   if (found == constants_.end()) return {};
   const Constant& held = found->second;

@@ -11,6 +11,8 @@ class Resident {
  public:
   // The problem must outlive this.
   Resident(Device device, const Problem& problem);
+  // For a tier that does a part of `whole`. It has the settings and the signature of `part`, and the constants of both.
+  Resident(const Resident& whole, const Problem& part) : device_(whole.device_), problem_(part), whole_(&whole) {}
 
   Device device() const { return device_; }
   const Details& settings() const { return problem_.settings; }
@@ -54,6 +56,7 @@ class Resident {
 
   Device device_;
   const Problem& problem_;
+  const Resident* whole_ = nullptr;
   Condition slowed_ = Condition::none;
   std::string last_tier_;
   std::map<std::string, Constant, std::less<>> constants_;

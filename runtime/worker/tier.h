@@ -7,7 +7,7 @@
 
 namespace routerlab {
 
-constexpr size_t max_tensors = 16;  // of one call
+constexpr size_t max_tensors = 24;  // of one call
 
 // One call's buffers, on the tier's device. A launch may point a result at memory of its own, valid until its next
 // launch, or empty an output that it does not produce.
