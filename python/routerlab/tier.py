@@ -14,7 +14,7 @@ from .stage import StageCase
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LATER_STEPS = {"dispatch": "layout", "combine": "layout", "gate-align": "align"}  # each with its stage
-STAGES = ("logits", "gate", "route", "layout", "norm", "align", "experts", "layer", *LATER_STEPS)
+STAGES = ("logits", "gate", "route", "layout", "norm", "align", "experts", "prologue", "layer", *LATER_STEPS)
 DEVICES = ("cuda", "cpu")
 _FLOAT_TYPES = {
     "bf16": "bf16",

@@ -17,7 +17,8 @@ class Call : public Workload {
   Call(const Shape& shape, std::shared_ptr<Trial> router, DType logits_dtype, Matrix expert_map, std::string where);
 
   std::shared_ptr<const Problem> problem(const Case& /*which*/) override { return problem_; }
-  const Shape& shape() const { return shape_; }
+  // A gate's tables are held to its own ids.
+  Routing routing_of(const Tensors& launch) const;
 
   // Under `strict`, a finding is a fault.
   Judgement judge(const RunReply& reply, bool strict = false) const;
@@ -25,8 +26,6 @@ class Call : public Workload {
 
  private:
   void add_tables(Problem& problem, Matrix expert_map);
-  // A gate's tables are held to its own ids.
-  Routing routing_of(const Tensors& launch) const;
   Judgement judge_launch(const RunReply& reply, const Tensors& launch) const;
   void judge_unused(const Tensors& launch, bool is_own_memory, bool strict, Judgement& found) const;
   void conclude(const Check& check, const std::string& fault, Judgement& found) const;

@@ -28,14 +28,17 @@ void add_gate(Trial& router, int64_t tokens, DType logits_dtype, Problem& proble
   problem.add_output({"weights", Role::output, dense(DType::fp32, tokens, spec.rule.top_k), false});
 }
 
+Details with_each_precision(const Details& declared) {
+  const std::string both = declared.text("precision");
+  return both.empty() ? declared : Details{{"scores_precision", both}, {"weights_precision", both}}.with(declared);
+}
+
 RunReply as_gate_reply(const RunReply& reply, const Tensors& launch) {
   RunReply gate{.outputs = {.tensors = {{"ids", launch["ids"]}, {"weights", launch["weights"]}},
                             .declarations = reply.outputs.declarations},
                 .which = reply.which,
                 .signature = reply.signature};
-  Details& declared = gate.outputs.declarations.at(0);
-  if (const std::string both = declared.text("precision"); !both.empty())
-    declared = Details{{"scores_precision", both}, {"weights_precision", both}}.with(declared);
+  gate.outputs.declarations.at(0) = with_each_precision(reply.outputs.declarations.at(0));
   gate.which.stage = gate.stage = "gate";
   tidy_route_reply(gate, {});
   return gate;

@@ -9,6 +9,9 @@ namespace routerlab::align {
 // ids and weights. The problem points into `held`.
 void add_gate(Trial& router, int64_t tokens, DType logits_dtype, Problem& problem, Tensors& held);
 
+// A declared `precision` stands for those of the scores and the weights.
+Details with_each_precision(const Details& declared);
+
 // One launch's ids and weights, as the router's trial takes them from a gate.
 RunReply as_gate_reply(const RunReply& reply, const Tensors& launch);
 

@@ -5,15 +5,29 @@
 #include <set>
 
 #include "core/support/text.h"
+#include "reports/pages/sections.h"
+#include "stages/align/call.h"
 #include "stages/align/info.h"
 #include "stages/align/judge.h"
-#include "verify/engine/triage.h"
 
 namespace routerlab::align {
 namespace {
 
-// Fewer for a batch whose tables would fill the memory.
-int64_t runs_of(const Shape& shape) { return std::clamp<int64_t>((int64_t{1} << 24) / shape.pairs(), 2, 20); }
+// As the tier returned them. There are fewer for a batch whose tables would fill the memory.
+RunReply run_again_and_again(const Subject& subject, Trial& trial, const Case& which) {
+  const int64_t size = which.batch_size;
+  return subject.worker.on(trial.problem(which))
+      .run(which,
+           {.count = std::clamp<int64_t>((int64_t{1} << 19) / size, 2, 20), .tokens = run_of(0, size, trial.tokens())});
+}
+
+void fail_in_audit(Subject& subject, const Trial& trial, FaultKind kind, const Failure& failure) {
+  const int64_t size = failure.batch_size;
+  subject.tally.fail(failure);
+  subject.add_fault({.kind = kind, .found_by = checks::order, .where = wrong_sizes_text({{size, true}})},
+                    [&] { return trial.sample(run_of(0, std::min(size, trial.tokens())))->evidence(); },
+                    {{"batch-sizes", std::to_string(size)}});
+}
 
 void report_changes(Subject& subject, const Trial& trial, const RunReply& reply, size_t orders) {
   const int64_t size = reply.which.batch_size;
@@ -22,48 +36,58 @@ void report_changes(Subject& subject, const Trial& trial, const RunReply& reply,
       "depend on that order, as Marlin's do, then changes too",
       orders, reply.launches, with_commas(size));
   subject.tally.add_finding({checks::order, text});
-  if (!subject.settings.strict) return;
-  subject.tally.fail({checks::order, size, -1, no_expert, text});
-  subject.add_fault({.kind = FaultKind::variance, .found_by = checks::order, .where = wrong_sizes_text({{size, true}})},
-                    [&] { return trial.sample(run_of(0, std::min(size, trial.tokens())))->evidence(); },
-                    {{"batch-sizes", std::to_string(size)}});
+  if (subject.settings.strict)
+    fail_in_audit(subject, trial, FaultKind::variance, {checks::order, size, -1, no_expert, text});
 }
 
-// Such runs are the first to meet a rare race.
-void report_wrong_run(Subject& subject, AlignTrial& trial, const RunReply& reply, const Judgement& judgement) {
-  if (subject.tally.add(judgement, reply.which.batch_size)) triage_case(subject, trial, reply, judgement);
-  subject.tally.skip(checks::order, "its tables are wrong");
+Cell order_cell(const std::vector<Details>& tiers) {
+  for (const std::string order : {"changes", "fixed", "stable"}) {
+    if (std::ranges::any_of(tiers, [&](const Details& tier) { return tier.text("order") == order; }))
+      return {order, order == "changes" ? Tone::caution : Tone::plain};
+  }
+  return {absent};
 }
 
 }  // namespace
 
-void audit_order(Subject& subject, AlignTrial& trial) {
+void audit_order(Subject& subject, Trial& trial, const std::vector<int64_t>& sizes, const RoutingOf& routing_of) {
   if (!subject.settings.wants(checks::order)) return;
   if (!subject.result.faults.empty()) return subject.tally.skip(checks::order, "the tier is wrong");
   std::string order;
-  for (const int64_t size : subject.sizes_near({16, 129, 1024, 8192})) {
+  for (const int64_t size : sizes) {
     const std::vector<Case> cases = subject.cases_at(trial, size);
     const auto which =
         std::ranges::find_if(cases, [&](const Case& one) { return subject.declines(trial, one).empty(); });
     if (which == cases.end()) continue;
-    const Shape shape = trial.call(*which).shape();
-    const RunReply reply = subject.run(trial, *which, {.count = runs_of(shape)});
+    const RunReply reply = run_again_and_again(subject, trial, *which);
     if (!reply.outputs.tensors[sorted_token_ids]) return subject.tally.skip(checks::order, "it lists no pairs");
-    if (const Judgement judgement = trial.judge(reply); !judgement.faults.empty())
-      return report_wrong_run(subject, trial, reply, judgement);
-    subject.tally.ran(checks::order);
-    std::set<std::vector<int32_t>> orders;
+    // A gate that changes its ids has a fault of another kind.
+    std::map<std::vector<int32_t>, std::set<std::vector<int32_t>>> orders_by_ids;
+    size_t orders = 0;
     for (int64_t run = 0; run < reply.launches; ++run) {
-      Order found = order_of(shape, tables_of(reply, run));
+      const Tensors launch = tables_of(reply, run);
+      const Routing routing = routing_of(*which, launch);
+      // So many runs may be the first to meet a rare race.
+      if (const std::string fault = table_fault(routing, launch); !fault.empty()) {
+        return fail_in_audit(
+            subject, trial, FaultKind::races,
+            {checks::order, size, -1, no_expert, fmt::format("in run {} on the same ids, {}", run + 1, fault)});
+      }
+      Order found = order_of(routing.shape, launch);
       order = found.is_stable && order != "fixed" ? "stable" : "fixed";
-      orders.insert(std::move(found.pairs));
+      std::set<std::vector<int32_t>>& seen = orders_by_ids[routing.ids];
+      seen.insert(std::move(found.pairs));
+      orders = std::max(orders, seen.size());
     }
-    if (orders.size() == 1) continue;
+    subject.tally.ran(checks::order);
+    if (orders == 1) continue;
     order = "changes";
-    report_changes(subject, trial, reply, orders.size());
+    report_changes(subject, trial, reply, orders);
     break;
   }
   if (!order.empty()) subject.result.details = subject.result.details.with({{"order", order}});
 }
+
+Figure order_figure() { return {.title = "order", .path = "order", .own_cell = order_cell, .content = Content::words}; }
 
 }  // namespace routerlab::align

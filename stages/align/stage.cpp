@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "core/support/text.h"
-#include "reports/pages/sections.h"
 #include "stages/align/info.h"
 #include "stages/align/order_audit.h"
 #include "stages/align/probes.h"
@@ -20,23 +19,17 @@ class AlignJudge : public StageJudge {
     return align::examiner_for(probe);
   }
   void audit(Subject& subject, Trial& trial) const override {
-    align::audit_order(subject, dynamic_cast<align::AlignTrial&>(trial));
+    align::audit_order(subject, trial, subject.sizes_near({16, 129, 1024, 8192}),
+                       [&](const Case& which, const Tensors& launch) {
+                         return dynamic_cast<align::AlignTrial&>(trial).call(which).routing_of(launch);
+                       });
   }
 };
-
-Cell order_cell(const std::vector<Details>& tiers) {
-  for (const std::string order : {"changes", "fixed", "stable"}) {
-    if (std::ranges::any_of(tiers, [&](const Details& tier) { return tier.text("order") == order; }))
-      return {order, order == "changes" ? Tone::caution : Tone::plain};
-  }
-  return {absent};
-}
 
 class AlignReport : public StageReport {
  public:
   std::vector<Figure> figures(Place /*place*/) const override {
-    return {{.title = "order", .path = "order", .own_cell = order_cell, .content = Content::words},
-            {"max weight\nerror", "max_weight_error"}};
+    return {align::order_figure(), {"max weight\nerror", "max_weight_error"}};
   }
 
   std::vector<std::string> facts(const FixtureSummary& /*fixture*/, const Details& run) const override {

@@ -56,6 +56,22 @@ inline std::span<const int32_t> entries(const Tensors& tables, const char* name)
 }
 
 // The buffers that a tier is offered. They are as long as SGLang's, whose bucket for id -1 needs the most room.
-Signature offered_tables(const Shape& shape);
+inline Signature offered_tables(const Shape& shape) {
+  constexpr int64_t vector = 4;
+  const int64_t padding = std::min<int64_t>(shape.pairs(), shape.experts + 1) * (shape.block_size - 1);
+  const int64_t places = (shape.pairs() + padding + vector - 1) / vector * vector;
+  const auto table = [](const char* name, const View& room, bool any_length = true) {
+    return TensorSpec{.name = name,
+                      .role = Role::output,
+                      .shape = room,
+                      .per_token = false,
+                      .is_vector = true,
+                      .any_length = any_length};
+  };
+  const auto list = [](int64_t length) { return dense(DType::int32, length, 1); };
+  return {table(sorted_token_ids, list(places)), table(expert_ids, list(shape.blocks_for(places))),
+          table(num_tokens_post_pad, list(1), false), table(token_offs_pad, list(shape.experts + 1)),
+          table(block_pid_map, shape.has_pid_map() ? list(shape.most_blocks(shape.experts)) : View{})};
+}
 
 }  // namespace routerlab::align

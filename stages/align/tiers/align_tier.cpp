@@ -16,7 +16,7 @@ class CpuAlign : public AlignTier {
   CpuAlign() : AlignTier(Device::cpu) {}
 
   void launch(TierState* state, Batch& batch) override {
-    kernels::cpu_align(alignment_of(state), batch["ids"], tables_of(batch));
+    kernels::cpu_align(alignment_of(state), batch["ids"], align_tables_in(batch));
   }
 };
 
@@ -27,10 +27,14 @@ constexpr BuiltIn built_in[] = {{gpu_align_name, align_step, Device::gpu, WITH_C
 
 }  // namespace
 
-std::unique_ptr<TierState> AlignTier::prepare(const Resident& problem, int /*copy*/) {
+kernels::Alignment alignment_in(const Resident& problem) {
   const auto number = [&](const char* name) { return static_cast<int>(problem.settings().number(name).value()); };
+  return {number("experts"), number("block_size"), problem.constant("expert_map").row<int32_t>(0)};
+}
+
+std::unique_ptr<TierState> AlignTier::prepare(const Resident& problem, int /*copy*/) {
   auto settings = std::make_unique<Settings>();
-  settings->alignment = {number("experts"), number("block_size"), problem.constant("expert_map").row<int32_t>(0)};
+  settings->alignment = alignment_in(problem);
   return settings;
 }
 
@@ -38,7 +42,7 @@ const kernels::Alignment& AlignTier::alignment_of(const TierState* state) {
   return static_cast<const Settings*>(state)->alignment;
 }
 
-kernels::AlignTables AlignTier::tables_of(const Batch& batch) {
+kernels::AlignTables align_tables_in(const Batch& batch) {
   const auto table = [&](const char* name) {
     return kernels::AlignTable{batch[name].row<int32_t>(0), batch[name].rows};
   };

@@ -6,6 +6,9 @@
 
 namespace routerlab {
 
+kernels::Alignment alignment_in(const Resident& problem);
+kernels::AlignTables align_tables_in(const Batch& batch);
+
 class AlignTier : public Tier {
  public:
   explicit AlignTier(Device device) : device_(device) {}
@@ -15,7 +18,6 @@ class AlignTier : public Tier {
 
  protected:
   static const kernels::Alignment& alignment_of(const TierState* state);
-  static kernels::AlignTables tables_of(const Batch& batch);
 
  private:
   Device device_;

@@ -18,7 +18,7 @@ class GpuAlign : public AlignTier {
   std::vector<int64_t> warm_up(TierState* /*state*/) override { return {1, kernels::one_launch_pairs + 1}; }
 
   void launch(TierState* state, Batch& batch) override {
-    gpu::check(kernels::align(alignment_of(state), batch["ids"], tables_of(batch), batch.workspace,
+    gpu::check(kernels::align(alignment_of(state), batch["ids"], align_tables_in(batch), batch.workspace,
                               {static_cast<cudaStream_t>(batch.stream), batch.pdl}),
                "launching the alignment");
   }
