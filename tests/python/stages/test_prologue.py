@@ -122,7 +122,13 @@ def fused():
         result = right()
         return result | {"weights": result["weights"].nextafter(torch.ones(())) if len(x) > 7 else result["weights"]}
 
+    def overflows(right, _x, _weight):
+        result = right()
+        scores = result["logits"].gather(1, result["ids"]).exp()
+        return result | {"weights": scores / scores.sum(1, keepdim=True)}
+
     tiers = {
+        "overflow": variant(overflows),
         "right": variant(lambda right, x, weight: right()),
         "no epsilon": variant(lambda right, x, weight: right(epsilon=0)),
         "old rows": variant(routes_the_old_rows),
@@ -143,6 +149,10 @@ def test_each_step_of_a_fused_tier_is_judged_on_what_the_one_before_returned(fus
     assert failed_checks(fused["stale tables"]) == {"tables"}
     assert fused["batch"].passed and fused["batch"].batch_invariant is False
     assert "it returned no ids" in fused["no ids"].reason
+
+
+def test_the_routers_probes_keep_their_sizes_through_the_norm(fused):
+    assert [(fault.found_by, fault.kind) for fault in fused["overflow"].faults] == [("extremes", "extremes")]
 
 
 def test_a_chain_is_timed_as_one():
