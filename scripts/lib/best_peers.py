@@ -1,40 +1,50 @@
-"""The summary that opens peers.md: auto against the quickest peer, or pairing of peers, of the same run."""
+"""auto against the engines' own choices, and against the quickest peer or pairing of peers of the same run."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
-from pages import results_in, table, times_behind_producer
+import peers_plan as plan
+from pages import table, times_behind_producer
 
-from routerlab.peers import NAMES as PEERS
-
-OURS = {"route": "auto", "logits": "auto-logits"}
 OPENING = """## auto against the best peers
 
-Microseconds behind a producer, with cold weights and PDL, on synthetic data. The peers' route is the quickest pairing
-of a logits kernel (cuBLAS included) with a gate. SGLang's logits kernel takes no bias, so it competes on gpt-oss-120b's
-shape only without one. DeepSeek-V3 routes on fp32 logits, so its routes leave out the kernels that give only bf16.
+`auto?pdl=safe` is the library's default call, and `vllm` and `sglang` are what each engine runs. The speed-up is
+`auto`'s. The best route is the quickest of the engines, of the other whole routers, and of the pairings of a logits
+kernel with a gate, whatever the type of its logits. It has no part of routerlab's.
 """
+BESIDE_AUTO = (plan.LIBRARY_DEFAULT, *plan.ENGINES)
+TITLES = ("M", "route: `auto`", *(f"`{tier}`" for tier in BESIDE_AUTO), "best", "speed-up", "by")
+LOGITS_TITLES = ("logits: `auto`", "best", "speed-up", "by")
 
 
-def is_rival(tier: str, stage: str) -> bool:
-    """A route that ends in our own gate is no rival."""
-    parts = [part.partition("@")[0] for part in tier.split("+")]
-    theirs = all(part in PEERS or part.startswith("cublas") for part in parts)
-    return theirs and (stage == "logits" or len(parts) == 2 or parts == ["torch"])
+def best_of(run: Any, stage: str) -> dict[int, tuple[float, str]]:
+    """By batch size, the time and name of the quickest peer. A route that ends in our own gate is no peer's."""
+    whole = {tier["name"] for tier in run["tiers"] if tier["stage"] == "route"}
+    best = {}
+    for size, times in times_behind_producer(run, stage).items():
+        rivals = [
+            (time, "+".join(plan.parts_of(tier)))
+            for tier, time in times.items()
+            if set(plan.parts_of(tier)) <= set(plan.PEERS) and (stage != "route" or tier in whole)
+        ]
+        if rivals:
+            best[size] = min(rivals)
+    return best
 
 
-def summary(titled_results: dict[str, Path]) -> str:
+def summary(runs: Mapping[str, Any]) -> str:
     text = OPENING
-    for title, path in titled_results.items():
-        if not path.exists():
-            text += f"\n### {title}\n\nNot timed in this run.\n"
-            continue
-        run = results_in(path)["runs"][0]
+    for model, run in runs.items():
         rows: dict[int, list[object]] = {}
-        for stage, ours in OURS.items():
-            for size, times in times_behind_producer(run, stage).items():
-                time, rival = min((time, tier) for tier, time in times.items() if is_rival(tier, stage))
-                cells = [f"{times[ours]:.2f}", f"{time:.2f}", f"**{time / times[ours]:.2f}x**", f"`{rival}`"]
-                rows.setdefault(size, [size]).extend(cells)
-        titles = ["M", "route: `auto`", "peers", "speed-up", "by", "logits: `auto`", "peers", "speed-up", "by"]
-        text += f"\n### {title}\n\n{table(titles, rows.values())}"
+        for stage in ("route", "logits"):
+            times = times_behind_producer(run, stage)
+            for size, (time, rival) in best_of(run, stage).items():
+                shown = (plan.OURS[stage], *(BESIDE_AUTO if stage == "route" else ()))
+                cells = [f"{times[size][tier]:.2f}" if tier in times[size] else "-" for tier in shown]
+                lead = time / times[size][plan.OURS[stage]]
+                rows.setdefault(size, [size]).extend([*cells, f"{time:.2f}", f"**{lead:.2f}x**", f"`{rival}`"])
+        spec = run["fixture"]["spec"]
+        shape = f"H {spec['hidden']}, E {spec['experts']}, {spec['weight_dtype']} weights"
+        text += f"\n### {model}: {shape}{', a bias' * spec['has_bias']}\n\n"
+        text += table((*TITLES, *LOGITS_TITLES), rows.values())
     return text

@@ -1,114 +1,160 @@
-"""The last step of scripts/report-peers: tells failures from mishaps, and joins the reports' headlines in one page.
+"""The last step of scripts/report-peers: tells failures from mishaps, and writes the page from the saved JSON.
 
-Usage: peers_page.py FOLDER_OF_JOBS PAGE JOB...
+Usage: peers_page.py FOLDER_OF_JOBS PAGE PICTURE
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import best_peers
-from pages import results_in, table
-from short_report import shortened
+import peers_plan as plan
+from pages import results_in, table, times_behind_producer
+from peers_picture import picture
 
-from routerlab.peers import NAMES as PEERS
+SHOWN_SIZES = (1, 16, 128, 2048)
+OPENING = """# The peers
 
-MEANT_TO_FAIL = ("examples/frozen_branch.py:frozen", "examples/late_compile.py:late")
-SUMMARISED = {
-    "profile-gpt-oss-120b": "gpt-oss-120b",
-    "profile-unbiased": "gpt-oss-120b's shape without a bias",
-    "profile-deepseek-v3": "DeepSeek-V3",
-}
-OPENING = """# The peers, the examples and routerlab's tiers
+{gpu}, synthetic data. Times are microseconds behind a producer, with cold weights and PDL.
+In brackets is routerlab's tier for the same stage and model: `auto`, `auto-logits` or `gate`.
+[docs/peers.md](../../docs/peers.md) says how each peer is called.
+"""
+LEGEND = """\
+- The verdict is that of every default check and probe. A probe that did not pass was declined, or is listed below.
+- "Compiles late" gives the sizes, of {sizes}, whose first call compiled or loaded something after the
+  warm-up that the peer's adapter declares.
+- A time is missing where the peer declines the size, or where a kernel for a few tokens was not timed.
+"""
 
-Written by `scripts/report-peers`. [docs/peers.md](../../docs/peers.md) says how each peer is called and what it
-declares. Each section names its GPU, versions and command. The last two sections audit examples that are faulty on
-purpose, beside their cures.
+Jobs = Mapping[str, Any]  # the results, by the job's name
+
+
+def first_tier(results: Any) -> Any:
+    return results["runs"][0]["tiers"][0]
+
+
+def mishaps(work: Path, jobs: Jobs) -> Iterator[str]:
+    """A peer may fail or decline. It may not crash or be skipped, and our own tiers must pass."""
+    needed = {f"{kind}-{peer}" for peer in plan.PEERS for kind in ("probes", "warm-up")}
+    needed |= {f"times-{model}" for model in (*plan.CONTESTS, "specialists")}
+    needed |= {log.stem for log in work.glob("values-*.log")}
+    for job in sorted(needed - set(jobs)):
+        log = work / f"{job}.log"
+        yield f"{job} gave no results:\n{log.read_text()[-1500:] if log.exists() else 'it was not run'}"
+    for job, results in jobs.items():
+        for tier in (tier for run in results["runs"] for tier in run["tiers"]):
+            allowed = ["pass"]
+            if set(plan.parts_of(tier["name"])) <= set(plan.PEERS):
+                allowed += ["fail"] if job.startswith(("probes-", "warm-up-")) else ["fail", "unsupported"]
+            if tier["verdict"] not in allowed:
+                yield f"{job}: {tier['name']}: {tier['verdict']}: {tier['reason'][-1500:]}"
+
+
+def timed_runs(jobs: Jobs) -> dict[str, Any]:
+    """By model."""
+    runs = [run for job, results in jobs.items() if job.startswith("times-") for run in results["runs"]]
+    return {run["fixture"]["name"].removesuffix(".h5"): run for run in runs}
+
+
+def late_sizes(results: Any) -> str:
+    tier = first_tier(results) if results else {"checks": []}
+    if not any(check["check"] == "warmup" and check["verdict"] in ("pass", "fail") for check in tier["checks"]):
+        return "not audited"
+    return ", ".join(str(load["batch_size"]) for load in tier["late_loads"]) or "no"
+
+
+def peer_row(peer: str, jobs: Jobs, run: Any) -> list[str]:
+    tier = first_tier(jobs[f"probes-{peer}"])
+    passed = sum(probe["verdict"] == "pass" for probe in tier["probes"])
+    verdict = tier["verdict"] if tier["verdict"] == "pass" else f"**{tier['verdict']}**"
+    row = [f"`{peer}`", tier["stage"], plan.home_of(peer), verdict, f"{passed} of {len(tier['probes'])}"]
+    row += [{True: "yes", False: "no", None: "-"}[tier["batch_invariant"]], late_sizes(jobs.get(f"warm-up-{peer}"))]
+    times = times_behind_producer(run, tier["stage"]) if run else {}
+    for size in SHOWN_SIZES:
+        own, ours = (
+            times.get(size, {}).get(name) for name in (plan.timed_name(peer), plan.OURS.get(tier["stage"], ""))
+        )
+        row.append(f"{own:.2f} ({ours:.2f})" if own and ours else "-")
+    return row
+
+
+def peers_table(jobs: Jobs, runs: Mapping[str, Any]) -> str:
+    peers = [peer for peer in plan.PEERS if f"probes-{peer}" in jobs]
+    models, stages = list(plan.PEERS_ON), list(plan.OURS)
+    rows = [peer_row(peer, jobs, runs.get(plan.home_of(peer))) for peer in peers]
+    rows.sort(key=lambda row: ([*stages, row[1]].index(row[1]), models.index(row[2])))
+    titles = ("peer", "stage", "model", "verdict", "probes passed", "batch-invariant", "compiles late")
+    return table((*titles, *(f"M = {size}" for size in SHOWN_SIZES)), rows)
+
+
+def remarks(jobs: Jobs) -> Iterator[str]:
+    """Every failure, finding and cost of a declaration, a line for each peer."""
+    for job, results in jobs.items():
+        run = results["runs"][0]
+        for tier in run["tiers"] if job.startswith(("probes-", "values-")) else ():
+            said = [
+                f"**fails** `{probe['name']}`: {probe['detail'].partition('. ')[0]}"
+                for probe in tier["probes"]
+                if probe["verdict"] in ("fail", "crashed") and not probe["finding"]
+            ]
+            if tier["verdict"] == "fail" and not said:
+                said = [f"**fails** on {run['fixture']['name']}: {tier['reason']}"]
+            if job.startswith("probes-"):
+                said += [f"finding `{finding['name']}`: {finding['text']}" for finding in tier["findings"]]
+                if tier["relies_on"]:
+                    changed = f"{tier['routing']['near_ties']} of {tier['routing']['tokens']} tokens change experts"
+                    said.append(f"with {', '.join(tier['relies_on'])}, {changed}")
+                elif tier["probe_cost"]:
+                    said.append(tier["probe_cost"])
+            if said:
+                yield f"- `{tier['name']}`: {' '.join('; '.join(said).split())}\n"
+
+
+def provenance(jobs: Jobs, runs: Mapping[str, Any]) -> str:
+    versions = {name: version for one in jobs.values() for name, version in one["environment"]["versions"].items()}
+    warnings = [f"- Warning, for {model}: {warning}\n" for model, run in runs.items() for warning in run["warnings"]]
+    return f"""## Versions and commands
+
+`scripts/report-peers` wrote this page. {", ".join(map(" ".join, sorted(versions.items())))}.
+
+{"".join(warnings)}```sh
+router-verify  --model MODEL --tokens 512 --tiers PEER
+router-verify  --model MODEL --tokens 512 --tiers PEER --checks warmup --batch-sizes {plan.listed(plan.WARM_UP_SIZES)}
+router-profile --model MODEL --tokens 512 --tiers OURS,PEERS,PAIRS {" ".join(plan.TIMING_FLAGS)}
+```
 """
 
 
-def tiers_of(results: Path) -> list[dict[str, Any]]:
-    return [tier for run in results_in(results)["runs"] for tier in run["tiers"]]
+def replace(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text)
+    partial.replace(path)
+    print(f"wrote {path}")
 
 
-def expected_verdicts(tier: dict[str, Any]) -> tuple[str, ...]:
-    if tier["name"] in MEANT_TO_FAIL:
-        return ("fail",)
-    has_peer = any(part.partition("@")[0] in PEERS for part in tier["name"].split("+"))
-    return ("pass", "fail", "unsupported") if has_peer else ("pass",)
-
-
-def mishaps(work: Path, jobs: list[str]) -> Iterator[str]:
-    for job in jobs:
-        if not (work / f"{job}.json").exists():
-            yield f"{job} gave no results:\n{(work / f'{job}.log').read_text()[-1500:]}"
-            continue
-        for tier in tiers_of(work / f"{job}.json"):
-            line = f"{job}: {tier['name']}: {tier['verdict']}: {tier['reason'][-1500:]}"
-            if tier["verdict"] not in expected_verdicts(tier):
-                yield line
-            elif tier["verdict"] == "fail":
-                print(f"failure: {line}")
-
-
-def peer_row(results: Path) -> list[str]:
-    run = results_in(results)["runs"][0]
-    tier = run["tiers"][0]
-    passed = sum(probe["verdict"] == "pass" for probe in tier["probes"])
-    findings = "; ".join(f"`{finding['name']}`: {finding['text']}" for finding in tier["findings"])
-    routing = tier["routing"]
-    declared = (
-        f"{', '.join(tier['relies_on'])}: {routing['near_ties']} of {routing['tokens']} tokens change experts"
-        if tier["relies_on"]
-        else ""
-    )
-    return [
-        f"`{tier['name']}`",
-        run["fixture"]["name"],
-        tier["verdict"],
-        f"{passed} of {len(tier['probes'])}",
-        findings or "-",
-        "; ".join(filter(None, (declared, tier["probe_cost"]))) or "-",
-    ]
-
-
-def peers_section(results: list[Path]) -> str:
-    """A peer that did not pass gets its whole report too."""
-    versions = {
-        name: version for path in results for name, version in results_in(path)["environment"]["versions"].items()
-    }
-    rows = sorted(map(peer_row, results))
-    failed = [path.with_suffix(".md").read_text() for path in results if tiers_of(path)[0]["verdict"] != "pass"]
-    return "\n".join(
-        [
-            "## Each peer, with every default probe\n",
-            "`router-verify --tiers PEER` on 512 synthetic tokens of a `--model`, or on the shipped recording. "
-            "A probe that neither passed nor is a finding was declined by the peer's adapter. "
-            f"{results_in(results[0])['environment']['gpu']}; {', '.join(map(' '.join, versions.items()))}.\n",
-            table(("peer", "fixture", "verdict", "probes passed", "findings", "cost of its declarations"), rows),
-            *failed,
-        ]
-    )
-
-
-def main(work: Path, page: Path, jobs: list[str]) -> int:
+def main(work: Path, page: Path, picture_path: Path) -> int:
+    jobs = {path.stem: results_in(path) for path in sorted(work.glob("*.json"))}
     found = list(mishaps(work, jobs))
     for mishap in found:
         print(f"error: {mishap}", file=sys.stderr)
-    sections = [work / f"{job}.md" for job in jobs if not job.startswith("peer-")]
-    peers = [path for job in jobs if job.startswith("peer-") and (path := work / f"{job}.json").exists()]
-    timed = {title: work / f"{job}.json" for job, title in SUMMARISED.items()}
-    parts = [OPENING, *([peers_section(peers)] if peers else []), best_peers.summary(timed)]
-    text = "\n".join([*parts, *(shortened(section.read_text()) for section in sections if section.exists())])
-    if found:
-        page = page.with_suffix(".incomplete.md")
-    partial = page.with_name(f".{page.name}.partial")
-    partial.write_text(text)
-    partial.replace(page)
-    print(f"wrote {page}")
+    runs = timed_runs(jobs)
+    contests = {model: runs[model] for model in plan.CONTESTS if model in runs}
+    gpu = next((results["environment"]["gpu"] for results in jobs.values()), "No GPU")
+    parts = [
+        OPENING.format(gpu=gpu),
+        peers_table(jobs, runs),
+        LEGEND.format(sizes=", ".join(map(str, plan.WARM_UP_SIZES))),
+        "## Failures, findings and the cost of declarations\n",
+        "".join(remarks(jobs)) or "None.\n",
+        best_peers.summary(contests),
+        provenance(jobs, runs),
+    ]
+    replace(page.with_suffix(".incomplete.md") if found else page, "\n".join(parts))
+    if not found:
+        replace(picture_path, picture(contests, gpu))
     return 1 if found else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    sys.exit(main(*map(Path, sys.argv[1:])))

@@ -1,6 +1,5 @@
 """The scripts' decisions, on a mock machine whose programs only note how they were called."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -237,31 +236,6 @@ def test_the_h100_report_needs_an_h100(machine, smi, message):
     assert machine.calls("bin/cmake") == []
 
 
-@pytest.mark.parametrize(
-    ("tier", "verdict", "complete"),
-    [
-        ("sglang-gate", "fail", True),
-        ("cublas+vllm-topk-softmax", "unsupported", True),
-        ("examples/late_compile.py:late", "fail", True),
-        ("sglang-gate", "skipped", False),
-        ("sglang-gate", "crashed", False),
-        ("mma", "fail", False),
-        ("examples/late_compile.py:late", "pass", False),
-    ],
-)
-def test_only_a_complete_run_replaces_the_peers_page(tmp_path, repository, tier, verdict, complete):
-    tiers = [{"name": tier, "verdict": verdict, "reason": "why"}]
-    (tmp_path / "job.json").write_text(json.dumps({"runs": [{"tiers": tiers}]}))
-    (tmp_path / "job.md").write_text("## new")
-    (page := tmp_path / "peers.md").write_text("old")
-    command = [sys.executable, repository / "scripts/lib/peers_page.py", tmp_path, page, "job"]
-    env = {**os.environ, "PYTHONPATH": str(repository / "python")}
-    result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    assert result.returncode == (0 if complete else 1), result.stderr
-    assert ("## new" in page.read_text()) == complete
-    assert (tmp_path / "peers.incomplete.md").exists() != complete
-
-
 @pytest.mark.parametrize("command", ["router-verify", "router-profile"])
 def test_a_short_report_keeps_the_headline_the_hardware_and_the_command(run, tmp_path, repository, command):
     whole = tmp_path / "whole.md"
@@ -274,21 +248,3 @@ def test_a_short_report_keeps_the_headline_the_hardware_and_the_command(run, tmp
     assert f"```\n{command} --quick" in short
     assert "<details>" not in short
     assert set(short.splitlines()) - set(whole.read_text().splitlines()) <= {"#### Versions and command"}
-
-
-def test_auto_is_held_against_the_quickest_route_that_has_no_part_of_ours(tmp_path, repository):
-    times = {
-        "route": {"auto": 2, "cublas": 1, "sglang-tiny-gemm@1-8": 1, "cublas+sglang-gate": 5, "torch": 3},
-        "logits": {"auto-logits": 2, "gemv": 0.5, "cublas": 4, "sglang-tiny-gemm@1-8": 1},
-    }
-    timings = [
-        {"tier": tier, "stage": stage, "method": "behind_producer", "batch_size": 8, "median_us": time}
-        for stage, by_tier in times.items()
-        for tier, time in by_tier.items()
-    ]
-    (tmp_path / "profile-deepseek-v3.json").write_text(json.dumps({"runs": [{"tiers": [], "timings": timings}]}))
-    page = tmp_path / "peers.md"
-    command = [sys.executable, repository / "scripts/lib/peers_page.py", tmp_path, page, "profile-deepseek-v3"]
-    subprocess.run(command, env={**os.environ, "PYTHONPATH": str(repository / "python")}, check=True)
-    row = "| 8 | 2.00 | 3.00 | **1.50x** | `torch` | 2.00 | 1.00 | **0.50x** | `sglang-tiny-gemm@1-8` |"
-    assert row in page.read_text()
