@@ -25,6 +25,7 @@ M = {LARGEST_DECODE}, and then of 64. `align` writes all five tables, `vllm-alig
 VERDICTS = """## Verdicts
 
 With blocks of 16 and 64, on 1 and 8 ranks. The order is that of the pairs within an expert, over repeated runs.
+Marlin's bits depend on it.
 """
 
 
@@ -51,7 +52,8 @@ def verdict_row(model: str, tier: Any) -> list[str]:
 
 
 def remarks(model: str, tier: Any) -> list[str]:
-    texts = [one["message"] for one in tier["failures"][:1]] + [one["text"] for one in tier["findings"]]
+    texts = [one["message"] for one in tier["failures"][:1]]
+    texts += [one["text"].partition(". ")[0] for one in tier["findings"]]
     if tier["verdict"] == "crashed":
         texts.append(tier["reason"].splitlines()[-1])
     return [f"- `{tier['name']}` on {model}: {text}.\n" for text in texts]
