@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -73,7 +74,8 @@ class Launch:
         self._outputs = []
         for name, (shape, dtype) in results.items():
             own = _PLACES[name][1] or dtype
-            self._outputs.append((self._describe(name, own, shape, shape[-1]), shape, own))
+            strides = tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+            self._outputs.append((self._describe(name, own, shape, shape[-1]), shape, strides, own))
         # Each result's place among those, and the type that it still has to be given.
         self._results = [
             (list(results).index(name), None if _PLACES[name][1] in (None, results[name][1]) else results[name][1])
@@ -92,14 +94,19 @@ class Launch:
             _make_room_for_code(self._device)
 
     def __call__(self, given: Mapping[str, Any]) -> tuple[Tensor, ...]:
+        # The private calls here are those that torch.compile's own code makes. Their public forms take twice as long.
+        if self._gpu is not None and torch._C._cuda_getDevice() != self._gpu:
+            with torch.cuda.device(self._gpu):
+                return self(given)
+        empty = self._empty_elsewhere if self._gpu is None else torch._C._dynamo.guards._empty_strided_cuda
         words, copies, outputs = self._words, [], []
         for name, word, prepare in self._inputs:
             tensor = given[name]
             if prepare:
                 copies.append(tensor := prepare(tensor))
             words[word] = tensor.data_ptr()
-        for word, shape, dtype in self._outputs:
-            outputs.append(tensor := torch.empty(shape, dtype=dtype, device=self._device))
+        for word, shape, strides, dtype in self._outputs:
+            outputs.append(tensor := empty(shape, strides, dtype))
             words[word] = tensor.data_ptr()
         if error := self._run_on_cpu() if self._gpu is None else self._run_on_gpu(self._gpu):
             message = error.decode()
@@ -108,14 +115,13 @@ class Launch:
             torch.autograd.graph.increment_version(given[name])
         return tuple([outputs[at] if dtype is None else outputs[at].to(dtype) for at, dtype in self._results])
 
+    def _empty_elsewhere(self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
+
     def _run_on_cpu(self) -> bytes | None:
         return None if self._device.type == "meta" else library().rl_prologue_on_cpu(self._address)
 
     def _run_on_gpu(self, index: int) -> bytes | None:
-        # The public forms of these two calls take as long as all the rest.
-        if torch._C._cuda_getDevice() != index:
-            with torch.cuda.device(index):
-                return self._run_on_gpu(index)
         self._words[self._stream_word] = torch._C._cuda_getCurrentRawStream(index)
         error: bytes | None = library().rl_prologue(self._address)
         self._scratch.blocks.clear()
