@@ -10,9 +10,9 @@ from pages import times_behind_producer
 
 # A line's colour, and its dashes.
 STYLES = {
-    "vllm": ("#7b3294", "6 3"),
-    "sglang": ("#009e73", "2 3"),
     "best peers": ("#d55e00", "none"),
+    "vllm": ("#7b3294", "6 3"),
+    "sglang": ("#009e73", "3 4"),
     "auto": ("#0072b2", "none"),
 }
 PANEL_WIDTH, PANEL_HEIGHT, TOP = 320, 290, 84

@@ -8,7 +8,7 @@ import pytest
 from plain_fixture import TOKENS, TOP_K, assert_refused, run_for_results, softmax, write_fixture
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-GPU_TIERS = ["cublas", "cublas-fp32", "gemv", "mma", "ladder", "gate"]
+GPU_TIERS = ["cublas", "cublas-fp32", "cublas-tuned", "cublas-fp32-tuned", "gemv", "mma", "ladder", "gate"]
 SMALL = ["--hidden", 64, "--experts", 8, "--top-k", 2, "--tokens", 32, "--batch-sizes", "1,5"]
 TOKEN = 17
 
