@@ -15,6 +15,7 @@ from ..worker import abi
 from .steps import ALIGN, GATE, NORM, Step, checked_results, either
 
 _CODES = {torch.bfloat16: abi.BF16, torch.float16: abi.FP16, torch.float32: abi.FP32, torch.int32: abi.INT32}
+_GUARDS: Any = torch._C._dynamo.guards  # whose allocators have no types
 _INT32_MAX = 2**31 - 1
 _ROOM_FOR_CODE = 128 << 20
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -98,7 +99,7 @@ class Launch:
         if self._gpu is not None and torch._C._cuda_getDevice() != self._gpu:
             with torch.cuda.device(self._gpu):
                 return self(given)
-        empty = self._empty_elsewhere if self._gpu is None else torch._C._dynamo.guards._empty_strided_cuda
+        empty = self._empty_elsewhere if self._gpu is None else _GUARDS._empty_strided_cuda
         words, copies, outputs = self._words, [], []
         for name, word, prepare in self._inputs:
             tensor = given[name]
