@@ -19,7 +19,7 @@ FP32_GEMM_SHAPES = ((3072, 256), (4096, 352), (5120, 256), (6144, 128), (8192, 2
 
 _CUTE_KERNELS = "vllm.model_executor.kernels.linear.cute_dsl"
 _DSL = "nvidia-cutlass-dsl"
-_LONGEST_BATCH = 8192  # that vLLM's server schedules by default on an H100, and so compiles for
+_LONGEST_BATCH = 8192  # that vLLM's server schedules by default on an H100, compiles for, and runs once as it starts
 
 
 def _import_cute(module: str) -> tuple[ModuleType, dict[str, str]]:
@@ -105,6 +105,9 @@ def bf16x3() -> Callable[..., Any]:
 
     def warm_up(router: Router) -> None:
         kernels._SM90_BF16X3_ROUTER_GEMM_KERNEL.warmup(K=router.hidden, E=router.experts, max_tokens=_LONGEST_BATCH)
+        assert router.weight is not None
+        for tokens in (*limits.GRAPH_SIZES, _LONGEST_BATCH):  # that only compiled, and a first launch loads
+            launch(router.weight.new_zeros((tokens, router.hidden), dtype=torch.bfloat16), router)
 
     @tier(
         stage="logits", device="cuda", logits_dtype="fp32", declines=bf16x3_declines, warm_up=warm_up, versions=versions
