@@ -38,7 +38,7 @@ std::string extent_fault(const Shape& shape, const Tensors& tables) {
     if (!tables[name]) return fmt::format("it did not return {}, which a reader of the blocks needs", name);
   }
   const int32_t count = entries(tables, num_tokens_post_pad)[0];
-  const std::string found = entry_text(tables, num_tokens_post_pad, 0);
+  std::string found = entry_text(tables, num_tokens_post_pad, 0);
   if (is_unwritten(count)) return found;
   if (count < 0 || count % shape.block_size != 0)
     return fmt::format("{}, which is no whole number of blocks of {}", found, shape.block_size);
