@@ -21,7 +21,8 @@ struct Record {
 
   std::string where(const std::vector<int64_t>& sizes) const {
     const bool is_one_table = contests.size() == 1 && first().stages.size() == 1;
-    if (sizes.size() == bouts.size() && sizes.size() > 1) return is_one_table ? "at every batch size" : "in every case";
+    if (sizes.size() == bouts.size() && sizes.size() > 1)
+      return is_one_table ? "at every batch size timed" : "in every case";
     if (!is_one_table) return fmt::format("in {} of {}", sizes.size(), counted(std::ssize(bouts), "case"));
     if (sizes.size() > most_sizes_named) return fmt::format("at {} of {} batch sizes", sizes.size(), bouts.size());
     std::vector<std::string> numbers(sizes.size());
@@ -66,7 +67,9 @@ std::string peers_clause(const Record& record) {
   }
   if (peers.empty()) return {};
   return fmt::format("; against {} it is {}",
-                     peers.size() == 1 ? "the quicker " + peers.front() : "the quickest installed alternative",
+                     peers.size() == 1
+                         ? fmt::format("{}, which beats {},", peers.front(), record.first().baseline.label)
+                         : "the quickest installed alternative",
                      speeds_text(record, true));
 }
 

@@ -85,7 +85,7 @@ Table times_table(const Heat& heat, const std::vector<int64_t>& sizes) {
   Table table;
   table.add_numbers({"tokens", contest.baseline.label + " (µs)", contest.candidate.label + " (µs)"});
   if (claims) table.add_numbers({peers.empty() ? "speed-up" : "speed-up over " + contest.baseline.label});
-  if (peers.size() == 1) table.add_numbers({peers.front() + " (µs)", "speed-up over " + peers.front()});
+  if (peers.size() == 1) table.add_numbers({peers.front() + " (µs)", "speed-up over it"});
   if (peers.size() > 1) {
     table.columns.push_back({"quicker alternative"});
     table.add_numbers({"its time (µs)", "speed-up over it"});

@@ -115,8 +115,8 @@ TEST_CASE("only a peer that is right and beats the baseline gets a column") {
 
   add_timed_tier(evidence, "sglang-tiny-gemm", "logits", 1, 9);
   check_holds(unfolded(body_of(evidence)),
-              {"against the quicker sglang-tiny-gemm it is slower at 1 token (0.50x).",
-               "| speed-up over base | sglang-tiny-gemm (µs) | speed-up over sglang-tiny-gemm |",
+              {"against sglang-tiny-gemm, which beats base, it is slower at 1 token (0.50x).",
+               "| speed-up over base | sglang-tiny-gemm (µs) | speed-up over it |",
                "| 3.00x | 1.00 | **0.50x, slower** |", "| 9.00 | - |"});
 
   add_timed_tier(evidence, "cublas", "logits", 4, 3);

@@ -153,7 +153,7 @@ class Scout {
       const bool has_halves = stage_.pair && step_ == stage_.name;
       const auto info = open_tier(worker_, *trial_, {name, true}, stage_, has_halves ? std::nullopt : step_, tier);
       if (info && info->device == request_.device) {
-        const std::string step = has_halves ? tier.stage : step_.value_or(stage_.name);
+        std::string step = has_halves ? tier.stage : step_.value_or(stage_.name);
         for (const int64_t size : setup_->batch_sizes) {
           for (const Variant& variant : trial_->variants(size)) {
             if (!variant.step.empty() && !info->does(variant.step)) continue;

@@ -130,5 +130,5 @@ def test_a_quicker_peer_gets_a_column_and_a_broken_one_spoils_nothing(run, tmp_p
     assert done.returncode == 0, done.stderr
     body = shown(done.stdout)
     assert "cpu passes verification" in body
-    assert "| speed-up over slow.so | quick.so (µs) | speed-up over quick.so |" in body
+    assert "| speed-up over slow.so | quick.so (µs) | speed-up over it |" in body
     assert "too long to compile: ./crashes.so, ./hangs.so and ./wrong.so." in body
