@@ -24,8 +24,8 @@ std::string against_recording(const Layer& layer, const Pass& pass) {
       sizes += std::pow(double{theirs[i]}, 2);
     }
   }
-  const std::string routed = fmt::format("recorded:{} gives {} of {} the same experts", recording.name,
-                                         with_commas(alike), counted(count, "token"));
+  std::string routed = fmt::format("recorded:{} gives {} of {} the same experts", recording.name, with_commas(alike),
+                                   counted(count, "token"));
   if (!(sizes > 0)) return routed;
   return fmt::format("{}, and their outputs differ by {} of their rms", routed, error_text(std::sqrt(gaps / sizes)));
 }
