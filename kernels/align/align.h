@@ -7,9 +7,9 @@
 namespace routerlab::kernels {
 
 // Up to this many pairs take one launch and no workspace. More take two.
-constexpr int one_launch_pairs = 4096;
+constexpr int one_launch_pairs = 512;
 
-// For any M. The workspace needs no clearing.
+// For any M. The workspace is aligned to 16 bytes, and needs no clearing.
 size_t align_workspace_bytes(int experts);
 
 // `ids` is [M, k], and ids may repeat. With M = 0 the tables are still written.

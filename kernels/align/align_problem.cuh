@@ -13,7 +13,7 @@ struct AlignProblem {
   int pairs;
   int span_pairs = 0;  // whole tiles
   const int32_t* ids;
-  int32_t* span_counts = nullptr;  // [spans, E]
+  int32_t* span_counts = nullptr;  // [spans, padded experts]
   AlignTables tables;              // one that is left out has no length
   int reciprocal_shift;
   uint32_t reciprocal;  // x / block_size is (x reciprocal) >> reciprocal_shift, for any x below 2^31
@@ -29,32 +29,52 @@ struct AlignProblem {
       if (table->data == nullptr) table->length = 0;
   }
 
-  __device__ int blocks_for(int count) const {
-    const uint32_t rounded_up = count + alignment.block_size - 1;
-    return static_cast<int>(uint64_t{rounded_up} * reciprocal >> reciprocal_shift);
+  // As shared memory and the workspace hold them.
+  __host__ __device__ int padded_experts() const { return (alignment.experts + 31) / 32 * 32; }
+
+  __device__ int whole_blocks(uint32_t count) const {
+    return static_cast<int>(uint64_t{count} * reciprocal >> reciprocal_shift);
   }
 
-  // The entries of an expert's block number `own`, which is number `block` of all.
-  __device__ void name_block(int block, int expert, int own) const {
-    if (tables.expert_ids.data != nullptr) tables.expert_ids.data[block] = expert;
-    if (tables.block_pid_map.data != nullptr) tables.block_pid_map.data[block] = (own << pid_shift) + expert;
-  }
+  __device__ uint32_t load_id(int pair) const { return pair < pairs ? ids[pair] : no_expert; }
 
-  __device__ void write_totals(int blocks) const {
-    if (tables.token_offs_pad != nullptr) tables.token_offs_pad[alignment.experts] = blocks;
-    if (tables.num_tokens_post_pad != nullptr) *tables.num_tokens_post_pad = blocks * alignment.block_size;
+  // E or more for none. `map` is the expert map, or a copy of it.
+  __device__ uint32_t expert_of(uint32_t id, const int32_t* map) const {
+    return alignment.expert_map != nullptr && is_expert(id) ? map[id] : id;
   }
+  __device__ bool is_expert(uint32_t expert) const { return expert < static_cast<uint32_t>(alignment.experts); }
 
-  // Marks as unused all that follows the first `blocks`. This is one of `threads` that call it.
-  __device__ void write_tails(int blocks, int thread, int threads) const {
+  // Marks every entry as unused, so that only pairs and their blocks are left to write. `threads` call it.
+  __device__ void write_unused(int thread, int threads) const {
+    int32_t* const sorted = tables.sorted_token_ids.data;
+    const int quads =
+        reinterpret_cast<uintptr_t>(sorted) % 16 == 0 ? static_cast<int>(tables.sorted_token_ids.length) / 4 : 0;
+#pragma unroll 1
+    for (int quad = thread; quad < quads; quad += threads)
+      reinterpret_cast<int4*>(sorted)[quad] = {pairs, pairs, pairs, pairs};
     const auto fill = [&](const AlignTable& table, int from, int32_t value) {
 #pragma unroll 1
       for (int place = from + thread; place < static_cast<int>(table.length); place += threads)
         table.data[place] = value;
     };
-    fill(tables.sorted_token_ids, blocks * alignment.block_size, pairs);
-    fill(tables.expert_ids, blocks, -1);
-    fill(tables.block_pid_map, blocks, -1);
+    fill(tables.sorted_token_ids, 4 * quads, pairs);
+    fill(tables.expert_ids, 0, -1);
+    fill(tables.block_pid_map, 0, -1);
+  }
+
+  // `ahead` counts the expert's earlier pairs. The first pair of a block names it.
+  __device__ void write_pair(int pair, int expert, int first_block, int ahead) const {
+    if (tables.sorted_token_ids.data != nullptr)
+      tables.sorted_token_ids.data[first_block * alignment.block_size + ahead] = pair;
+    const int own = whole_blocks(ahead);
+    if (own * alignment.block_size != ahead) return;
+    if (tables.expert_ids.data != nullptr) tables.expert_ids.data[first_block + own] = expert;
+    if (tables.block_pid_map.data != nullptr)
+      tables.block_pid_map.data[first_block + own] = (own << pid_shift) + expert;
+  }
+
+  __device__ void write_total(int blocks) const {
+    if (tables.num_tokens_post_pad != nullptr) *tables.num_tokens_post_pad = blocks * alignment.block_size;
   }
 };
 

@@ -13,14 +13,10 @@ using namespace norm_order;
 using Lanes = std::array<float, lanes>;
 
 float tree_sum(Lanes sums) {
-  constexpr int half = lanes / 2;
-  for (int step = half / 2; step > 0; step /= 2) {
-    for (int lane = 0; lane < step; ++lane) {
-      sums[lane] += sums[lane + step];
-      sums[half + lane] += sums[half + lane + step];
-    }
+  for (int step = lanes / 2; step > 0; step /= 2) {
+    for (int lane = 0; lane < step; ++lane) sums[lane] += sums[lane + step];
   }
-  return sums[0] + sums[half];
+  return sums[0];
 }
 
 // `values` is padded with zeros to whole spans.

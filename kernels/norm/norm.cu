@@ -15,25 +15,29 @@ constexpr int max_threads = max_warps * lanes;
 constexpr int held_spans = 2;  // by one warp: more loads in flight for each thread, and so more tokens on a processor
 
 // For aligned rows of whole pieces, which stay in registers between the sum and the scaling.
-template <DType Type, DType GainType>
+//
+// A Long batch outgrows the L2. It starts at its last rows, which the kernel ahead left there, and ends with the first,
+// which the next kernel reads first. The residual, which nothing reads soon, is marked for early eviction.
+template <DType Type, DType GainType, bool Long>
 __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem problem) {
   constexpr int width = piece_columns(Type);
   using Gains = Words<width * size_of(GainType)>;
   __shared__ float span_sums[max_warps * held_spans];
-  ptx::launch_dependents();
+  if (!problem.gain_may_change) ptx::launch_dependents();
   const int lane = threadIdx.x % lanes;
   const int first_span = threadIdx.x / lanes * held_spans;
   const int first_piece = first_span * lanes + lane;
+  const uint32_t token = Long ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const auto own_pieces = [&](const View& view) {
-    return ptx::computed_now(static_cast<uint4*>(view.data) +
-                             blockIdx.x * (static_cast<uint64_t>(view.stride) / width) + first_piece);
+    return ptx::computed_now(static_cast<uint4*>(view.data) + token * (static_cast<uint64_t>(view.stride) / width) +
+                             first_piece);
   };
   uint4* const x = own_pieces(problem.x);
   uint4* const residual = own_pieces(problem.residual);
   const bool adds = static_cast<bool>(problem.residual);
   bool live[held_spans];
   Gains gains[held_spans] = {};
-  if (problem.gain_may_change) ptx::wait_for_producer();
+  if (problem.gain_may_change) ptx::wait_then_launch_dependents();
 #pragma unroll
   for (int i = 0; i < held_spans; ++i) {
     live[i] = (first_piece + i * lanes) * width < static_cast<int>(problem.x.columns);
@@ -46,7 +50,8 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
 #pragma unroll
   for (int i = 0; i < held_spans; ++i) {
     held[i] = same_bits<Piece>(ptx::load_input(x + i * lanes, live[i]));
-    addends[i] = same_bits<Piece>(ptx::load_input(residual + i * lanes, live[i] && adds));
+    addends[i] = same_bits<Piece>(Long ? ptx::load_once(residual + i * lanes, live[i] && adds)
+                                       : ptx::load_input(residual + i * lanes, live[i] && adds));
   }
   ptx::keep_order(static_cast<int>(problem.gain.columns));  // or the residual's loads wait for each other
 
@@ -66,7 +71,8 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
   for (int i = 0; i < held_spans; ++i) {
     if (adds) {  // adding zeros instead would turn -0 into +0
       held[i] = added<Type>(held[i], addends[i]);
-      if (live[i]) ptx::store(residual + i * lanes, same_bits<uint4>(held[i]));
+      const uint4 sums = same_bits<uint4>(held[i]);
+      if (live[i]) Long ? __stcs(residual + i * lanes, sums) : ptx::store(residual + i * lanes, sums);
     }
     squares[i] = squares_of<Type>(held[i]);
   }
@@ -94,7 +100,6 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
 __global__ void __launch_bounds__(max_threads) any_norm_kernel(NormProblem problem) {
   constexpr int most_width = piece_columns(DType::bf16);
   __shared__ float span_sums[spans_in(max_hidden, DType::fp32)];
-  ptx::launch_dependents();
   const DType type = problem.x.dtype;
   const int columns = static_cast<int>(problem.x.columns);
   const int width = piece_columns(type);
@@ -106,7 +111,7 @@ __global__ void __launch_bounds__(max_threads) any_norm_kernel(NormProblem probl
     return widen_element(fetch_element(row, of, column), of);
   };
 
-  ptx::wait_for_producer();
+  ptx::wait_then_launch_dependents();
   for (int span = threadIdx.x / lanes; span < spans; span += blockDim.x / lanes) {
     const int first = (span * lanes + lane) * width;
     const int count = min(width, columns - first);
@@ -140,11 +145,19 @@ __global__ void __launch_bounds__(max_threads) any_norm_kernel(NormProblem probl
 
 using Kernel = void (*)(NormProblem);
 
+template <DType Type, DType GainType>
+Kernel held_kernel_for(const View& x) {
+  constexpr int64_t long_bytes = 10 << 20;
+  return x.rows * x.row_bytes() >= long_bytes ? held_norm_kernel<Type, GainType, true>
+                                              : held_norm_kernel<Type, GainType, false>;
+}
+
 template <DType Type>
-Kernel held_kernel_for(DType gain) {
-  return gain == DType::bf16   ? held_norm_kernel<Type, DType::bf16>
-         : gain == DType::fp16 ? held_norm_kernel<Type, DType::fp16>
-                               : held_norm_kernel<Type, DType::fp32>;
+Kernel held_kernel_for(const NormProblem& problem) {
+  const DType gain = problem.gain.dtype;
+  return gain == DType::bf16   ? held_kernel_for<Type, DType::bf16>(problem.x)
+         : gain == DType::fp16 ? held_kernel_for<Type, DType::fp16>(problem.x)
+                               : held_kernel_for<Type, DType::fp32>(problem.x);
 }
 
 }  // namespace
@@ -171,9 +184,9 @@ cudaError_t norm(const NormProblem& problem, const LaunchOptions& options) {
   Kernel kernel = any_norm_kernel;
   int warps = std::min(spans, max_warps);
   if (spans <= max_warps * held_spans && is_in_pieces(problem)) {
-    kernel = x.dtype == DType::bf16   ? held_kernel_for<DType::bf16>(problem.gain.dtype)
-             : x.dtype == DType::fp16 ? held_kernel_for<DType::fp16>(problem.gain.dtype)
-                                      : held_kernel_for<DType::fp32>(problem.gain.dtype);
+    kernel = x.dtype == DType::bf16   ? held_kernel_for<DType::bf16>(problem)
+             : x.dtype == DType::fp16 ? held_kernel_for<DType::fp16>(problem)
+                                      : held_kernel_for<DType::fp32>(problem);
     warps = static_cast<int>(ceil_div(spans, held_spans));
   }
   return launch(kernel, {.grid = dim3(x.rows), .threads = warps * lanes}, options, problem);

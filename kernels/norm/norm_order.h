@@ -1,8 +1,7 @@
 // The norm's order of operations, which gives a token the same bits on the CPU and the GPU, in any batch.
 //
 // 1. A piece is 16 bytes of a row: 8 columns, or 4 in fp32. Its squares are added from the left by fmaf, from +0.
-// 2. A span is 32 pieces in a row, which a tree adds. In each half, piece i + 8 is added to piece i, then i + 4 to i,
-//    and so on to 1. The two halves are added last, since in 16 bits each is a slice of the router, with its own warp.
+// 2. A span is 32 pieces in a row, which a tree adds: piece i + 16 to piece i, then i + 8 to i, and so on to 1.
 // 3. Lane i of 32 adds spans i, i + 32, ... from the left, and the same tree adds the lanes.
 //
 // Whatever lies beyond H counts as +0, which changes no sum of squares.

@@ -10,8 +10,8 @@ namespace routerlab::kernels::norm_order {
 // Every lane gets the sum.
 __device__ __forceinline__ float tree_sum(float sum) {
 #pragma unroll
-  for (int step = lanes / 4; step > 0; step /= 2) sum += __shfl_xor_sync(ptx::all_lanes, sum, step);
-  return sum + __shfl_xor_sync(ptx::all_lanes, sum, lanes / 2);
+  for (int step = lanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(ptx::all_lanes, sum, step);
+  return sum;
 }
 
 // Element `index` of those that are packed in 32-bit words.

@@ -6,16 +6,16 @@
 namespace routerlab::kernels {
 
 constexpr int max_fused_tokens = 64;
-constexpr int max_fused_pairs = 128;  // with more, the tables take a launch of their own
+constexpr int max_fused_pairs = 256;  // with more, the tables take a launch of their own
 
 // The ids' place in the mailbox follows the parts.
 constexpr size_t id_mail_bytes = max_fused_pairs * sizeof(int32_t);
 
-bool can_fuse(const Prologue& prologue, const Plan& plan);
+// Whether such a plan takes these steps into its launch.
+bool fuses_norm(const Prologue& prologue);
+bool fuses_tables(const Prologue& prologue);
 
-inline bool fuses_tables(const Prologue& prologue) {
-  return prologue.aligns() && prologue.route.ids.rows * prologue.route.ids.columns <= max_fused_pairs;
-}
+bool can_fuse(const Prologue& prologue, const Plan& plan);
 
 cudaError_t fused_prologue(const Prologue& prologue, const Plan& plan, const LaunchOptions& options);
 

@@ -4,10 +4,6 @@
 namespace routerlab::kernels {
 namespace {
 
-bool has_own_align_launch(const Prologue& prologue, const ProloguePlan& plan) {
-  return prologue.aligns() && !(plan.is_fused && fuses_tables(prologue));
-}
-
 bool takes(const Prologue& prologue) {
   const RouteBuffers& buffers = prologue.route;
   const RouterSpec& spec = prologue.router.spec;
@@ -25,9 +21,11 @@ bool takes(const Prologue& prologue) {
 
 ProloguePlan tuned_plan(const Prologue& prologue) {
   const int64_t tokens = prologue.route.hidden.rows;
-  const Plan fused{PlanKernel::fused, tokens <= 16 ? 16 : 32, tokens <= 8 ? 8 : 16};
-  const bool has_more = prologue.normalizes() || fuses_tables(prologue);
-  if (tokens <= 32 && has_more && can_fuse(prologue, fused)) return {fused, true};
+  const Plan fused{PlanKernel::fused, 32, tokens <= 8 ? 8 : 16};
+  // Beyond this, wgmma gains more than the tables' own launch costs.
+  constexpr int64_t most_products = 64'000'000;
+  const RouterSpec& spec = prologue.router.spec;
+  if (tokens * spec.experts * spec.hidden <= most_products && can_fuse(prologue, fused)) return {fused, true};
   return {tuned_plan(prologue.router, prologue.route)};
 }
 
@@ -51,15 +49,22 @@ cudaError_t prologue(const Prologue& prologue, const ProloguePlan& plan, const L
   const RouteBuffers& buffers = prologue.route;
   if (!prologue_needs(prologue, plan).are_met_by(buffers)) return cudaErrorInvalidValue;
 
-  cudaError_t status = cudaSuccess;
-  if (plan.is_fused) {
-    status = fused_prologue(prologue, plan.route, options);
-  } else {
-    if (prologue.normalizes()) status = norm(prologue.norm, options);
-    if (status == cudaSuccess) status = route(prologue.router, buffers, plan.route, options);
-  }
-  if (status != cudaSuccess || !has_own_align_launch(prologue, plan)) return status;
-  return align(prologue.alignment, buffers.ids, prologue.tables, buffers.scratch.data(), options);
+  const bool has_norm_launch = prologue.normalizes() && !(plan.is_fused && fuses_norm(prologue));
+  const bool has_align_launch = prologue.aligns() && !(plan.is_fused && fuses_tables(prologue));
+  // Only the first launch can overlap the kernels ahead of the call.
+  const bool may_change =
+      prologue.router.may_change || prologue.norm.gain_may_change || prologue.alignment.map_may_change;
+  Prologue steps = prologue;
+  steps.norm.gain_may_change = may_change;
+  steps.router.may_change = may_change && !has_norm_launch;
+  steps.alignment.map_may_change = may_change && buffers.hidden.rows == 0;
+
+  cudaError_t status = has_norm_launch ? norm(steps.norm, options) : cudaSuccess;
+  if (status != cudaSuccess) return status;
+  status =
+      plan.is_fused ? fused_prologue(steps, plan.route, options) : route(steps.router, buffers, plan.route, options);
+  if (status != cudaSuccess || !has_align_launch) return status;
+  return align(steps.alignment, buffers.ids, steps.tables, buffers.scratch.data(), options);
 }
 
 }  // namespace routerlab::kernels

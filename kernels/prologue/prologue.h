@@ -28,7 +28,7 @@ struct ProloguePlan {
 ProloguePlan tuned_plan(const Prologue& prologue);
 bool plan_fits(const ProloguePlan& plan, const Prologue& prologue);
 
-// Of route.mailbox and route.scratch. route_workspace_bytes is enough for them too.
+// Of route.mailbox and route.scratch. The scratch may exceed that of route_workspace_bytes by align_workspace_bytes.
 RouteNeeds prologue_needs(const Prologue& prologue, const ProloguePlan& plan);
 
 // Returns cudaErrorInvalidValue for what any step cannot compute, and then launches nothing.

@@ -42,6 +42,11 @@ TEST_CASE("the norm gives the CPU's bits at any batch size", "[norm]") {
   }
 }
 
+TEST_CASE("the norm gives the CPU's bits in a batch that outgrows the L2", "[norm]") {
+  Random random(7);
+  for (const DType type : float_types) require_cpu_bits({type, type, 1900, 2880, type != DType::fp16}, random);
+}
+
 TEST_CASE("the norm takes the largest batch", "[norm]") {
   Random random(3);
   require_cpu_bits({DType::bf16, DType::bf16, max_batch_size, 8}, random);

@@ -103,8 +103,8 @@ TEST_CASE("every plan of the prologue gives the bits of its steps", "[prologue]"
 
 TEST_CASE("the prologue takes any hidden size, and long batches", "[prologue]") {
   Random random(2);
-  for (const int hidden : {8, 72, 128, 136, 1024, 1032, 2056, 4100, 8184, 8192, 8200}) {
-    for (const int64_t tokens : {2, 13, 1100}) {
+  for (const int hidden : {8, 72, 128, 136, 1024, 1032, 2056, 4096, 4100, 8184, 8192, 8200}) {
+    for (const int64_t tokens : {1, 13, 1100}) {
       auto preset = find_preset(hidden % 16 == 0 ? "gpt-oss-20b" : "granite-3b-a800m");
       preset.spec.hidden = hidden;
       require_from_every_prologue_plan(synthesize(preset, tokens, 1), {}, random);
