@@ -13,6 +13,12 @@ __device__ __forceinline__ uint32_t fetch_element(const void* row, DType type, i
   return type == DType::fp32 ? static_cast<const uint32_t*>(row)[column] : static_cast<const uint16_t*>(row)[column];
 }
 
+// Past the L1, for a constant that is read before the PDL wait.
+__device__ __forceinline__ uint32_t fetch_early(const void* row, DType type, int column) {
+  return type == DType::fp32 ? __ldcg(static_cast<const uint32_t*>(row) + column)
+                             : __ldcg(static_cast<const uint16_t*>(row) + column);
+}
+
 __device__ __forceinline__ float widen_element(uint32_t bits, DType type) {
   const float from_fp16 = __half2float(__ushort_as_half(static_cast<uint16_t>(bits)));
   return type == DType::fp16 ? from_fp16 : __uint_as_float(type == DType::bf16 ? bits << 16 : bits);

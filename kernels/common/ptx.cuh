@@ -19,20 +19,22 @@ __device__ __forceinline__ void launch_dependents() { ROUTERLAB_SM90_ASM("gridde
 // Until this returns, a kernel may write nothing, and may read only a router that cannot change.
 __device__ __forceinline__ void wait_for_producer() { ROUTERLAB_SM90_ASM("griddepcontrol.wait;" ::: "memory"); }
 
+// For a call whose constants may change. Its first kernel lets the next in only after this wait, so that the call
+// shields later kernels as an ordinary launch does. Those read constants through the L2, since an L1 may be stale.
+__device__ __forceinline__ void wait_then_launch_dependents() {
+  wait_for_producer();
+  launch_dependents();
+}
+
 // Safe at any time, since every write passes through the L2.
 __device__ __forceinline__ void prefetch_to_l2(const void* address, bool live) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(address),
                "r"(static_cast<int>(live)));
 }
 
-// Only after the wait.
-__device__ __forceinline__ void prefetch_to_l1(const void* address, bool live) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L1 [%0];}" ::"l"(address),
-               "r"(static_cast<int>(live)));
-}
-
 // Loads are volatile so that the compiler keeps them on their side of wait_for_producer. Both give zeros unless live.
-__device__ __forceinline__ uint4 load_constant(const void* address, bool live) {
+// The first marks its line for early eviction.
+__device__ __forceinline__ uint4 load_once(const void* address, bool live) {
   uint4 value{};
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0;\n"

@@ -9,7 +9,7 @@ namespace routerlab::kernels {
 
 __device__ __forceinline__ float bias_of(const LogitsOutput& output, int expert, bool exists) {
   const bool has_bias = output.bias != nullptr && exists;
-  return widen_element(has_bias ? fetch_element(output.bias, output.bias_dtype, expert) : 0, output.bias_dtype);
+  return widen_element(has_bias ? fetch_early(output.bias, output.bias_dtype, expert) : 0, output.bias_dtype);
 }
 
 // Made before the PDL wait, so that no address is worked out after it.
@@ -21,7 +21,7 @@ class LogitWriter {
                                        ? static_cast<std::byte*>(output.data) +
                                              (token * output.stride + expert) * size_of(output.dtype)
                                        : nullptr)),
-        bias_(output.bias != nullptr && exists ? fetch_element(output.bias, output.bias_dtype, expert) : 0) {}
+        bias_(output.bias != nullptr && exists ? fetch_early(output.bias, output.bias_dtype, expert) : 0) {}
 
   // Waits for the bias to arrive, which is best done while something slower is on its way too.
   __device__ __forceinline__ void widen_bias(const LogitsOutput& output) {

@@ -39,6 +39,12 @@ RouteBuffers rows_of(RouteBuffers buffers, int64_t first, int64_t count) {
   return buffers;
 }
 
+// For the launches after a call's first, which start when the kernels ahead of the call have ended.
+RouterView settled(RouterView router) {
+  router.may_change = false;
+  return router;
+}
+
 // One launch for as many tokens as the mailbox holds.
 cudaError_t by_fused(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
                      const LaunchOptions& options) {
@@ -59,16 +65,17 @@ cudaError_t then_gate(const RouterView& router, const RouteBuffers& buffers, voi
       buffers.logits ? buffers.logits : View{scratch, DType::fp32, buffers.hidden.rows, experts, experts};
   const cudaError_t status = compute(logits);
   if (status != cudaSuccess || !buffers.ids) return status;
-  return gate(router, logits, buffers.tokens, buffers.ids, buffers.weights, options);
+  return gate(settled(router), logits, buffers.tokens, buffers.ids, buffers.weights, options);
 }
 
-cudaError_t by_wgmma(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
+cudaError_t by_wgmma(const RouterView& given, const RouteBuffers& buffers, const Plan& plan,
                      const LaunchOptions& options) {
+  const RouterView router = has_terms(given.spec) ? settled(given) : given;
   const RouterSpec& spec = router.spec;
   View weight = router.weight;
   if (has_terms(spec)) {
     weight = {buffers.scratch.data(), DType::bf16, canonical::weight_terms * spec.experts, spec.hidden, spec.hidden};
-    if (const cudaError_t status = split_into_terms(router, weight, options); status != cudaSuccess) return status;
+    if (const cudaError_t status = split_into_terms(given, weight, options); status != cudaSuccess) return status;
   }
   void* const scratch = buffers.scratch.data() + terms_bytes(spec);
   PartSums parts(plan.leaves_parts() ? scratch : nullptr, spec.experts);
@@ -81,7 +88,7 @@ cudaError_t by_wgmma(const RouterView& router, const RouteBuffers& buffers, cons
   }
   parts.count = part_lines(plan.split);
   const cudaError_t status = wgmma_logits(router, weight, buffers, parts, plan, options);
-  return status != cudaSuccess ? status : finish_parts(router, parts, buffers, options);
+  return status != cudaSuccess ? status : finish_parts(settled(router), parts, buffers, options);
 }
 
 PlanCase case_of(const RouterView& router, const RouteBuffers& buffers) {

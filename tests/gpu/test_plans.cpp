@@ -41,6 +41,20 @@ void check_against_fp64(const Fixture& fixture, const Matrix& logits) {
   }
 }
 
+TEST_CASE("a block that takes several tiles in turn gives the canonical bits", "[plans][rounds]") {
+  for (const auto& [experts, type] : {std::pair(512, DType::bf16), {384, DType::fp32}, {200, DType::fp16}}) {
+    const RouteBench bench(synthetic(1160, experts, type, 13000, type));
+    const Routed right = bench.expected();
+    const DeviceOutputs outputs(bench.router().spec, 13000, {});
+    for (const kernels::Plan& plan : bench.fitting_plans(13000, true)) {
+      if (plan.tokens != 128 || plan.split != 1) continue;
+      INFO("E " << experts << ", " << kernels::plan_name(plan));
+      CUDA_OK(kernels::route(bench.router(), bench.buffers(outputs, 0, 13000), plan, {}));
+      REQUIRE(outputs.take().differences_from(right) == "");
+    }
+  }
+}
+
 TEST_CASE("every plan gives the canonical bits for any shape", "[plans]") {
   const std::vector<std::pair<int, int>> shapes = {{1, 7},      {8, 1},      {100, 65},   {1000, 1024}, {2176, 40},
                                                    {2880, 128}, {7168, 256}, {8200, 130}, {65536, 7}};

@@ -78,7 +78,8 @@ class LateRouter {
 
   std::vector<kernels::Plan> plans() const { return bench_.fitting_plans(fixture_.tokens.count(), !!right_.ids); }
 
-  bool is_right(DeviceMatrix DeviceRouter::*tensor, const kernels::Plan& plan, bool may_change) const {
+  bool is_right(DeviceMatrix DeviceRouter::*tensor, const kernels::Plan& plan, bool may_change,
+                bool is_shielded = false) const {
     const DeviceMatrix& target = late_.*tensor;
     if (!target.view()) return true;
     const DeviceMatrix source(target.download());
@@ -89,6 +90,8 @@ class LateRouter {
     target.refill();
     CUDA_OK(copy_late(source.view(), target.view(), nullptr));
     CUDA_OK(kernels::route(router, buffers, plan, {}));
+    router.may_change = false;  // a call behind one that may change is shielded by it
+    if (is_shielded) CUDA_OK(kernels::route(router, buffers, plan, {}));
     return outputs_.take().differences_from(right_).empty();
   }
 
@@ -110,6 +113,8 @@ TEST_CASE("no plan reads early a router that may change", "[chain][late-router]"
       CHECK(bench.is_right(&DeviceRouter::bias, plan, true));
       CHECK(bench.is_right(&DeviceRouter::selection_bias, plan, true));
       CHECK(bench.is_right(&DeviceRouter::expert_scale, plan, true));
+      for (const auto tensor : {&DeviceRouter::weight, &DeviceRouter::bias, &DeviceRouter::selection_bias})
+        CHECK(bench.is_right(tensor, plan, true, true));
     }
   }
 }

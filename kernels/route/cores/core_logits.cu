@@ -59,13 +59,12 @@ class LaneColumns {
 };
 
 __global__ void __launch_bounds__(block_threads) core_logits_kernel(const __grid_constant__ CoreProblem problem) {
-  ptx::launch_dependents();
   const int lane = threadIdx.x % core_lanes;
   const int first_token = blockIdx.x * tile_tokens;
   const int first_expert = blockIdx.y * block_experts + threadIdx.x / core_lanes * tile_experts;
   LaneColumns<tile_tokens> x(problem.hidden, first_token);
   LaneColumns<tile_experts> w(problem.weight, first_expert);
-  ptx::wait_for_producer();
+  ptx::wait_then_launch_dependents();
 
   float sums[tile_tokens * tile_experts] = {};
   for (int first = 0; first < problem.weight.columns; first += steps_in_flight * core_lanes) {

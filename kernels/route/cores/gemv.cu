@@ -51,7 +51,7 @@ class Chunk {
     if constexpr (Aligned) {
 #pragma unroll
       for (int i = 0; i < words; i += 4) {
-        const uint4 loaded = Constant ? ptx::load_constant(first + 4 * i, column < live_columns)
+        const uint4 loaded = Constant ? ptx::load_once(first + 4 * i, column < live_columns)
                                       : load_shared_input(first + 4 * i, column < live_columns);
         words_[i] = loaded.x;
         words_[i + 1] = loaded.y;

@@ -40,6 +40,7 @@ struct FullGateProblem {
 
 __global__ void __launch_bounds__(32) full_gate_kernel(const __grid_constant__ FullGateProblem problem) {
   __shared__ FullGateMemory memory;
+  if (problem.router.may_change) ptx::wait_for_producer();
   ptx::launch_dependents();
   ptx::wait_for_producer();
   const int64_t token = blockIdx.x;

@@ -70,6 +70,22 @@ union WarpMemory {
   RowGate<Shape> plain;
 };
 
+// By the whole block, which reads the selection bias once. If each warp read it past the L1, they would queue for its
+// lines.
+template <class Shape>
+__device__ __forceinline__ FirstGate<Shape> first_gate(GateProblem gate, float* room) {
+  const bool has_bias = Shape::kind != GateKind::top_logits && gate.selection_bias != nullptr;
+  if (has_bias) {
+    for (int expert = threadIdx.x; expert < gate.experts; expert += blockDim.x)
+      room[expert] = __ldcg(gate.selection_bias + expert);
+    __syncthreads();
+    gate.selection_bias = room;
+  }
+  const FirstGate<Shape> first(gate);
+  if (has_bias) __syncthreads();
+  return first;
+}
+
 template <class Shape>
 constexpr int max_warps = Shape::chunks <= 12 ? 32 : 16;
 
@@ -77,13 +93,13 @@ template <class Shape>
 __global__ void __launch_bounds__(32 * max_warps<Shape>, 1)
     gate_warp_kernel(const __grid_constant__ View source, const __grid_constant__ GateProblem problem) {
   extern __shared__ uint4 gate_rows[];
+  if (problem.router_may_change) ptx::wait_for_producer();
   ptx::launch_dependents();
   const GateProblem gate = Shape::assumed(problem);
   const int warp = ptx::warp_index();
   const int lane = threadIdx.x % 32;
   auto& memory = reinterpret_cast<WarpMemory<Shape>*>(gate_rows)[warp];
-  if (problem.router_may_change) ptx::wait_for_producer();
-  const FirstGate<Shape> first(gate);
+  const FirstGate<Shape> first = first_gate<Shape>(gate, reinterpret_cast<float*>(gate_rows));
   const int tokens = source.rows;
   const int step = blockDim.x / 32 * gridDim.x;
   int token = warp * gridDim.x + blockIdx.x;

@@ -93,9 +93,12 @@ class RowGate {
   static constexpr int chunks = Shape::chunks;
 
  public:
+  // One that is read Early, before the PDL wait, goes past the L1.
+  template <bool Early = false>
   static __device__ __forceinline__ float selection_bias(const GateProblem& gate, int expert) {
     const bool has = kind != GateKind::top_logits && gate.selection_bias != nullptr && expert < gate.experts;
-    return has ? gate.selection_bias[expert] : 0.0F;
+    if (!has) return 0.0F;
+    return Early ? __ldcg(gate.selection_bias + expert) : gate.selection_bias[expert];
   }
 
   // Takes the experts first, first + Step and so on. Between them, callers stage all 32 chunks, however few exist.

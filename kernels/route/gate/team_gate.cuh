@@ -20,7 +20,8 @@ __device__ __forceinline__ void gate_by_team(const GateProblem& problem, const S
   Reader<threads, count> reader(source, token, threadIdx.x, gate.experts);
   float selection_biases[count];
 #pragma unroll
-  for (int j = 0; j < count; ++j) selection_biases[j] = row.selection_bias(gate, threadIdx.x + j * threads);
+  for (int j = 0; j < count; ++j)
+    selection_biases[j] = row.template selection_bias<true>(gate, threadIdx.x + j * threads);
 
   ptx::keep_order(problem.experts);
   ptx::wait_for_producer();
@@ -38,6 +39,7 @@ template <class Shape, template <int, int> class Reader, class Source>
 __global__ void __launch_bounds__(Shape::threads)
     gate_block_kernel(const __grid_constant__ Source source, const __grid_constant__ GateProblem gate) {
   __shared__ RowGate<Shape> row;
+  if (gate.router_may_change) ptx::wait_for_producer();
   ptx::launch_dependents();
   gate_by_team<Shape, Reader>(gate, source, blockIdx.x, row);
 }

@@ -19,10 +19,7 @@ __global__ void __launch_bounds__(32 * max_part_warps, MinBlocks)
     typename Tile::SliceSums slice_sums;
     RowGate<WidestGateShape> row;
   } shared;
-  if (computes_part<Tile>(problem)) {
-    Tile tile = own_tile<Tile>(problem, shared.slice_sums);
-    return post_part(problem, tile, [](auto& /*states*/) {});
-  }
+  if (computes_part<Tile>(problem)) return multiply_part<Tile>(problem, shared.slice_sums);
 
   ptx::launch_dependents();
   const int token = awaited_token<Tile>(problem);

@@ -44,9 +44,9 @@ __device__ __forceinline__ Tile own_tile(const FusedProblem& problem, typename T
   return Tile(problem.operands, blockIdx.x, blockIdx.y * Tile::experts, blockIdx.z * Tile::tokens, slice_sums);
 }
 
-// `meanwhile` is that of Tile::sum.
-template <class Tile, class Meanwhile>
-__device__ __forceinline__ void post_part(const FusedProblem& problem, Tile& tile, Meanwhile meanwhile) {
+// `get_states` is that of Tile::sum.
+template <class Tile, class GetStates>
+__device__ __forceinline__ void post_part(const FusedProblem& problem, Tile& tile, GetStates get_states) {
   const Operands& operands = problem.operands;
   const int expert = blockIdx.y * Tile::experts + Tile::expert_of(threadIdx.x);
   const int token = blockIdx.z * Tile::tokens + Tile::token_of(threadIdx.x);
@@ -59,9 +59,15 @@ __device__ __forceinline__ void post_part(const FusedProblem& problem, Tile& til
 
   tile.settle_router();
   // The next kernel is let in only when these blocks end: starting it costs time that they need, and the gate has time.
-  const float4 sums = tile.sum(meanwhile);
+  const float4 sums = tile.sum(get_states);
   if (live_tokens > 0) ptx::store_relaxed(words, mailed(sums.x), mailed(sums.z) & second_exists);
   if (live_tokens > 1) ptx::store_relaxed(next_words, mailed(sums.y), mailed(sums.w) & second_exists);
+}
+
+template <class Tile>
+__device__ __forceinline__ void multiply_part(const FusedProblem& problem, typename Tile::SliceSums& slice_sums) {
+  Tile tile = own_tile<Tile>(problem, slice_sums);
+  post_part(problem, tile, [&](auto& states) { tile.load_states(states); });
 }
 
 }  // namespace routerlab::kernels

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(32 * max_part_warps, MinBlocks)
   const int first_expert = blockIdx.y * Tile::experts;
   const int first_token = blockIdx.z * Tile::tokens;
   Tile tile(operands, blockIdx.x, first_expert, first_token, slice_sums);
-  ptx::launch_dependents();
+  if (!operands.router_may_change) ptx::launch_dependents();
   if (threadIdx.x == 0) ptx::expect_bytes_once(&parts_arrived, sizeof(parts));
   ptx::cluster_arrive();
 
@@ -33,9 +33,13 @@ __global__ void __launch_bounds__(32 * max_part_warps, MinBlocks)
   const int token = first_token + Tile::token_of(quad) + threadIdx.x % 2;
   ptx::cluster_wait();
   tile.settle_router();
+  if (operands.router_may_change) ptx::launch_dependents();
   LogitWriter writer(output, token, expert, finishes && token < operands.tokens && expert < operands.experts);
 
-  const float4 sums = tile.sum([&](auto& /*states*/) { writer.widen_bias(output); });
+  const float4 sums = tile.sum([&](auto& states) {
+    tile.load_states(states);
+    writer.widen_bias(output);
+  });
   if (threadIdx.x < Tile::quads) ptx::send_to_block(place, sums, barrier);
   if (!finishes) return;
   ptx::wait_for_phase(ptx::shared_address(&parts_arrived), 0);

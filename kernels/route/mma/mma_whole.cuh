@@ -46,7 +46,7 @@ class WholeLane {
   // Before anything else of the router is read.
   __device__ __forceinline__ void settle_router() {
     if (!operands_.router_may_change) return;
-    ptx::wait_for_producer();
+    ptx::wait_then_launch_dependents();
     load_weights();
   }
 
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(Tile::max_warps * 32)
   const int first_token = blockIdx.x * Tile::tokens;
   const int first_expert = blockIdx.y * Tile::experts;
   WholeLane<Type, Tile, Aligned> lane(operands, first_expert, first_token);
-  ptx::launch_dependents();
+  if (!operands.router_may_change) ptx::launch_dependents();
 
   const int part_quads = part_floats(operands.slices_per_part) / 4;
 #pragma unroll 1

@@ -17,7 +17,6 @@ template <class WeightRow, int ExpertFragments, int TokenFragments, bool Quick =
 class PartTile {
  public:
   static constexpr int experts = 16 * ExpertFragments;
-  static constexpr int token_fragments = TokenFragments;
   static constexpr int tokens = 8 * TokenFragments;
   static constexpr int quads = 32 * ExpertFragments * TokenFragments;
   using SliceSums = float4[max_part_warps][quads];
@@ -52,10 +51,18 @@ class PartTile {
     }
   }
 
-  // This lane's first piece is that of token `threadIdx.x % 32 / 4`, at column() + SliceRow::lane_column().
+  // Of this warp's slice, and of the part.
   __device__ __forceinline__ int column() const { return column_; }
-  __device__ __forceinline__ int live_columns(int token_fragment) const {
-    return 8 * token_fragment < live_tokens_ ? end_column_ - column_ - SliceRow::lane_column() : 0;
+  __device__ __forceinline__ int end_column() const { return end_column_; }
+
+  // Starts to load this lane's share of the hidden states.
+  __device__ __forceinline__ void load_states(SliceRow (&states)[TokenFragments]) const {
+#pragma unroll
+    for (int t = 0; t < TokenFragments; ++t) {
+      states[t].template load<false, Quick>(hidden_ + 8 * t * operands_.hidden_stride,
+                                            8 * t < live_tokens_ ? end_column_ - column_ - SliceRow::lane_column() : 0);
+    }
+    ptx::keep_order(operands_.columns);
   }
 
   // Before anything else of the router is read.
@@ -65,20 +72,20 @@ class PartTile {
     load_weights();
   }
 
-  // Waits for the producer. `meanwhile` is given the hidden states while they are on their way.
-  template <class Meanwhile>
-  __device__ __forceinline__ float4 sum(Meanwhile meanwhile) {
+  // Waits for the producer. Then `get_states` fills its argument, as `load_states` does.
+  template <class GetStates>
+  __device__ __forceinline__ float4 sum(GetStates get_states) {
     ptx::keep_order(operands_.tokens);
     ptx::wait_for_producer();
     float4 total = {};
-    add_slices(total, meanwhile);
+    add_slices(total, get_states);
 #pragma unroll 1
     for (int done = max_part_warps; !Quick && done < operands_.slices_per_part; done += max_part_warps) {
       column_ += max_part_warps * canonical::slice_columns;
       hidden_ += max_part_warps * canonical::slice_columns;
       load_weights();
       __syncthreads();
-      add_slices(total, [](auto& /*states*/) {});
+      add_slices(total, [&](auto& states) { load_states(states); });
     }
     return total;
   }
@@ -105,15 +112,10 @@ class PartTile {
     }
   }
 
-  template <class Meanwhile>
-  __device__ __forceinline__ void add_slices(float4& total, Meanwhile meanwhile) {
+  template <class GetStates>
+  __device__ __forceinline__ void add_slices(float4& total, GetStates get_states) {
     SliceRow states[TokenFragments];
-#pragma unroll
-    for (int t = 0; t < TokenFragments; ++t) {
-      states[t].template load<false, Quick>(hidden_ + 8 * t * operands_.hidden_stride, live_columns(t));
-    }
-    ptx::keep_order(operands_.columns);
-    meanwhile(states);
+    get_states(states);
     if (WeightRow::terms == 1 && operands_.fp16) {
       multiply<DType::fp16>(states);
     } else {

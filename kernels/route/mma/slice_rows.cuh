@@ -11,7 +11,7 @@ namespace routerlab::kernels {
 template <bool Constant, bool Aligned, class Element>
 __device__ __forceinline__ uint4 load_piece(const Element* address, int live) {
   if constexpr (Aligned) {
-    return Constant ? ptx::load_constant(address, live > 0) : ptx::load_input(address, live > 0);
+    return Constant ? ptx::load_once(address, live > 0) : ptx::load_input(address, live > 0);
   } else {
     const auto element = [&](int at) { return at < live ? uint32_t{address[at]} : 0U; };
     const auto word = [&](int at) {

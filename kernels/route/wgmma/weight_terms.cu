@@ -13,13 +13,13 @@ __global__ void __launch_bounds__(threads) weight_terms_kernel(const View weight
   const int column = (blockIdx.x * threads + threadIdx.x) * thread_columns;
   const bool live = column < weight.columns;
   const float* from = static_cast<const float*>(weight.data) + blockIdx.y * weight.stride + column;
-  ptx::launch_dependents();
   if (may_change) {
     ptx::prefetch_to_l2(from, live);
     ptx::wait_for_producer();
   }
-  const uint4 left = ptx::load_constant(from, live);
-  const uint4 right = ptx::load_constant(from + 4, live);
+  ptx::launch_dependents();
+  const uint4 left = ptx::load_once(from, live);
+  const uint4 right = ptx::load_once(from + 4, live);
   ptx::wait_for_producer();
   if (!live) return;
 #pragma unroll

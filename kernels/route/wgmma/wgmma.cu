@@ -13,6 +13,7 @@ namespace {
 struct Variant {
   int experts, tokens, passes, streams, threads;
   int second_pass_bytes;
+  bool takes_rounds;
   size_t gating_bytes;  // 0 without a gate
   void (*bf16)(WgmmaProblem);
   void (*fp16)(WgmmaProblem);
@@ -35,6 +36,7 @@ constexpr Variant variant() {
                  Tile::streams,
                  Gates ? gating_threads : Tile::threads,
                  Tile::second_pass_bytes,
+                 Tile::takes_rounds,
                  0,
                  kernel_of<DType::bf16, Tile, Gates>(),
                  kernel_of<DType::fp16, Tile, Gates>()};
@@ -86,6 +88,15 @@ size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
   return variant.second_pass_bytes + variant.streams * problem.stream_bytes;
 }
 
+// Blocks stay for further rounds, unless the multiprocessors that this leaves idle would cost one more.
+int64_t launched_rows(const Variant& variant, const Plan& plan, const PlanGrid& grid) {
+  const int multiprocessors = device_traits().multiprocessors;
+  const int64_t rows = multiprocessors / grid.columns / grid.cluster_rows * grid.cluster_rows;
+  if (!variant.takes_rounds || plan.split > 1 || plan.cluster > 2 || rows == 0) return grid.rows;
+  const bool is_as_short = ceil_div(grid.rows, rows) <= ceil_div(grid.rows * grid.columns, multiprocessors);
+  return is_as_short ? std::min(rows, grid.rows) : grid.rows;
+}
+
 cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const View& hidden, const View& weight,
                            const Plan& plan, const LaunchOptions& options) {
   const auto kernel = hidden.dtype == DType::fp16 ? variant.fp16 : variant.bf16;
@@ -97,7 +108,8 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
   }
   const PlanGrid grid =
       grid_of(plan, {.experts = problem.experts, .weight_bytes = problem.terms > 1 ? 4 : 2, .tokens = problem.tokens});
-  const Geometry geometry{.grid = dim3(grid.columns, grid.rows, plan.split),
+  problem.grid_tokens = static_cast<int>(grid.rows * plan.tokens);
+  const Geometry geometry{.grid = dim3(grid.columns, launched_rows(variant, plan, grid), plan.split),
                           .threads = variant.threads,
                           .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024,
                           .cluster = dim3(grid.cluster_columns, grid.cluster_rows)};

@@ -2,6 +2,7 @@
 // tensor cores own, the part, and the logit. While one warpgroup adds its slice to its part, the tensor cores work for
 // the other.
 //
+// With more tiles than multiprocessors, a block may take several in turn, so that its rings stay full between them.
 // With too few tiles to fill the GPU, blocks split H. They write their parts, and a second kernel adds those up.
 #pragma once
 
@@ -23,34 +24,18 @@ class WgmmaBlock {
 
   // Writes the logits or the parts. `total` starts at zero, and ends as the thread's logits.
   __device__ __forceinline__ void multiply(const SliceStream<Tile>& stream, int warp, Sums& total) {
-    const int token = Tile::token_of(warp);
-    const int expert = Tile::expert_of(warp);
     PartMultiplier<Type, Tile> multiplier(stream, warp);
     ptx::wait_for_producer();
-
 #pragma unroll 1
-    for (int part = 0; part < problem_.stream_parts; ++part) {
-      Sums part_sums[Tile::passes] = {};
-      multiplier.add_next_part(part_sums);
-      add_sums(total, part_sums[0]);
-      if constexpr (Tile::passes == 2) {
-        add_to_second_pass(part_sums[1], part == 0);
-      } else if (problem_.parts.data != nullptr && (blockIdx.z > 0 || part + 1 == problem_.stream_parts)) {
-        // Parts are added from the left, so only the first block can add its own together.
-        output(token, expert)
-            .write_part(total, blockIdx.z > 0 ? (blockIdx.z - 1) * problem_.stream_parts + part + 1 : 0);
-      }
+    for (int first = Tile::first_token();;) {
+      multiply_tile(multiplier, first + Tile::token_of(warp), Tile::expert_of(warp), total);
+      first += Tile::round_tokens();
+      if (!Tile::takes_rounds || first >= problem_.grid_tokens) break;
+      multiplier.start_again();
+#pragma unroll
+      for (float& sum : total) sum = 0;
     }
     multiplier.finish();
-    if (problem_.parts.data != nullptr) return;
-
-#pragma unroll 1
-    for (int pass = 0; pass < Tile::passes; ++pass) {
-      const int own_expert = expert + pass * Tile::pass_experts;
-      if (pass > 0) second_pass_.read(total, threadIdx.x);
-      bias_.add_to(total, own_expert);
-      if (problem_.output.data != nullptr) output(token, own_expert).write_logits(total);
-    }
   }
 
   __device__ __forceinline__ void stage_for_gate(int warp, Sums& total, GatingMemory<Tile>& staged) const {
@@ -65,6 +50,33 @@ class WgmmaBlock {
   }
 
  private:
+  // `token` is within the batch, and `expert` within the tile.
+  __device__ __forceinline__ void multiply_tile(PartMultiplier<Type, Tile>& multiplier, int token, int expert,
+                                                Sums& total) const {
+#pragma unroll 1
+    for (int part = 0; part < problem_.stream_parts; ++part) {
+      Sums part_sums[Tile::passes] = {};
+      multiplier.add_next_part(part_sums);
+      add_sums(total, part_sums[0]);
+      if constexpr (Tile::passes == 2) {
+        add_to_second_pass(part_sums[1], part == 0);
+      } else if (problem_.parts.data != nullptr && (blockIdx.z > 0 || part + 1 == problem_.stream_parts)) {
+        // Parts are added from the left, so only the first block can add its own together.
+        output(token, expert)
+            .write_part(total, blockIdx.z > 0 ? (blockIdx.z - 1) * problem_.stream_parts + part + 1 : 0);
+      }
+    }
+    if (problem_.parts.data != nullptr) return;
+
+#pragma unroll 1
+    for (int pass = 0; pass < Tile::passes; ++pass) {
+      const int own_expert = expert + pass * Tile::pass_experts;
+      if (pass > 0) second_pass_.read(total, threadIdx.x);
+      bias_.add_to(total, own_expert);
+      if (problem_.output.data != nullptr) output(token, own_expert).write_logits(total);
+    }
+  }
+
   __device__ __forceinline__ void add_to_second_pass(const Sums& sums, bool first) const {
 #pragma unroll
     for (int i = 0; i < Tile::sums; i += 4) {
@@ -75,7 +87,7 @@ class WgmmaBlock {
   }
 
   __device__ __forceinline__ WgmmaOutput<Tile::sums> output(int token, int expert) const {
-    return {problem_, Tile::first_token() + token, Tile::first_expert() + expert};
+    return {problem_, token, Tile::first_expert() + expert};
   }
 
   const WgmmaProblem& problem_;
@@ -103,7 +115,7 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
   const bool has_early_bias = Gates && !problem.output.router_may_change;
   if (has_early_bias) bias.load(problem);
   wait_for_barriers(problem);
-  ptx::launch_dependents();
+  if (!problem.output.router_may_change) ptx::launch_dependents();
 
   float total[Tile::sums] = {};
   if (warp < Tile::multiplying_warps) {

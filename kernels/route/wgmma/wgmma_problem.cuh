@@ -13,6 +13,7 @@ struct WgmmaProblem {
   RingShape hidden_ring, weight_ring;
   int tokens, experts, slices, slices_per_part;
   int terms;
+  int grid_tokens;   // padded to whole tiles and clusters. A grid with fewer rows takes them in rounds
   int stream_parts;  // that pass through one pair of rings
   int stream_bytes;  // of those rings
   PartSums parts;    // null unless a second kernel adds them
@@ -44,11 +45,13 @@ struct WgmmaTile {
   static constexpr int sums = GroupExperts / 2;  // of one thread
   static constexpr int second_pass_bytes = (Passes - 1) * tokens * pass_experts * sizeof(float);
   static constexpr bool borrows_registers = multiplying_warps > 4 && sums > 32;  // from the warpgroup that only copies
+  static constexpr bool takes_rounds = TokenGroups == 2;
   static constexpr bool doubles_slices = multiplying_warps == 4;  // no other warpgroup fills the gaps between slices
 
   // The grid is (expert tiles, token tiles, split).
   static __device__ __forceinline__ int first_expert() { return blockIdx.x * experts; }
   static __device__ __forceinline__ int first_token() { return blockIdx.y * tokens; }
+  static __device__ __forceinline__ int round_tokens() { return gridDim.y * tokens; }
 
   // Within the tile: where a warpgroup's sums start, and where a thread's do.
   static __device__ __forceinline__ int group_token(int warp) { return warp / 4 / ExpertGroups * 64; }

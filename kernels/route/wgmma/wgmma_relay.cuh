@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(Tile::threads, 1) wgmma_relay_kernel(const __g
     return SliceStream<Tile>(problem, barriers[group], stages + group * problem.stream_bytes, 2 * blockIdx.z + group);
   };
   wait_for_barriers(problem);
-  ptx::launch_dependents();
+  if (!problem.output.router_may_change) ptx::launch_dependents();
 
   if (warp >= 2 * Tile::multiplying_warps) {
     if constexpr (Tile::borrows_registers) ptx::lower_registers<copying_registers>();

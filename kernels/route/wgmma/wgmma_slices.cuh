@@ -63,15 +63,18 @@ struct SliceStream {
       ptx::wait_for_producer();  // which wrote the terms
     } else if (problem.output.router_may_change) {
       prefetch_weights();
-      ptx::wait_for_producer();
+      ptx::wait_then_launch_dependents();
     }
 #pragma unroll 1
-    for (int slice = first_slice; slice < end_slice; ++slice) {
-#pragma unroll
-      for (int pass = 0; pass < Tile::passes; ++pass) {
-        const int first_row = Tile::first_expert() + pass * Tile::pass_experts;
+    for (int token = Tile::first_token(); token < problem.grid_tokens; token += Tile::round_tokens()) {
 #pragma unroll 1
-        for (int term = 0; term < problem.terms; ++term) ring.fill(slice, term * problem.experts + first_row);
+      for (int slice = first_slice; slice < end_slice; ++slice) {
+#pragma unroll
+        for (int pass = 0; pass < Tile::passes; ++pass) {
+          const int first_row = Tile::first_expert() + pass * Tile::pass_experts;
+#pragma unroll 1
+          for (int term = 0; term < problem.terms; ++term) ring.fill(slice, term * problem.experts + first_row);
+        }
       }
     }
     ring.wait_for_partner();
@@ -82,7 +85,10 @@ struct SliceStream {
     if (!ptx::elect_one()) return;
     ptx::wait_for_producer();
 #pragma unroll 1
-    for (int slice = first_slice; slice < end_slice; ++slice) ring.fill(slice, Tile::first_token());
+    for (int token = Tile::first_token(); token < problem.grid_tokens; token += Tile::round_tokens()) {
+#pragma unroll 1
+      for (int slice = first_slice; slice < end_slice; ++slice) ring.fill(slice, token);
+    }
     ring.wait_for_partner();
   }
 
@@ -112,6 +118,9 @@ class PartMultiplier {
         group_(warp / 4) {
     if (takes_turns && group_ == 1) ptx::end_turn(1);
   }
+
+  // For the next round, which has all of H too.
+  __device__ __forceinline__ void start_again() { slices_left_ = problem_.slices; }
 
   // Takes the turn that the second warpgroup's last chain left open.
   __device__ __forceinline__ void finish() const {
