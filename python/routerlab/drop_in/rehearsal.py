@@ -124,6 +124,19 @@ def _learn(module: Any, plan: Plan, form: str, outer_bias: Tensor | None, has_se
     return None
 
 
+def order_of_gate(module: Any, plan: Plan, gate: Callable[..., Any]) -> tuple[str, ...]:
+    """Of the weights and ids that a block's own `gate` makes of its router's logits."""
+    with torch.no_grad(), torch.device("cpu"):
+        for seed in range(_SEEDS):
+            rehearsal = _Rehearsal(module, plan, None, seed, torch.float32)
+            routed = rehearsal.ours()
+            arguments = (rehearsal.states[0], routed.logits)[-len(inspect.signature(gate).parameters) :]
+            order = tuple(map(str, _views_of(gate(*arguments), routed, "ids")))
+            if sorted(order) == ["ids", "weights"]:
+                return order
+    raise BadInput(f"the block of {plan.name} chooses other experts or weights than the rule of its config")
+
+
 def completed(module: Any, plan: Plan, form: str, outer_bias: Tensor | None) -> Plan:
     """`outer_bias` is a selection bias that the block holds, and passes to the router."""
     cause = "it gives other results than the rule of its config"

@@ -86,4 +86,5 @@ def _changes(
     has_tensors = family.selection_bias or family.expert_scale or family.hash_table
     if has_tensors or not hasattr(block, _BLOCK_GATE):
         raise BadInput(f"{name} returns only logits, and its block chooses the experts: upgrade transformers")
-    return [*changes, (block, _BLOCK_GATE, functools.partial(stand_in.choose, module, plan))]
+    order = rehearsal.order_of_gate(module, plan, functools.partial(getattr(type(block), _BLOCK_GATE), block))
+    return [*changes, (block, _BLOCK_GATE, functools.partial(stand_in.choose, module, plan, order))]

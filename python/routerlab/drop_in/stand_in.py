@@ -96,7 +96,8 @@ def forward(module: Any, plan: Plan, *arguments: Any, **keywords: Any) -> Any:
     return tuple(results) if plan.is_tuple else results[0]
 
 
-def choose(module: Any, plan: Plan, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """For a block whose router returns only logits, as DBRX's does."""
-    weights, ids = gate(logits.to(plan.logits_dtype), plan.top_k, ids_dtype=torch.int64, **plan.options)
-    return weights.to(module.get_submodule(plan.linear or "").weight.dtype), ids
+def choose(module: Any, plan: Plan, order: tuple[str, ...], *arguments: Tensor) -> tuple[Tensor, ...]:
+    """For a block whose router returns only logits, as DBRX's does. They are its last argument."""
+    weights, ids = gate(arguments[-1].to(plan.logits_dtype), plan.top_k, ids_dtype=torch.int64, **plan.options)
+    results = {"weights": weights.to(module.get_submodule(plan.linear or "").weight.dtype), "ids": ids}
+    return tuple(results[name] for name in order)

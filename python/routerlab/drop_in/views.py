@@ -63,6 +63,7 @@ _FURTHER: dict[str, dict[str, View]] = {
     },
     "capacity": {
         "choices within capacity": _within_capacity,
+        "choices": lambda routed: F.one_hot(routed.ids.view(*routed.batch_shape, 1), routed.logits.shape[1]),
         "weights by sequence": lambda routed: routed.weights.view(*routed.batch_shape, 1),
         "logits by sequence": lambda routed: routed.logits.view(*routed.batch_shape, -1),
     },

@@ -74,16 +74,17 @@ def test_outputs_and_gradients_are_the_stock_routers(model_type, tmp_path, monke
         assert torch.equal(forward(model), stock["outputs"]) and not calls
 
 
-def test_the_model_keeps_its_state_and_its_router_logits_and_a_copy_has_its_own_weights(granite):
-    model = copy.deepcopy(granite)
+def test_the_model_keeps_its_state_and_its_router_logits_and_a_copy_has_its_own_weights(tmp_path):
+    original = load("mixtral", tmp_path)
+    model = copy.deepcopy(original)
     stock = model(IDS, labels=IDS, output_router_logits=True)
     assert routerlab.replace_routers(model) == routerlab.replace_routers(model)
-    assert model.state_dict().keys() == granite.state_dict().keys()
+    assert model.state_dict().keys() == original.state_dict().keys()
     assert torch.allclose(model(IDS, labels=IDS, output_router_logits=True).loss, stock.loss)
-    assert torch.equal(*(one.generate(IDS[:1], max_new_tokens=4, do_sample=False) for one in (model, granite)))
+    assert torch.equal(*(one.generate(IDS[:1], max_new_tokens=4, do_sample=False) for one in (model, original)))
 
     other = copy.deepcopy(model)
-    other.model.layers[0].block_sparse_moe.router.weight.data.neg_()
+    other.model.layers[0].mlp.gate.weight.data.neg_()
     assert not torch.allclose(forward(other), forward(model))
     routerlab.restore_routers(model)
     assert not any("forward" in vars(module) for module in model.modules())
