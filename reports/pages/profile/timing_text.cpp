@@ -178,7 +178,7 @@ Table limits_table(const std::vector<const Timing*>& timings) {
 
 std::string not_a_serving_gain(const std::string& stage) {
   return fmt::format(
-      "A speed-up is that of the {} alone, which is a small part of a model's step. It is not a gain in serving.",
+      "A speed-up is that of the {} alone, which is only a part of a model's step. It is not a gain in serving.",
       stage_of(stage).noun);
 }
 
