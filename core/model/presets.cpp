@@ -37,7 +37,7 @@ constexpr Scoring softmax = Scoring::softmax;
 constexpr Scoring sigmoid = Scoring::sigmoid;
 constexpr Scoring sqrtsoftplus = Scoring::sqrtsoftplus;
 
-constexpr Row rows[] = {
+constexpr Row preset_rows[] = {
     {"gpt-oss-20b", 2880, 32, 4, softmax, 1, linear_bias},
     {"gpt-oss-120b", 2880, 128, 4, softmax, 1, linear_bias},
     {"deepseek-v2-lite", 2048, 64, 6, softmax, 1, raw_scores},
@@ -137,7 +137,7 @@ Preset preset_of(const Row& row) {
 const std::vector<Preset>& presets() {
   static const std::vector<Preset> all = [] {
     std::vector<Preset> list;
-    for (const Row& row : rows) list.push_back(preset_of(row));
+    for (const Row& row : preset_rows) list.push_back(preset_of(row));
     for (const Variant& variant : variants) {
       Preset preset = *std::ranges::find(list, variant.model, &Preset::name);
       preset.name += fmt::format("+{}", variant.option);

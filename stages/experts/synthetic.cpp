@@ -80,7 +80,7 @@ void fill(Matrix& matrix, int64_t expert, Random& random, Shape shape) {
 void fill_projection(Projection& matrix, float size, uint64_t seed, uint64_t stream) {
   const float spread = size / std::sqrt(static_cast<float>(matrix.columns));
   constexpr float mxfp4_rms = 7.75F;  // of any code, times 1, 2 or 4
-  const auto least_scale = static_cast<uint64_t>(mxfp4_scale_bias + std::ilogb(spread / mxfp4_rms * 1.414F));
+  const auto least_scale = static_cast<uint64_t>(int64_t{mxfp4_scale_bias} + std::ilogb(spread / mxfp4_rms * 1.414F));
   Random bell(seed, stream);
   std::array<uint16_t, 4096> bf16_values{};
   for (size_t i = 0; i < bf16_values.size(); i += 2) {
