@@ -64,7 +64,7 @@ class LongCombine : public LayoutTrial {
     last[scatter] = wrapped_rows(places_, places_.rows() - tokens() * shape_.top_k, tokens() * shape_.top_k);
     for (int32_t& place : elements<int32_t>(last[scatter])) place %= ordinary_tokens;
     const Matrix& got = reply.outputs.tensors["combined"];
-    const std::string fault = sum_errors(last, got, shape_.tokens - tokens()).fault;
+    std::string fault = sum_errors(last, got, shape_.tokens - tokens()).fault;
     Judgement judgement;
     if (!fault.empty()) judgement.add_fault(checks::round_trip, -1, no_expert, [&] { return fault; });
     return judgement;
