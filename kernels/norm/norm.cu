@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
   constexpr int width = piece_columns(Type);
   using Gains = Words<width * size_of(GainType)>;
   __shared__ float span_sums[max_warps * held_spans];
-  if (!problem.gain_may_change) ptx::launch_dependents();
+  if (!problem.gain_may_change || !problem.shields) ptx::launch_dependents();
   const int lane = threadIdx.x % lanes;
   const int first_span = threadIdx.x / lanes * held_spans;
   const int first_piece = first_span * lanes + lane;

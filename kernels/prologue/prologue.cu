@@ -51,12 +51,14 @@ cudaError_t prologue(const Prologue& prologue, const ProloguePlan& plan, const L
 
   const bool has_norm_launch = prologue.normalizes() && !(plan.is_fused && fuses_norm(prologue));
   const bool has_align_launch = prologue.aligns() && !(plan.is_fused && fuses_tables(prologue));
-  // Only the first launch can overlap the kernels ahead of the call.
+  // One launch lets the next in only after its wait. That is the first, unless a fused route needs the time to
+  // prefetch.
   const bool may_change =
       prologue.router.may_change || prologue.norm.gain_may_change || prologue.alignment.map_may_change;
   Prologue steps = prologue;
   steps.norm.gain_may_change = may_change;
-  steps.router.may_change = may_change && !has_norm_launch;
+  steps.norm.shields = !plan.is_fused;
+  steps.router.may_change = may_change && (plan.is_fused || !has_norm_launch);
   steps.alignment.map_may_change = may_change && buffers.hidden.rows == 0;
 
   cudaError_t status = has_norm_launch ? norm(steps.norm, options) : cudaSuccess;

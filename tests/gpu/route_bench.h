@@ -79,6 +79,7 @@ class RouteBench {
         given_ids_(fixture.tokens.given_ids),
         workspace_(zeroed_workspace(fixture.spec(), fixture.tokens.count())) {}
 
+  const DeviceRouter& device_router() const { return router_; }
   const RouterView& router() const { return router_.view; }
 
   kernels::RouteBuffers buffers(const DeviceOutputs& outputs, int64_t first, int64_t rows) const {

@@ -43,7 +43,8 @@ void check_against_fp64(const Fixture& fixture, const Matrix& logits) {
 
 TEST_CASE("a block that takes several tiles in turn gives the canonical bits", "[plans][rounds]") {
   for (const auto& [experts, type] : {std::pair(512, DType::bf16), {384, DType::fp32}, {200, DType::fp16}}) {
-    const RouteBench bench(synthetic(1160, experts, type, 13000, type));
+    const Fixture fixture = synthetic(1160, experts, type, 13000, type);
+    const RouteBench bench(fixture);
     const Routed right = bench.expected();
     const DeviceOutputs outputs(bench.router().spec, 13000, {});
     for (const kernels::Plan& plan : bench.fitting_plans(13000, true)) {

@@ -40,6 +40,7 @@ class PrologueBench {
     return call;
   }
 
+  const DeviceRouter& router() const { return route_.device_router(); }
   const DeviceNorm& rows() const { return *rows_; }
   const DeviceMatrix& map() const { return tables_.map(); }
 
@@ -124,14 +125,17 @@ TEST_CASE("the prologue waits for each input and constant that comes late", "[pr
   Random random(4);
   const auto stream = new_stream();
   for (int trial = 0; trial < 12; ++trial) {
-    PrologueBench bench(synthesize(find_preset("gpt-oss-120b"), 1, 1), {}, random);
+    const char* model = trial % 2 == 0 ? "gpt-oss-120b" : "deepseek-v3";
+    PrologueBench bench(synthesize(find_preset(model), trial % 3 == 0 ? 5 : 1, 1), {}, random);
     for (const kernels::ProloguePlan& plan : bench.plans()) {
-      for (int which = 0; which < 4; ++which) {
+      for (int which = 0; which < 7; ++which) {
         INFO(name_of_plan(plan) << ", tensor " << which);
         kernels::Prologue call = bench.next_call();
+        const DeviceRouter& router = bench.router();
         call.router.may_change = call.norm.gain_may_change = call.alignment.map_may_change = which >= 2;
         const DeviceMatrix& late =
-            *std::array{&bench.rows().x, &bench.rows().residual, &bench.rows().gain, &bench.map()}[which];
+            *std::array{&bench.rows().x, &bench.rows().residual, &bench.rows().gain,    &bench.map(),
+                        &router.weight,  &router.bias,           &router.selection_bias}[which];
         if (!late.view()) continue;
         const DeviceMatrix source(late.download());
         late.refill();
