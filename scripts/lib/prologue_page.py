@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pages import results_in, table, times_behind_producer
-from prologue_run import BIASLESS, OURS, SIZES_BY_BLOCK, chain_of, choices_at
+from prologue_run import BIASLESS, CRASHES, OURS, SIZES_BY_BLOCK, chain_of, choices_at
 
 OPENING = """# The prologue
 
@@ -76,7 +76,8 @@ def main(models: list[str]) -> None:
     tried = sorted(
         {peer for model in models for place in choices_at(model, 1) for peer in links_of(place)} - {BIASLESS}
     )
-    warnings = dict.fromkeys(warning for one in runs for warning in one["runs"][0]["warnings"])
+    crashes = CRASHES.read_text().splitlines() if CRASHES.exists() else []
+    warnings = dict.fromkeys([*crashes, *(warning for one in runs for warning in one["runs"][0]["warnings"])])
     print(
         OPENING,
         f"{runs[0]['environment']['gpu']}; {', '.join(f'{name} {version}' for name, version in versions.items())}.\n",

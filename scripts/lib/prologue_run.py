@@ -17,6 +17,7 @@ OURS = {
 }
 SIZES_BY_BLOCK = {16: (1, 16, 64), 64: (512, 2048, 8192)}  # as in vLLM's defaults
 BIASLESS = "biasless_gemm.py:tiny_gemm"
+CRASHES = Path("crashes.txt")  # of peers, for the page
 
 _NORMS = ("sglang-norm", "flashinfer-norm")
 _ALIGNS = ("sglang-align", "vllm-align")
@@ -56,13 +57,16 @@ def profile(model: str, block: int, chains: dict[int, list[Chain]]) -> dict[int,
     result = Path(f"profile-{model}-{block}.json")
     command = ["router-profile", "--stage", "prologue", "--model", model, "--block-size", str(block)]
     command += ["--batch-sizes", ",".join(map(str, chains)), "--methods", "behind-producer", "--rounds", "9"]
-    # A chain that declines its size gives exit code 3.
-    code = subprocess.run([*command, "--tiers", ",".join([*OURS, *names]), "--json", result], check=False).returncode
-    if code not in (0, 3):
-        sys.exit(code)
+    result.unlink(missing_ok=True)
+    subprocess.run([*command, "--tiers", ",".join([*OURS, *names]), "--json", result], check=False)
     [run] = results_in(result)["runs"]
-    if skipped := [tier for tier in run["tiers"] if tier["verdict"] == "skipped"]:
-        sys.exit(f"error: {skipped[0]['name']} cannot run, so the best chain is not known: {skipped[0]['reason']}")
+    for tier in run["tiers"]:
+        reason = (tier["reason"].splitlines() or [""])[-1]
+        if tier["verdict"] == "skipped" or (tier["name"] in OURS and tier["verdict"] != "pass"):
+            sys.exit(f"error: {tier['name']} did not run: {reason}")
+        if tier["verdict"] == "crashed":
+            with CRASHES.open("a") as crashes:
+                print(f"On {model}, `{tier['name']}` crashed, and has no time: {reason}", file=crashes)
     return {
         size: {chain_of(name): time for name, time in times.items() if name not in OURS}
         for size, times in times_behind_producer(run, "prologue").items()
