@@ -30,6 +30,8 @@ class PrologueBench {
         tables_(fixture.spec().experts, right_.ids, random),
         layouts_{{pick(random, {0, 8}), 0}, {pick(random, {0, 24}), 0}} {}
 
+  void close_gaps() { layouts_ = {}; }
+
   // With fresh rows, since the norm works in place.
   kernels::Prologue next_call() {
     rows_.emplace(given_, layouts_);
@@ -127,6 +129,7 @@ TEST_CASE("the prologue waits for each input and constant that comes late", "[pr
   for (int trial = 0; trial < 12; ++trial) {
     const char* model = trial % 2 == 0 ? "gpt-oss-120b" : "deepseek-v3";
     PrologueBench bench(synthesize(find_preset(model), trial % 3 == 0 ? 5 : 1, 1), {}, random);
+    bench.close_gaps();  // as copy_late needs
     for (const kernels::ProloguePlan& plan : bench.plans()) {
       for (int which = 0; which < 7; ++which) {
         INFO(name_of_plan(plan) << ", tensor " << which);
