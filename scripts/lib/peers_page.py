@@ -22,7 +22,7 @@ In brackets is routerlab's tier for the same stage and model: `auto`, `auto-logi
 """
 LEGEND = """\
 - The verdict is that of every default check and probe. A probe that did not pass was declined, or is listed below.
-- "Compiles late" gives the sizes, of {sizes}, whose first call compiled or loaded something after the
+- "Late loads" gives the sizes, of {sizes}, whose first call compiled or loaded something after the
   warm-up that the peer's adapter declares.
 - A time is missing where the peer declines the size, or where a kernel for a few tokens was not timed.
 """
@@ -84,7 +84,7 @@ def peers_table(jobs: Jobs, runs: Mapping[str, Any]) -> str:
     models, stages = list(plan.PEERS_ON), list(plan.OURS)
     rows = [peer_row(peer, jobs, runs.get(plan.home_of(peer))) for peer in peers]
     rows.sort(key=lambda row: ([*stages, row[1]].index(row[1]), models.index(row[2])))
-    titles = ("peer", "stage", "model", "verdict", "probes passed", "batch-invariant", "compiles late")
+    titles = ("peer", "stage", "model", "verdict", "probes passed", "batch-invariant", "late loads")
     return table((*titles, *(f"M = {size}" for size in SHOWN_SIZES)), rows)
 
 
