@@ -66,11 +66,9 @@ std::string peers_clause(const Record& record) {
     if (bout.speedup_over_peer) add_once(peers, bout.peer->label);
   }
   if (peers.empty()) return {};
-  return fmt::format("; against {} it is {}",
-                     peers.size() == 1
-                         ? fmt::format("{}, which beats {},", peers.front(), record.first().baseline.label)
-                         : "the quickest installed alternative",
-                     speeds_text(record, true));
+  return fmt::format("; against {} beats {}, it is {}",
+                     peers.size() == 1 ? peers.front() + ", which" : "the quickest installed alternative, where one",
+                     record.first().baseline.label, speeds_text(record, true));
 }
 
 Paragraph conclusion_of(const Record& record) {
