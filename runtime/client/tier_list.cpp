@@ -80,8 +80,9 @@ std::optional<TierInfo> open_tier(WorkerClient& worker, Workload& workload, cons
   outcome.files = info.files;
   outcome.stage = info.stage.value_or(stage.name);
   if (!info.unavailable.empty()) return stop(Verdict::skipped, info.unavailable);
-  const bool covers = !step || step == outcome.stage || info.does(*step) ||
-                      (info.stage ? step == stage.name && (!stage.pair || stage.is_first(*info.stage)) : stage.is_first(*step));
+  const bool covers =
+      !step || step == outcome.stage || info.does(*step) ||
+      (info.stage ? step == stage.name && (!stage.pair || stage.is_first(*info.stage)) : stage.is_first(*step));
   if (!covers)
     return stop(Verdict::unsupported, fmt::format("it is a {} tier, and --stage is {}", outcome.stage, *step));
   return info;

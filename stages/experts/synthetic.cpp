@@ -54,7 +54,7 @@ constexpr Family families[] = {{"gpt-oss", 2880},
 
 std::string preset_of(const FixtureSummary& fixture) {
   const std::string model = lower_case(fixture.model);
-  const std::string name = model.substr(0, model.find(' '));  // without "reshaped"
+  std::string name = model.substr(0, model.find(' '));  // without "reshaped"
   if (std::ranges::count(presets(), name, &Preset::name) > 0) return name;
   const auto alike = std::ranges::find_if(presets(), [&](const Preset& one) {
     return one.spec.hidden == fixture.spec.hidden && one.spec.experts == fixture.spec.experts &&
