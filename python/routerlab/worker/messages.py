@@ -11,7 +11,7 @@ class TierError(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """A TierError's message, or the traceback from the first frame that is the user's."""
+    """A TierError's message, or one line on the error and then the traceback from the user's first frame."""
     if isinstance(error, TierError):
         return str(error)
     frames = error.__traceback__
@@ -19,4 +19,5 @@ def describe(error: BaseException) -> str:
         frames = frames.tb_next
     if frames is None and not isinstance(error, SyntaxError):
         frames = error.__traceback__
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    headline = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+    return f"{headline}\n{''.join(traceback.format_exception(type(error), error, frames)).rstrip()}"

@@ -118,7 +118,7 @@ def sample(*cases):
         (3, "dies_in_combine&on=0", "in combine, rank 0 died"),
         (4, "hangs_in_dispatch&on=2", "in dispatch, rank 2 hung"),
         (4, "dies_in_combine&on=3", "in combine, rank 3 died"),
-        (3, "raises_in_dispatch", "in dispatch, rank 1 failed: Traceback"),
+        (3, "raises_in_dispatch", "in dispatch, rank 1 failed: RuntimeError: the tier"),
         (2, "no_handle", "rank 1 failed: dispatch must return four values"),
         (2, "idle_returns", "rank 1 returned while others still waited"),
     ),
