@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Configures and builds in $ROUTERLAB_BUILD. All that it prints goes to stderr, since stdout is for results.
 
-# Exported, so that a wheel built by the tests shares the cache.
-use_ccache() { export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache; }
+# Exported, so that a wheel built by the tests shares the cache. The base hides where the unity sources were generated.
+use_ccache() { export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$ROUTERLAB_BUILD; }
 if has_command ccache; then use_ccache; fi
 
 # configure [CMAKE_OPTION...]; CMAKE_ARGS holds more of them, as it does for pip.
