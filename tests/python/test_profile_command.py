@@ -74,7 +74,7 @@ def test_a_named_tier_that_cannot_run_exits_3(profile, tiers):
 
 @pytest.mark.parametrize(
     ("flag", "value"),
-    [("--tiers", "mam"), ("--baseline", "mam"), ("--stage", "experts"), ("--weights", "hot"), ("--rounds", "0")],
+    [("--tiers", "mam"), ("--baseline", "mam"), ("--stage", "attention"), ("--weights", "hot"), ("--rounds", "0")],
 )
 def test_bad_usage_exits_2(run, flag, value):
     assert_refused(run("router-profile", *SMALL, flag, value), value)
