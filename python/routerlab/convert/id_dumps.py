@@ -82,9 +82,10 @@ def _from_tensors(path: Path, name: str | None, scratch: Path) -> Values:
 
 
 def _is_text(path: Path) -> bool:
+    """Every tensor format has a control byte near its start. A response may have any letter there."""
     with path.open("rb") as file:
-        start = file.read(64).removeprefix(b"\xef\xbb\xbf")
-    return bool(start) and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start[:16])
+        start = file.read(16)
+    return bool(start) and all(byte >= 32 or byte in b"\t\r\n" for byte in start)
 
 
 def _write(side: str, folder: Path) -> None:

@@ -160,13 +160,13 @@ def with_a_flip(ids, token, layer):
 def test_a_dump_of_ids_alone_is_read_in_each_form(compare, tmp_path, ids, form):
     served = with_a_flip(ids, 30, 1)
     responses = {
-        "sglang": [{"meta_info": {"routed_experts": sglang_text(served[:-1])}}],
+        "sglang": [{"text": "天空是蓝色的", "meta_info": {"routed_experts": sglang_text(served[:-1])}}],
         "vllm": [{"choices": [{"routed_experts": vllm_text(served[:-1])}]}],
         "two requests": [{"routed_experts": sglang_text(part[:-1])} for part in (served[:12], served[12:])],
     }
     with (tmp_path / "dump").open("wb") as file:
         if form in responses:
-            file.write("\n".join(map(json.dumps, responses[form])).encode())
+            file.write("\n".join(json.dumps(one, ensure_ascii=False) for one in responses[form]).encode())
         else:
             np.save(file, served if form == "npy" else served.transpose(1, 0, 2))
     done = compare("trainer", "dump")
