@@ -7,7 +7,6 @@
 
 #include "core/support/files.h"
 #include "core/support/names.h"
-#include "runtime/protocol/chains.h"
 #include "runtime/protocol/tier_name.h"
 
 namespace routerlab::cli {
@@ -170,7 +169,7 @@ void print_tier_list(const RunOptions& options) {
   std::vector<std::string> forms = {"FILE.so, FILE.py:FUNC: your own kernel"};
   if (!stage.recorded_datasets.empty()) forms.emplace_back("recorded:NAME: outputs stored in the fixture");
   if (stage.pair) forms.push_back(fmt::format("A+B: {} from A, then the {} B", stage.pair->first, stage.pair->second));
-  if (!chained_stages(stage).empty()) forms.emplace_back("A+B+C: other stages' tiers, one behind the other");
+  if (!stage.links.empty()) forms.emplace_back("A+B+C: other stages' tiers, one behind the other");
   if (stage.is_composite()) forms.emplace_back("A+B+STEP=FILE.py:FUNC: other stages' tiers, each in its own place");
   forms.insert(forms.end(), {"A@1-16/B: A for 1 to 16 tokens, else B", "A?key=value: a parameter",
                              "all: every built-in tier and recording. peers: every peer"});

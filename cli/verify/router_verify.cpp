@@ -1,7 +1,6 @@
 #include "cli/common/main.h"
 #include "cli/verify/verify_flags.h"
 #include "cli/verify/verify_outcome.h"
-#include "core/results/gradients_check.h"
 #include "core/support/names.h"
 #include "core/support/progress.h"
 #include "reports/files/results_json.h"

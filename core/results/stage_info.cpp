@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/results/gradients_check.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 

@@ -18,9 +18,13 @@ constexpr const char* probes = "probes";
 constexpr const char* races = "races";
 constexpr const char* dispatch = "dispatch";
 constexpr const char* warmup = "warmup";
+constexpr const char* gradients = "gradients";  // of a stage that chooses experts, and only if it is named
 }  // namespace checks
 
 enum class TierKind { built_in, peer, library, python };
+
+// For A+B+C, a stage with links is asked for a built-in tier of this name, with the whole text as its parameters.
+constexpr const char* chain_target = "+";
 
 struct RegisteredTier {
   std::string name;  // unlike that of any other stage's tier
@@ -58,6 +62,8 @@ struct StageInfo {
   std::string recorded_datasets;  // in words. Empty if it has no recordings, as tiers or from --save-outputs
   // The stages that it is made of. It takes their tiers, and no flag selects it (runtime/client/composite.h).
   std::vector<const StageInfo*> parts;
+  // The stages that do its work in turn. A+B+C of their tiers is one tier of its own, which the worker launches as one.
+  std::vector<const StageInfo*> links;
 
   // Its own, then those of the engine that apply to it.
   std::vector<Check> all_checks() const;

@@ -5,7 +5,6 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
-#include "runtime/protocol/chains.h"
 
 namespace routerlab {
 namespace {
@@ -20,7 +19,7 @@ bool is_word(std::string_view text, std::string_view others) {
 
 // Those whose tiers may stand in its names.
 std::vector<const StageInfo*> parts_of(const StageInfo& stage) {
-  return stage.is_composite() ? stage.parts : chained_stages(stage);
+  return stage.is_composite() ? stage.parts : stage.links;
 }
 
 std::optional<TierKind> kind_of(std::string_view target, const StageInfo* stage) {

@@ -4,7 +4,6 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
-#include "runtime/protocol/chains.h"
 #include "runtime/worker/opening.h"
 
 namespace routerlab {
@@ -81,7 +80,7 @@ Pipeline& OpenTiers::pipeline(const Case& which) {
   const StageInfo& stage = stage_of(which.stage);
   if (const auto known = pipelines_.find({which.stage, name}); known != pipelines_.end()) return known->second;
   TierName parsed = parse_tier_name(name, &stage);
-  if (parsed.links.size() > 1 && !chained_stages(stage).empty()) parsed = {{{TierKind::built_in, chain_target, name}}};
+  if (parsed.links.size() > 1 && !stage.links.empty()) parsed = {{{TierKind::built_in, chain_target, name}}};
   Pipeline pipeline{.second_named = !parsed.second.empty()};
   pipeline.first = open(stage, parsed.first, pipeline.second_named && stage.pair ? stage.pair->first : which.stage);
   TierInfo& info = pipeline.info = dispatch_info(pipeline.first, stage, name);

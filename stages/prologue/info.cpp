@@ -1,7 +1,5 @@
 #include "stages/prologue/info.h"
 
-#include "runtime/protocol/chains.h"
-
 namespace routerlab {
 
 const StageInfo& prologue_info() {
@@ -17,10 +15,10 @@ const StageInfo& prologue_info() {
                     .flags = norm_info().flags,
                     .arguments = "x,residual,gain,weight",
                     .measured = "x",
-                    .chooses_experts = true};
+                    .chooses_experts = true,
+                    .links = {&norm_info(), &route_info(), &align_info()}};
     std::ranges::copy_if(align_info().flags, std::back_inserter(whole.flags),
                          [](const StageFlag& flag) { return flag.name != "--routing"; });
-    register_chain(info, {&norm_info(), &route_info(), &align_info()});
     return whole;
   }();
   return info;

@@ -5,7 +5,6 @@
 #include "kernels/norm/cpu_norm.h"
 #include "kernels/route/cpu/twin.h"
 #include "runtime/plugins/stage_plugin.h"
-#include "runtime/protocol/chains.h"
 #include "stages/align/tables.h"
 #include "stages/align/tiers/align_tier.h"
 #include "stages/prologue/info.h"

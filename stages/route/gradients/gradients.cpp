@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "core/results/gradients_check.h"
 #include "core/support/names.h"
 #include "core/support/progress.h"
 #include "core/support/random.h"
