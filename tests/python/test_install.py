@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -87,8 +88,10 @@ def pip_building(*arguments, cwd, build_folder):
     # pip would call the compiler by Python's name for it, under which ccache finds nothing of the main build.
     compiler = re.search(r"^CMAKE_CXX_COMPILER:\w+=(.*)", (build_folder / "CMakeCache.txt").read_text(), re.M)[1]
     variables = {"CXX": compiler, "CMAKE_ARGS": os.environ.get("CMAKE_ARGS", "") + " -DROUTERLAB_CUDA=OFF"}
-    variables["SKBUILD_BUILD_DIR"] = variables["CCACHE_BASEDIR"] = str(cwd / "build")
-    call(sys.executable, "-m", "pip", *arguments, "--no-deps", *offline, cwd=cwd, **variables)
+    # Nor does it unless both builds lie equally far from the source, whose path it makes relative.
+    with tempfile.TemporaryDirectory(prefix=f"{build_folder.name}-wheel-", dir=build_folder.parent) as beside:
+        variables["SKBUILD_BUILD_DIR"] = variables["CCACHE_BASEDIR"] = beside
+        call(sys.executable, "-m", "pip", *arguments, "--no-deps", *offline, cwd=cwd, **variables)
 
 
 @pytest.fixture(scope="module")
