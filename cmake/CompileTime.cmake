@@ -15,12 +15,10 @@ function(routerlab_compile_by_folder directory)
   endforeach()
 endfunction()
 
-foreach(folder kernels library core fixtures runtime verify profile reports stages cli)
-  routerlab_compile_by_folder(${PROJECT_SOURCE_DIR}/${folder})
+get_directory_property(folders SUBDIRECTORIES)
+foreach(folder IN LISTS folders)
+  routerlab_compile_by_folder(${folder})
 endforeach()
-if(ROUTERLAB_TESTS)
-  routerlab_compile_by_folder(${PROJECT_SOURCE_DIR}/tests)
-endif()
 
 # Options, messages and reports spend their time in the compiler, not in a run. Tokens pass through the other targets.
 foreach(target routerlab_cli routerlab_reports routerlab_runtime routerlab_profile ${ROUTERLAB_COMMANDS})
