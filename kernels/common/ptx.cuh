@@ -20,7 +20,7 @@ __device__ __forceinline__ void launch_dependents() { ROUTERLAB_SM90_ASM("gridde
 __device__ __forceinline__ void wait_for_producer() { ROUTERLAB_SM90_ASM("griddepcontrol.wait;" ::: "memory"); }
 
 // For a call whose constants may change. Its first kernel lets the next in only after this wait, so that the call
-// shields later kernels as an ordinary launch does. Those read constants through the L2, since an L1 may be stale.
+// shields later kernels as an ordinary launch does. Those read the router through the L2, since an L1 may be stale.
 __device__ __forceinline__ void wait_then_launch_dependents() {
   wait_for_producer();
   launch_dependents();
