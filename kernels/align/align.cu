@@ -1,5 +1,6 @@
-// Every kernel here first marks the tables as unused, while its ids are on their way, and then writes only the pairs.
-// They are bound by their instructions and not by memory, so each size has the kernel with the fewest.
+// Where a barrier or a launch can keep the two apart, the tables are marked as unused while the ids are on their way,
+// and then the pairs are written. The kernels are bound by their instructions and not by memory, so each size has the
+// kernel with the fewest.
 #include "kernels/align/align.h"
 #include "kernels/align/tile_aligner.cuh"
 
@@ -9,7 +10,9 @@ namespace {
 constexpr int few_pairs = 16;
 constexpr int few_threads = 128;
 constexpr int max_spans = 64;
-static_assert(one_launch_pairs == max_tile_pairs);
+
+// Where a block gets the number of each expert's pairs from.
+enum class Counts { own_tile, all_ids, kernel_ahead };
 
 // The first warp has a lane for each pair, and the others mark the tables.
 __global__ void __launch_bounds__(few_threads) align_few_kernel(const __grid_constant__ AlignProblem problem) {
@@ -41,8 +44,8 @@ __global__ void __launch_bounds__(few_threads) align_few_kernel(const __grid_con
   if (pair == 0) problem.write_total(blocks);
 }
 
-// The map is copied as early as it may be. Only a kernel that is `Counted` has several blocks.
-template <bool Counted>
+// The map is copied as early as it may be.
+template <Counts From>
 __global__ void __launch_bounds__(max_tile_pairs) align_kernel(const __grid_constant__ AlignProblem problem) {
   extern __shared__ uint4 aligner_memory[];
   if (!problem.alignment.map_may_change) ptx::launch_dependents();
@@ -55,8 +58,10 @@ __global__ void __launch_bounds__(max_tile_pairs) align_kernel(const __grid_cons
   }
   ptx::keep_order(problem.pairs);
   ptx::wait_for_producer();
-  if constexpr (Counted) {
+  if constexpr (From == Counts::kernel_ahead) {
     aligner.align_span();
+  } else if constexpr (From == Counts::all_ids) {
+    aligner.count_all_then_align();
   } else {
     const uint32_t id = problem.load_id(threadIdx.x);
     problem.write_unused(threadIdx.x, blockDim.x);
@@ -93,14 +98,15 @@ __global__ void __launch_bounds__(max_tile_pairs) align_count_kernel(const __gri
     problem.span_counts[blockIdx.x * padded + expert] = counts[expert];
 }
 
-template <bool Counted>
+template <Counts From>
 cudaError_t launch_tiles(const AlignProblem& problem, int blocks, const LaunchOptions& options) {
-  constexpr int most_bytes = 96 * 1024;
-  const cudaError_t status = allow_shared_bytes(align_kernel<Counted>, most_bytes);
+  const int most_bytes = device_traits().block_shared_bytes;
+  const cudaError_t status = allow_shared_bytes(align_kernel<From>, most_bytes);
   if (status != cudaSuccess) return status;
-  // Under PDL, many blocks would pile up on the first multiprocessors to come free. With this much memory two fit.
-  const size_t bytes = blocks >= 8 ? most_bytes : TileAligner::shared_bytes(problem, max_tile_pairs);
-  return launch(align_kernel<Counted>, {dim3(blocks), max_tile_pairs, bytes}, options, problem);
+  // Under PDL, many blocks would pile up on the first multiprocessors to come free. With this much memory one fits.
+  const size_t bytes =
+      std::max(TileAligner::shared_bytes(problem, max_tile_pairs), blocks >= 8 ? most_bytes / 2 + 1024 : 0);
+  return launch(align_kernel<From>, {dim3(blocks), max_tile_pairs, bytes}, options, problem);
 }
 
 }  // namespace
@@ -114,7 +120,11 @@ cudaError_t align(const Alignment& alignment, const View& ids, const AlignTables
   const int pairs = problem.pairs;
   if (pairs <= few_pairs && alignment.expert_map == nullptr && tables.token_offs_pad == nullptr)
     return launch(align_few_kernel, {.grid = dim3(1), .threads = few_threads}, options, problem);
-  if (pairs <= one_launch_pairs) return launch_tiles<false>(problem, 1, options);
+  if (pairs <= max_tile_pairs) return launch_tiles<Counts::own_tile>(problem, 1, options);
+  if (pairs <= one_launch_pairs) {
+    const int64_t padding_blocks = ceil_div(alignment.experts, max_tile_pairs / 32);
+    return launch_tiles<Counts::all_ids>(problem, ceil_div(pairs, max_tile_pairs) + padding_blocks, options);
+  }
 
   if (workspace == nullptr || reinterpret_cast<uintptr_t>(workspace) % 16 != 0) return cudaErrorInvalidValue;
   problem.span_counts = static_cast<int32_t*>(workspace);
@@ -125,7 +135,7 @@ cudaError_t align(const Alignment& alignment, const View& ids, const AlignTables
       std::min<int64_t>(ceil_div(problem.tables.sorted_token_ids.length, places_of_block), max_spans);
   const cudaError_t status =
       launch(align_count_kernel, {dim3(std::max<int64_t>(spans, marking_blocks)), max_tile_pairs}, options, problem);
-  return status != cudaSuccess ? status : launch_tiles<true>(problem, spans, options);
+  return status != cudaSuccess ? status : launch_tiles<Counts::kernel_ahead>(problem, spans, options);
 }
 
 }  // namespace routerlab::kernels

@@ -7,7 +7,7 @@
 namespace routerlab::kernels {
 
 // Up to this many pairs take one launch and no workspace. More take two.
-constexpr int one_launch_pairs = 512;
+constexpr int one_launch_pairs = 8192;
 
 // For any M. The workspace is aligned to 16 bytes, and needs no clearing.
 size_t align_workspace_bytes(int experts);

@@ -44,11 +44,12 @@ struct AlignProblem {
   }
   __device__ bool is_expert(uint32_t expert) const { return expert < static_cast<uint32_t>(alignment.experts); }
 
-  // Marks every entry as unused, so that only pairs and their blocks are left to write. `threads` call it.
-  __device__ void write_unused(int thread, int threads) const {
-    int32_t* const sorted = tables.sorted_token_ids.data;
-    const int quads =
-        reinterpret_cast<uintptr_t>(sorted) % 16 == 0 ? static_cast<int>(tables.sorted_token_ids.length) / 4 : 0;
+  // Marks every entry from `first_block` on as unused. `threads` call it.
+  __device__ void write_unused(int thread, int threads, int first_block = 0) const {
+    const int first = first_block * alignment.block_size;
+    int32_t* const sorted = tables.sorted_token_ids.data + first;
+    const int length = max(static_cast<int>(tables.sorted_token_ids.length) - first, 0);
+    const int quads = reinterpret_cast<uintptr_t>(sorted) % 16 == 0 ? length / 4 : 0;
 #pragma unroll 1
     for (int quad = thread; quad < quads; quad += threads)
       reinterpret_cast<int4*>(sorted)[quad] = {pairs, pairs, pairs, pairs};
@@ -57,9 +58,18 @@ struct AlignProblem {
       for (int place = from + thread; place < static_cast<int>(table.length); place += threads)
         table.data[place] = value;
     };
-    fill(tables.sorted_token_ids, 4 * quads, pairs);
-    fill(tables.expert_ids, 0, -1);
-    fill(tables.block_pid_map, 0, -1);
+    fill(tables.sorted_token_ids, first + 4 * quads, pairs);
+    fill(tables.expert_ids, first_block, -1);
+    fill(tables.block_pid_map, first_block, -1);
+  }
+
+  // By a warp: the rest of the last block of an expert with `count` pairs.
+  __device__ void write_padding(int first_block, int count) const {
+    if (tables.sorted_token_ids.data == nullptr) return;
+    const int end = whole_blocks(count + alignment.block_size - 1) * alignment.block_size;
+#pragma unroll 1
+    for (int place = count + threadIdx.x % 32; place < end; place += 32)
+      tables.sorted_token_ids.data[first_block * alignment.block_size + place] = pairs;
   }
 
   // `ahead` counts the expert's earlier pairs. The first pair of a block names it.

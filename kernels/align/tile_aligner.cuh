@@ -53,6 +53,22 @@ class TileAligner {
     write_offsets();
   }
 
+  // By every block of a launch in which each counts the whole batch for itself. The first take a tile each. The others
+  // mark what the pairs leave free, so no entry is written twice.
+  __device__ __forceinline__ void count_all_then_align() const {
+    const int first = blockIdx.x * max_tile_pairs;
+    const uint32_t id = problem_.load_id(first + threadIdx.x);
+    count_around(first);
+    const uint32_t expert = enter(id);
+    __syncthreads();
+    find_starts([&](int own) { return earlier_[own] + starts_[own]; });
+    const int ahead = problem_.is_expert(expert) ? earlier_[expert] + ahead_in_tile(expert) : 0;
+    __syncthreads();
+    if (problem_.is_expert(expert)) problem_.write_pair(first + threadIdx.x, expert, first_block(expert), ahead);
+    if (blockIdx.x == 0) write_offsets();
+    if (first >= problem_.pairs) mark_free_places();
+  }
+
   // By every block, for its span of a batch that has been counted.
   __device__ __forceinline__ void align_span() const {
     const int first = blockIdx.x * problem_.span_pairs;
@@ -112,6 +128,35 @@ class TileAligner {
     return __popc(lanes_[expert] & ((1U << threadIdx.x % 32) - 1)) +
            add_bytes(warp_counts_[expert],
                      {earlier_warps_[0], earlier_warps_[1], earlier_warps_[2], earlier_warps_[3]});
+  }
+
+  // Counts each expert's pairs before `first` in earlier_, and the rest in starts_.
+  __device__ __forceinline__ void count_around(int first) const {
+    const auto count_tiles = [&]<int Tiles>(int from) {
+      uint32_t ids[Tiles];
+#pragma unroll
+      for (int tile = 0; tile < Tiles; ++tile) ids[tile] = problem_.load_id(from + tile * max_tile_pairs + threadIdx.x);
+#pragma unroll
+      for (int tile = 0; tile < Tiles; ++tile) {
+        const uint32_t expert = problem_.expert_of(ids[tile], map_);
+        if (problem_.is_expert(expert))
+          atomicAdd(&(from + tile * max_tile_pairs < first ? earlier_ : starts_)[expert], 1);
+      }
+    };
+    if (problem_.pairs <= 4 * max_tile_pairs) return count_tiles.template operator()<4>(0);
+#pragma unroll 1
+    for (int from = 0; from < problem_.pairs; from += 8 * max_tile_pairs) count_tiles.template operator()<8>(from);
+  }
+
+  // By the blocks beyond the batch, for which every pair is earlier. A warp pads an expert.
+  __device__ __forceinline__ void mark_free_places() const {
+    const int tiles = (problem_.pairs + max_tile_pairs - 1) / max_tile_pairs;
+    const int thread = (blockIdx.x - tiles) * max_tile_pairs + threadIdx.x;
+    const int threads = (gridDim.x - tiles) * max_tile_pairs;
+#pragma unroll 1
+    for (int expert = thread / 32; expert < problem_.alignment.experts; expert += threads / 32)
+      problem_.write_padding(first_block(expert), earlier_[expert]);
+    problem_.write_unused(thread, threads, group_starts_[32]);
   }
 
   // Leaves each expert's count in starts_, and that of the spans before this one in earlier_.

@@ -32,6 +32,16 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address, bool live) {
                "r"(static_cast<int>(live)));
 }
 
+// The same for a run of bytes. Both are multiples of 16.
+__device__ __forceinline__ void prefetch_run_to_l2(const void* address, uint32_t bytes) {
+  ROUTERLAB_SM90_ASM("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
+// Says that 128 aligned bytes will not be read again, which spares the L2 writing them to memory.
+__device__ __forceinline__ void discard_line(const void* address) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(address) : "memory");
+}
+
 // Loads are volatile so that the compiler keeps them on their side of wait_for_producer. Both give zeros unless live.
 // The first marks its line for early eviction.
 __device__ __forceinline__ uint4 load_once(const void* address, bool live) {
@@ -83,6 +93,11 @@ __device__ __forceinline__ float max_or_nan(float a, float b) {
   return a;
 }
 
+__device__ __forceinline__ float min_or_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Through a shuffle, so that the compiler knows that a branch on it keeps the warp together.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(all_lanes, threadIdx.x / 32, 0); }
 
@@ -116,6 +131,17 @@ __device__ __forceinline__ void store_relaxed(void* address, uint4 four) {
   asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(four.x), "r"(four.y),
                "r"(four.z), "r"(four.w)
                : "memory");
+}
+
+// Whoever acquires the word sees what was written before its release.
+__device__ __forceinline__ void store_release(uint32_t* address, uint32_t word) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
+}
+
+__device__ __forceinline__ uint32_t load_acquire(const uint32_t* address) {
+  uint32_t word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
 }
 
 // A barrier for the first Threads threads of a block.

@@ -14,6 +14,14 @@ constexpr int max_warps = 32;
 constexpr int max_threads = max_warps * lanes;
 constexpr int held_spans = 2;  // by one warp: more loads in flight for each thread, and so more tokens on a processor
 
+// By the blocks from `first_block` on.
+__device__ __forceinline__ void prefetch_rows(const View& view, uint32_t first_block) {
+  const uint32_t blocks = gridDim.x - first_block;
+#pragma unroll 1
+  for (uint32_t row = threadIdx.x * blocks + blockIdx.x - first_block; row < view.rows; row += blockDim.x * blocks)
+    ptx::prefetch_run_to_l2(view.row(row), view.columns * size_of(view.dtype));
+}
+
 // For aligned rows of whole pieces, which stay in registers between the sum and the scaling.
 //
 // A Long batch outgrows the L2. It starts at its last rows, which the kernel ahead left there, and ends with the first,
@@ -23,7 +31,9 @@ __global__ void __launch_bounds__(max_threads, 1) held_norm_kernel(NormProblem p
   constexpr int width = piece_columns(Type);
   using Gains = Words<width * size_of(GainType)>;
   __shared__ float span_sums[max_warps * held_spans];
-  if (!problem.gain_may_change || !problem.shields) ptx::launch_dependents();
+  const auto tokens = static_cast<uint32_t>(problem.x.rows);
+  if (!Long && __builtin_expect(blockIdx.x >= tokens, 0)) return prefetch_rows(problem.read_next, tokens);
+  if (!problem.gain_may_change) ptx::launch_dependents();
   const int lane = threadIdx.x % lanes;
   const int first_span = threadIdx.x / lanes * held_spans;
   const int first_piece = first_span * lanes + lane;
@@ -183,13 +193,17 @@ cudaError_t norm(const NormProblem& problem, const LaunchOptions& options) {
   const int spans = spans_in(x.columns, x.dtype);
   Kernel kernel = any_norm_kernel;
   int warps = std::min(spans, max_warps);
+  int64_t blocks = x.rows;
   if (spans <= max_warps * held_spans && is_in_pieces(problem)) {
     kernel = x.dtype == DType::bf16   ? held_kernel_for<DType::bf16>(problem)
              : x.dtype == DType::fp16 ? held_kernel_for<DType::fp16>(problem)
                                       : held_kernel_for<DType::fp32>(problem);
     warps = static_cast<int>(ceil_div(spans, held_spans));
+    const View& next = problem.read_next;
+    if (next && x.rows <= 64 && next.row_bytes() % 16 == 0 && next.rows_aligned_to(16))
+      blocks += std::min<int64_t>(next.rows, 16);
   }
-  return launch(kernel, {.grid = dim3(x.rows), .threads = warps * lanes}, options, problem);
+  return launch(kernel, {.grid = dim3(blocks), .threads = warps * lanes}, options, problem);
 }
 
 }  // namespace routerlab::kernels

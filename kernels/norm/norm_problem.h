@@ -14,7 +14,7 @@ struct NormProblem {
   View x, residual, gain;
   float epsilon = 0, gain_offset = 0, scale = 1;
   bool gain_may_change = false;  // the kernels ahead may still write it, so it is not read early
-  bool shields = true;           // with that, the next kernel is let in only after the wait
+  View read_next;                // optional: rows for the next kernel, which a small batch prefetches into the L2
 };
 
 }  // namespace routerlab::kernels

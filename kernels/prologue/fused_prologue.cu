@@ -134,6 +134,8 @@ __global__ void __launch_bounds__(32 * max_part_warps, 2)
     if constexpr (Normalizes) {
       normalize_and_multiply<Tile>(problem, shared.part, row_memory);
     } else {
+      // Warps that are there for the aligner alone would slow the others, and keep registers from later blocks.
+      if (static_cast<int>(threadIdx.x / 32) >= Tile::needed_warps(problem.route.operands)) return;
       multiply_part<Tile>(problem.route, shared.part.slice_sums);
     }
     return;
@@ -152,7 +154,7 @@ struct Variant {
 
 template <int ExpertFragments, int TokenFragments, bool Normalizes>
 constexpr Variant variant() {
-  using Tile = PartTile<SliceRow, ExpertFragments, TokenFragments>;
+  using Tile = PartTile<std::conditional_t<Normalizes, SliceRow, EarlySliceRow>, ExpertFragments, TokenFragments>;
   return {Tile::experts, Tile::tokens, Tile::quads, Normalizes, prologue_kernel<Tile, Normalizes>};
 }
 

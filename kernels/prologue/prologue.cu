@@ -51,14 +51,17 @@ cudaError_t prologue(const Prologue& prologue, const ProloguePlan& plan, const L
 
   const bool has_norm_launch = prologue.normalizes() && !(plan.is_fused && fuses_norm(prologue));
   const bool has_align_launch = prologue.aligns() && !(plan.is_fused && fuses_tables(prologue));
-  // One launch lets the next in only after its wait. That is the first, unless a fused route needs the time to
-  // prefetch.
+  // The first launch lets the next in only after its wait.
   const bool may_change =
       prologue.router.may_change || prologue.norm.gain_may_change || prologue.alignment.map_may_change;
   Prologue steps = prologue;
   steps.norm.gain_may_change = may_change;
-  steps.norm.shields = !plan.is_fused;
-  steps.router.may_change = may_change && (plan.is_fused || !has_norm_launch);
+  // A launch ends only when its prefetches have, so the norm takes no more than memory delivers in its own time.
+  constexpr int64_t prefetched_bytes = 1280 << 10;
+  const View& weight = prologue.router.weight;
+  const int64_t row_bytes = prologue.router.spec.hidden * size_of(weight.dtype);
+  steps.norm.read_next = weight.slice(0, std::min<int64_t>(weight.rows, prefetched_bytes / row_bytes));
+  steps.router.may_change = may_change && !has_norm_launch;
   steps.alignment.map_may_change = may_change && buffers.hidden.rows == 0;
 
   cudaError_t status = has_norm_launch ? norm(steps.norm, options) : cudaSuccess;

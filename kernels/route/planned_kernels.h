@@ -14,8 +14,9 @@ cudaError_t mma_logits(const RouterView& router, const View& hidden, const View&
 cudaError_t fused_route(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
                         const LaunchOptions& options);
 
-// `weight_terms` is the weight, or what split_into_terms made of it. A plan that leaves parts writes no logits.
-cudaError_t wgmma_logits(const RouterView& router, const View& weight_terms, const RouteBuffers& buffers,
+// `weight` is the router's, or what split_into_terms made of it. A plan that leaves parts writes no logits. The scratch
+// is for sums that blocks hand over.
+cudaError_t wgmma_logits(const RouterView& router, const View& weight, const RouteBuffers& buffers,
                          const PartSums& parts, const Plan& plan, const LaunchOptions& options);
 
 // `terms` is bf16 [3 E, H].

@@ -1,4 +1,5 @@
-// Turns a plan into launches. The scratch holds an fp32 weight's terms, then parts or logits on their way to the gate.
+// Turns a plan into launches. The scratch holds an fp32 weight's terms, then sums that blocks hand over, then parts or
+// logits on their way to the gate.
 #include "kernels/route/cores/core_logits.h"
 #include "kernels/route/gate/gate_problem.h"
 #include "kernels/route/order/bf16_terms.h"
@@ -13,6 +14,10 @@ bool has_terms(const RouterSpec& spec) { return spec.input_dtype == DType::bf16 
 size_t terms_bytes(const RouterSpec& spec) {
   const size_t bytes = size_t{2} * canonical::weight_terms * spec.experts * spec.hidden;
   return has_terms(spec) ? (bytes + 255) / 256 * 256 : 0;
+}
+
+size_t stored_terms_bytes(const RouterSpec& spec, const Plan& plan) {
+  return plan.splits_terms() ? 0 : terms_bytes(spec);
 }
 
 size_t logits_bytes(const RouterSpec& spec, int64_t tokens) { return tokens * spec.experts * sizeof(float); }
@@ -37,6 +42,18 @@ RouteBuffers rows_of(RouteBuffers buffers, int64_t first, int64_t count) {
   if (buffers.tokens.token_ids != nullptr) buffers.tokens.token_ids += first;
   if (buffers.tokens.is_padding != nullptr) buffers.tokens.is_padding += first;
   return buffers;
+}
+
+PlanCase case_of(const RouterView& router, const RouteBuffers& buffers) {
+  return plan_case(router.spec, buffers.hidden.rows, static_cast<bool>(buffers.ids));
+}
+
+// Of a wgmma plan.
+RouteNeeds hand_over_needs(const PlanCase& which, const Plan& plan) {
+  const PlanRuns runs = runs_of(plan, which, plan_device());
+  const size_t blocks = runs.hands_over() ? runs.rows * grid_of(plan, which).columns : 0;
+  return {(blocks * hand_over_words * sizeof(uint32_t) + 255) / 256 * 256,
+          blocks * plan.tokens * plan.experts * sizeof(float)};
 }
 
 // For the launches after a call's first, which start when the kernels ahead of the call have ended.
@@ -65,34 +82,33 @@ cudaError_t then_gate(const RouterView& router, const RouteBuffers& buffers, voi
       buffers.logits ? buffers.logits : View{scratch, DType::fp32, buffers.hidden.rows, experts, experts};
   const cudaError_t status = compute(logits);
   if (status != cudaSuccess || !buffers.ids) return status;
-  return gate(settled(router), logits, buffers.tokens, buffers.ids, buffers.weights, options);
+  return gate(settled(router), logits, buffers.tokens, buffers.ids, buffers.weights, options, !buffers.logits);
 }
 
 cudaError_t by_wgmma(const RouterView& given, const RouteBuffers& buffers, const Plan& plan,
                      const LaunchOptions& options) {
-  const RouterView router = has_terms(given.spec) ? settled(given) : given;
-  const RouterSpec& spec = router.spec;
+  const RouterSpec& spec = given.spec;
+  const size_t terms = stored_terms_bytes(spec, plan);
+  const RouterView router = terms > 0 ? settled(given) : given;
   View weight = router.weight;
-  if (has_terms(spec)) {
+  if (terms > 0) {
     weight = {buffers.scratch.data(), DType::bf16, canonical::weight_terms * spec.experts, spec.hidden, spec.hidden};
     if (const cudaError_t status = split_into_terms(given, weight, options); status != cudaSuccess) return status;
   }
-  void* const scratch = buffers.scratch.data() + terms_bytes(spec);
-  PartSums parts(plan.leaves_parts() ? scratch : nullptr, spec.experts);
+  const std::span<std::byte> scratch = buffers.scratch.subspan(terms);
+  PartSums parts(plan.leaves_parts() ? scratch.data() : nullptr, spec.experts);
   if (plan.gates) return wgmma_logits(router, weight, buffers, parts, plan, options);
   if (!plan.leaves_parts()) {
-    return then_gate(router, buffers, scratch, options, [&](const View& logits) {
-      return wgmma_logits(router, weight, {.hidden = buffers.hidden, .logits = logits, .mailbox = buffers.mailbox},
-                          parts, plan, options);
+    const size_t handed_bytes = hand_over_needs(case_of(router, buffers), plan).scratch;
+    return then_gate(router, buffers, scratch.data() + handed_bytes, options, [&](const View& logits) {
+      const RouteBuffers own{
+          .hidden = buffers.hidden, .logits = logits, .mailbox = buffers.mailbox, .scratch = scratch};
+      return wgmma_logits(router, weight, own, parts, plan, options);
     });
   }
   parts.count = part_lines(plan.split);
   const cudaError_t status = wgmma_logits(router, weight, buffers, parts, plan, options);
   return status != cudaSuccess ? status : finish_parts(settled(router), parts, buffers, options);
-}
-
-PlanCase case_of(const RouterView& router, const RouteBuffers& buffers) {
-  return plan_case(router.spec, buffers.hidden.rows, static_cast<bool>(buffers.ids));
 }
 
 // Of a call whose rule is a quick gate's.
@@ -105,7 +121,9 @@ RouteNeeds quick_needs(const RouterView& router, const RouteBuffers& buffers, co
     return {.mailbox = std::min(tokens, tokens_in_mailbox(spec)) * token_parts_bytes(spec.experts)};
   if (kernel != PlanKernel::wgmma) return {.scratch = logits};
   const size_t for_gate = plan.leaves_parts() ? tokens * token_parts_bytes(spec.experts) : plan.gates ? 0 : logits;
-  return {plan.relays ? relay_bytes(plan, case_of(router, buffers)) : 0, terms_bytes(spec) + for_gate};
+  const RouteNeeds handed = hand_over_needs(case_of(router, buffers), plan);
+  return {plan.relays ? relay_bytes(plan, case_of(router, buffers)) : handed.mailbox,
+          stored_terms_bytes(spec, plan) + handed.scratch + for_gate};
 }
 
 cudaError_t quick_route(const RouterView& router, const RouteBuffers& buffers, const Plan& plan,
@@ -175,7 +193,9 @@ bool can_follow(const RouterView& router, const RouteBuffers& buffers, const Pla
 size_t route_workspace_bytes(const RouterSpec& spec, int64_t tokens) {
   // Ahead of the full gate, parts and their logits are there together.
   const size_t parts = std::min<size_t>(tokens * token_parts_bytes(spec.experts), max_parts_bytes);
-  return mailbox_bytes + terms_bytes(spec) + std::max(parts + parts / canonical::parts, logits_bytes(spec, tokens));
+  const size_t handed = std::min(parts, max_handed_bytes);
+  return mailbox_bytes + terms_bytes(spec) +
+         std::max(parts + parts / canonical::parts, handed + logits_bytes(spec, tokens));
 }
 
 RouteNeeds route_needs(const RouterView& router, const RouteBuffers& buffers, const Plan& plan) {

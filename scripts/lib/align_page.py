@@ -9,7 +9,7 @@ from typing import Any
 
 from pages import results_in, table
 
-OURS = "align"
+OURS = "align?tables=blocks"
 LARGEST_DECODE = 64  # up to here the blocks are of 16, and then of 64, as in vLLM's defaults
 OPENING = """# Block-aligned tables
 
@@ -19,8 +19,9 @@ those of synthetic routers with each model's shape and rule.
 TIMES = f"""## Times
 
 Microseconds a call behind a producer, in a CUDA graph, with no expert map. Blocks are of 16 up to
-M = {LARGEST_DECODE}, and then of 64. `align` writes all five tables, `vllm-align` and `sglang-align` three, and
-`ogs-align` those of `matmul_ogs` for four block sizes. The speed-up is over the quickest peer at that size.
+M = {LARGEST_DECODE}, and then of 64. `{OURS}`, `vllm-align` and `sglang-align` write the same three tables,
+`align` all five, and `ogs-align` those of `matmul_ogs` for four block sizes. The speed-up is that of the first row over
+the quickest peer at that size.
 """
 VERDICTS = """## Verdicts
 
@@ -36,7 +37,8 @@ def time_table(run: Any) -> str:
         if timing["block_size"] == (16 if size <= LARGEST_DECODE else 64):
             times.setdefault(timing["tier"], {})[size] = timing["median_us"]
     sizes = sorted(times[OURS])
-    best = {size: min(peer[size] for name, peer in times.items() if name != OURS and size in peer) for size in sizes}
+    peers = [own for name, own in times.items() if name not in (OURS, "align")]
+    best = {size: min(peer[size] for peer in peers if size in peer) for size in sizes}
     rows = [
         [f"`{name}`", *(f"{own[size]:.2f}" if size in own else "-" for size in sizes)] for name, own in times.items()
     ]

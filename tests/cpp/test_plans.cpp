@@ -60,6 +60,46 @@ TEST_CASE("a relay fits only while its padded tiles fit the mailbox", "[plans]")
   CHECK_FALSE(fits("wgmma-128x64-relay-cluster4", 384, 2688));
 }
 
+TEST_CASE("runs cover a grid's parts, and no tile lies in more than two", "[plans]") {
+  Random random(2);
+  int handing = 0;
+  for (int i = 0; i < 4000; ++i) {
+    const Plan& plan = all_plans()[random.below(std::ssize(all_plans()))];
+    const auto up_to = [&](int64_t most) { return 1 + static_cast<int>(random.below(most)); };
+    const PlanCase which{up_to(8192), up_to(1024), i % 3 == 0 ? 4 : 2, true, up_to(20000)};
+    const PlanDevice device{90, up_to(144), true, true};
+    const PlanGrid grid = grid_of(plan, which);
+    const PlanRuns runs = runs_of(plan, which, device);
+    INFO("case " << i << ": " << plan_name(plan));
+    const int64_t spare_parts = (runs.rows * runs.parts - grid.rows * canonical::parts) / grid.cluster_rows;
+    REQUIRE(runs.rows % grid.cluster_rows == 0);
+    REQUIRE((spare_parts >= 0 && spare_parts < runs.parts));
+    if (!runs.hands_over()) continue;
+    ++handing;
+    REQUIRE(runs.rows * grid.columns <= device.multiprocessors);
+    REQUIRE(runs.rows * grid.columns * plan.tokens * plan.experts * sizeof(float) <= max_handed_bytes);
+    for (int64_t start = 0; start < canonical::parts * int64_t{runs.parts}; start += runs.parts)
+      REQUIRE((start % canonical::parts == 0 || start % canonical::parts + runs.parts >= canonical::parts));
+  }
+  CHECK(handing > 100);
+}
+
+TEST_CASE("a rounded batch size is the next of a few, which round to themselves", "[plans]") {
+  std::vector<int64_t> sizes;
+  for (int64_t size = 1; size <= 1280; size = rounded_batch_size(size + 1)) sizes.push_back(size);
+  CHECK(sizes == std::vector<int64_t>{1,   2,   3,   4,   6,   8,   12,  16,  24,  32,  48,  64,  96,   128,  192,
+                                      256, 320, 384, 448, 512, 576, 640, 704, 768, 832, 896, 960, 1024, 1152, 1280});
+  for (const int64_t size : sizes) CHECK(rounded_batch_size(size) == size);
+}
+
+TEST_CASE("a row gives way where its tiles would leave half of the GPU idle", "[plans]") {
+  const TuningTable table(heading + "90,7168,256,2,route,8192,wgmma-128x128-cluster2,50", "t");
+  const auto chosen = [&](int64_t tokens) { return plan_name(table.choose({7168, 256, 2, true, tokens}, hopper)); };
+  CHECK(chosen(8192) == "wgmma-128x128-cluster2");
+  CHECK(chosen(7500) == "wgmma-128x128-cluster2");
+  CHECK(chosen(4000) != "wgmma-128x128-cluster2");
+}
+
 TEST_CASE("a table's row covers the batch sizes just below it", "[plans]") {
   const TuningTable table(
       "\xEF\xBB\xBF" + heading + "90,2880,128,2,route,64,mma-2x1,9.50\r\n\n90,2880,128,2,route,4,mma-4x4,1.00", "t");

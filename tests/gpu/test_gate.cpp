@@ -120,9 +120,9 @@ TEST_CASE("rough scores are within their bounds for every float", "[gate]") {
 
 TEST_CASE("gate settles close calls as the CPU does", "[gate]") {
   Random random(4);
-  for (const int experts : {65, 160, 256, 384, 512}) {
+  for (const int experts : {65, 160, 256, 384, 512, 896}) {
     for (const Scoring scoring : {Scoring::sigmoid, Scoring::sqrtsoftplus}) {
-      for (const int top_k : {1, 6, 8, 12}) {
+      for (const int top_k : {1, 6, 8, 12, 16, 24}) {
         const RouterSpec spec{.experts = experts, .rule = {.top_k = top_k, .scoring = scoring}};
         require_bits_of_cpu(close_case(spec, many_rows(spec), random), random);
       }
@@ -135,6 +135,17 @@ TEST_CASE("gate settles close calls as the CPU does", "[gate]") {
       spec.rule.top_groups = 4;
       spec.rule.group_score = group_score;
       require_bits_of_cpu(close_case(spec, many_rows(spec), random), random);
+    }
+  }
+}
+
+TEST_CASE("gate screens wide rows that logits rank as the CPU chooses", "[gate]") {
+  Random random(5);
+  for (const int experts : {161, 256, 385, 512, 896}) {
+    for (const int top_k : {1, 10, 12, 13, 24, 25}) {
+      const Scoring scoring = pick(random, {Scoring::softmax, Scoring::sigmoid, Scoring::sqrtsoftplus});
+      const RouterSpec spec{.experts = experts, .rule = {.top_k = top_k, .scoring = scoring}};
+      require_bits_of_cpu(spec, pick(random, {DType::fp32, DType::bf16}), many_rows(spec), random);
     }
   }
 }

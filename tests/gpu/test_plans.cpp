@@ -1,4 +1,6 @@
 // Every plan gives the bits of the CPU's twin. Tests tagged [small] are quick enough for compute-sanitizer.
+#include <set>
+
 #include "tests/cpp/extreme_values.h"
 #include "tests/gpu/route_bench.h"
 
@@ -41,18 +43,32 @@ void check_against_fp64(const Fixture& fixture, const Matrix& logits) {
   }
 }
 
-TEST_CASE("a block that takes several tiles in turn gives the canonical bits", "[plans][rounds]") {
-  for (const auto& [experts, type] : {std::pair(512, DType::bf16), {384, DType::fp32}, {200, DType::fp16}}) {
-    const Fixture fixture = synthetic(1160, experts, type, 13000, type);
+TEST_CASE("blocks that take several tiles, or hand one over, give the canonical bits", "[plans][runs]") {
+  std::set<int> lengths;
+  // With both sizes of H, the last part is empty and the one before it is short or empty too.
+  for (const auto& [hidden, experts, type] :
+       {std::tuple(4104, 512, DType::bf16), {2184, 384, DType::fp32}, {4104, 202, DType::fp16}}) {
+    const Fixture fixture = synthetic(hidden, experts, type, 9001, type);
     const RouteBench bench(fixture);
-    const Routed right = bench.expected();
-    const DeviceOutputs outputs(bench.router().spec, 13000, {});
-    for (const kernels::Plan& plan : bench.fitting_plans(13000, true)) {
-      if (plan.tokens != 128 || plan.split != 1) continue;
-      INFO("E " << experts << ", " << kernels::plan_name(plan));
-      CUDA_OK(kernels::route(bench.router(), bench.buffers(outputs, 0, 13000), plan, {}));
-      REQUIRE(outputs.take().differences_from(right) == "");
+    const Routed all = bench.expected();
+    for (const int64_t rows : {2900, 4700, 9001}) {
+      // Without logits they pass through the scratch, behind the sums that are handed over.
+      const Wanted wanted{rows == 4700 ? std::nullopt : std::optional(DType::fp32)};
+      Routed right = all.rows(0, rows);
+      if (!wanted.logits) right.logits = {};
+      const DeviceOutputs outputs(bench.router().spec, rows, wanted);
+      for (const kernels::Plan& plan : bench.fitting_plans(rows, true)) {
+        if (plan.kernel != kernels::PlanKernel::wgmma || plan.tokens == 64 || plan.split != 1) continue;
+        INFO("E " << experts << ", M " << rows << ", " << kernels::plan_name(plan));
+        lengths.insert(runs_of(plan, kernels::plan_case(fixture.spec(), rows, true), kernels::plan_device()).parts);
+        CUDA_OK(kernels::route(bench.router(), bench.buffers(outputs, 0, rows), plan, {}));
+        REQUIRE(outputs.take().differences_from(right) == "");
+      }
     }
+  }
+  if (!kernels::plan_device().has_wgmma) WARN("skipped, since only wgmma takes runs");
+  if (kernels::plan_device().has_wgmma && kernels::plan_device().multiprocessors == 132) {
+    for (const int parts : {6, 7, 8, 9, 16}) CHECK(lengths.contains(parts));
   }
 }
 
@@ -179,6 +195,20 @@ TEST_CASE("every plan stays within its buffers", "[plans][small]") {
       const Fixture fixture = synthetic(hidden, 7, type, 3, DType::bf16);
       RouteBench(fixture, {.hidden = {8, 0}, .logits = {1, 0}}).require_from_every_plan({3}, {}, hidden != 1000);
     }
+  }
+}
+
+TEST_CASE("blocks hand a tile over within their buffers", "[plans][small]") {
+  const Fixture fixture = synthetic(3592, 40, DType::bf16, 259, DType::bf16);
+  const kernels::PlanCase which = kernels::plan_case(fixture.spec(), 259, true);
+  REQUIRE(runs_of(kernels::find_plan("wgmma-64x128").value(), which, kernels::plan_device()).hands_over());
+  RouteBench(fixture).require_from_every_plan({259}, {std::nullopt});
+}
+
+TEST_CASE("every plan holds when a long batch's logits are discarded after the gate", "[plans]") {
+  for (const int experts : {100, 416}) {  // rows that share their lines of the L2, and rows that do not
+    const Fixture fixture = synthetic(136, experts, DType::bf16, 4100, DType::bf16);
+    RouteBench(fixture).require_from_every_plan({4100}, {std::nullopt});
   }
 }
 

@@ -15,6 +15,16 @@ struct LoopLanes {
     for (int i = 0; i < count; ++i) work(i);
   }
 
+  template <class Element, class Value>
+  static void fill(Element* array, int count, Value value) {
+    for (int i = 0; i < count; ++i) array[i] = value(i);
+  }
+
+  static int first_largest(const uint32_t* keys, int count) {
+    const uint32_t best = largest(count, [&](int i) { return keys[i]; });
+    return static_cast<int>(std::find(keys, keys + count, best) - keys);
+  }
+
   template <class Key>
   static uint32_t largest(int count, Key key) {
     uint32_t found = 0;

@@ -15,9 +15,11 @@ struct FullGateMemory {
 };
 
 // 32 lanes run this together and take every branch alike. `Lanes` shares out the indices below a count:
-//   each(count, work)    calls work(i) for each, and is the only place where memory is written
-//   largest(count, key)  the largest key(i), or 0
-//   sum(count, term)     lane l adds term(l), term(l + 32) and so on; the lanes then add as a tree of neighbours
+//   each(count, work)           calls work(i) for each. Only it and fill write memory
+//   fill(array, count, value)   sets array[i] to value(i), which may read array[i] but no other entry
+//   largest(count, key)         the largest key(i), or 0
+//   first_largest(keys, count)  where the largest is. A tie goes to the lower index
+//   sum(count, term)            lane l adds term(l), term(l + 32) and so on; lanes then add as a tree of neighbours
 template <class Lanes>
 class FullGate {
  public:
@@ -71,29 +73,32 @@ class FullGate {
     return true;
   }
 
+  template <class Change>
+  ROUTERLAB_HOST_DEVICE void change_values(Change change) const {
+    Lanes::fill(memory_.values, spec_.experts, [&](int e) { return change(memory_.values[e]); });
+  }
+
   ROUTERLAB_HOST_DEVICE void scale_and_cap() const {
     const auto scale = static_cast<float>(rule_.logit_scale);
     const auto cap = static_cast<float>(rule_.soft_cap);
-    if (scale != 1) Lanes::each(spec_.experts, [&](int e) { memory_.values[e] *= scale; });
-    if (cap > 0) Lanes::each(spec_.experts, [&](int e) { memory_.values[e] = score::capped(memory_.values[e], cap); });
+    if (scale != 1) change_values([&](float z) { return z * scale; });
+    if (cap > 0) change_values([&](float y) { return score::capped(y, cap); });
   }
 
   ROUTERLAB_HOST_DEVICE void score_all() const {
-    float* const values = memory_.values;
+    const float* const values = memory_.values;
     const int count = spec_.experts;
-    if (rule_.scoring != Scoring::softmax) {
-      return Lanes::each(count, [&](int e) { values[e] = score::pointwise(rule_.scoring, values[e]); });
-    }
+    if (rule_.scoring == Scoring::sigmoid) return change_values([](float y) { return score::sigmoid(y); });
+    if (rule_.scoring == Scoring::sqrtsoftplus) return change_values([](float y) { return score::sqrt_softplus(y); });
     const float shift = score::value_of(Lanes::largest(count, [&](int e) { return score::key_of(values[e]); }));
-    Lanes::each(count, [&](int e) { values[e] = score::exp_nonpositive(values[e] - shift); });
+    change_values([&](float y) { return score::exp_nonpositive(y - shift); });
     const float inverse = 1.0F / Lanes::sum(count, [&](int e) { return values[e]; });
-    Lanes::each(count, [&](int e) { values[e] *= inverse; });
+    change_values([&](float term) { return term * inverse; });
   }
 
   ROUTERLAB_HOST_DEVICE void rank_values(const float* bias) const {
-    Lanes::each(ranked_experts(), [&](int e) {
-      memory_.keys[e] = score::key_of(memory_.values[e] + (bias != nullptr ? bias[e] : 0.0F));
-    });
+    Lanes::fill(memory_.keys, ranked_experts(),
+                [&](int e) { return score::key_of(memory_.values[e] + (bias != nullptr ? bias[e] : 0.0F)); });
   }
 
   // An expert that can no longer be chosen has no key.
@@ -101,14 +106,14 @@ class FullGate {
     if (rule_.drops_groups()) drop_groups();
     const int ranked_slots = rule_.top_k - rule_.shared_experts;
     for (int slot = 0; slot < ranked_slots; ++slot) {
-      const int expert = first_best(memory_.keys, ranked_experts());
+      const int expert = Lanes::first_largest(memory_.keys, ranked_experts());
       const float weight = mixes() ? mixer_weight(expert) : 0.0F;
       Lanes::each(1, [&](int) {
         memory_.experts[slot] = expert;
         memory_.weights[slot] = weight;
         memory_.keys[expert] = score::no_key;
       });
-      if (rule_.group_quota > 0) close_group_if_full(expert / group_size(), slot + 1);
+      if (rule_.group_quota > 0) close_group_if_full(expert, slot + 1);
     }
     Lanes::each(rule_.shared_experts, [&](int i) { memory_.experts[ranked_slots + i] = ranked_experts() + i; });
   }
@@ -117,12 +122,12 @@ class FullGate {
     constexpr uint32_t kept = score::no_key;
     Lanes::each(rule_.groups, [&](int group) { memory_.group_keys[group] = group_key(group); });
     for (int rank = 0; rank < rule_.top_groups; ++rank) {
-      const int best = first_best(memory_.group_keys, rule_.groups);
+      const int best = Lanes::first_largest(memory_.group_keys, rule_.groups);
       Lanes::each(1, [&](int) { memory_.group_keys[best] = kept; });
     }
-    Lanes::each(rule_.groups, [&](int group) {
-      if (memory_.group_keys[group] != kept) close_group(group);
-    });
+    const int size = group_size();
+    Lanes::fill(memory_.keys, ranked_experts(),
+                [&](int e) { return memory_.group_keys[e / size] == kept ? memory_.keys[e] : score::no_key; });
   }
 
   // By one lane. It adds the group's best values, largest first.
@@ -146,15 +151,14 @@ class FullGate {
     return score::key_of(sum);
   }
 
-  ROUTERLAB_HOST_DEVICE void close_group(int group) const {
+  ROUTERLAB_HOST_DEVICE void close_group_if_full(int expert, int filled_slots) const {
     const int size = group_size();
-    for (int e = group * size; e < (group + 1) * size; ++e) memory_.keys[e] = score::no_key;
-  }
-
-  ROUTERLAB_HOST_DEVICE void close_group_if_full(int group, int filled_slots) const {
-    const float taken =
-        Lanes::sum(filled_slots, [&](int slot) { return memory_.experts[slot] / group_size() == group ? 1.0F : 0.0F; });
-    if (taken >= static_cast<float>(rule_.group_quota)) Lanes::each(1, [&](int) { close_group(group); });
+    const int first = expert / size * size;
+    const float taken = Lanes::sum(filled_slots, [&](int slot) {
+      return memory_.experts[slot] >= first && memory_.experts[slot] < first + size ? 1.0F : 0.0F;
+    });
+    if (taken >= static_cast<float>(rule_.group_quota))
+      Lanes::each(size, [&](int i) { memory_.keys[first + i] = score::no_key; });
   }
 
   // The best expert's share of a softmax over those that are left and close to it.
@@ -190,14 +194,6 @@ class FullGate {
       if (router_.expert_scale != nullptr) weight *= router_.expert_scale[memory_.experts[slot]];
       memory_.weights[slot] = weight;
     });
-  }
-
-  // A tie goes to the lower index.
-  ROUTERLAB_HOST_DEVICE static int first_best(const uint32_t* keys, int count) {
-    const uint32_t best = Lanes::largest(count, [&](int i) { return keys[i]; });
-    const uint32_t from_end =
-        Lanes::largest(count, [&](int i) { return keys[i] == best ? static_cast<uint32_t>(count - i) : 0U; });
-    return count - static_cast<int>(from_end);
   }
 
   template <class Test>

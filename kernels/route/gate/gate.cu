@@ -86,6 +86,15 @@ __device__ __forceinline__ FirstGate<Shape> first_gate(GateProblem gate, float* 
   return first;
 }
 
+// By a warp that has read it. Lines that it shares with other rows stay.
+__device__ __forceinline__ void discard_row(const View& logits, int token) {
+  constexpr uintptr_t line_bytes = 128;
+  const auto start = reinterpret_cast<uintptr_t>(static_cast<const float*>(logits.data) + token * logits.stride);
+  const uintptr_t line = ((start + line_bytes - 1) & -line_bytes) + threadIdx.x % 32 * line_bytes;
+  __syncwarp();
+  if (line + line_bytes <= start + logits.columns * sizeof(float)) ptx::discard_line(reinterpret_cast<void*>(line));
+}
+
 template <class Shape>
 constexpr int max_warps = Shape::chunks <= 12 ? 32 : 16;
 
@@ -110,18 +119,30 @@ __global__ void __launch_bounds__(32 * max_warps<Shape>, 1)
 
   ptx::keep_order(problem.experts);
   ptx::wait_for_producer();
+  // Wide rows leave too few warps to hide their loads, but registers to spare.
+  constexpr bool reads_ahead = max_warps<Shape> < 32;
+  float next[Shape::chunks];
+  if constexpr (reads_ahead) reader.read(next);
 #pragma unroll 1
   while (true) {
     float logits[Shape::chunks];
     writer.read_token<Shape::kind>(gate, token);
-    reader.read(logits);
+    if constexpr (reads_ahead) {
+#pragma unroll
+      for (int j = 0; j < Shape::chunks; ++j) logits[j] = next[j];
+      reader.skip(step_bytes);
+      if (token + step < tokens) reader.read(next);
+    } else {
+      reader.read(logits);
+      reader.skip(step_bytes);
+    }
     if (__builtin_expect(!first.route(gate, logits, writer, memory.first), 0)) {
       __syncwarp();
       PlainGate<Shape>(gate).route(gate, logits, writer, memory.plain);
     }
+    if (gate.discards_logits) discard_row(source, token);
     token += step;
     if (token >= tokens) return;
-    reader.skip(step_bytes);
     writer.skip(gate, step);
     __syncwarp();
   }
@@ -157,12 +178,13 @@ using Shapes = ShapesOfWidths<1, 3, 5, 8, 12, 16, 28>;
 }  // namespace
 
 cudaError_t gate(const RouterView& router, const View& logits, const TokenInputs& tokens, const View& ids,
-                 const View& weights, const LaunchOptions& options) {
+                 const View& weights, const LaunchOptions& options, bool discards_logits) {
   if (device_traits().status != cudaSuccess) return device_traits().status;
   if (!gate_takes(router.spec, tokens, ids, weights)) return cudaErrorInvalidValue;
   if (logits.rows == 0) return cudaSuccess;
   if (needs_full_gate(router.spec)) return launch_full_gate(router, logits, tokens, ids, weights, options);
-  const GateProblem problem(router, logits.dtype, tokens, ids, weights);
+  GateProblem problem(router, logits.dtype, tokens, ids, weights);
+  problem.discards_logits = discards_logits;
   cudaError_t status = cudaErrorInvalidValue;
   Shapes::visit_first(problem, [&]<class Shape>(Shape) { status = launch_gate<Shape>(logits, problem, options); });
   return status;

@@ -69,6 +69,7 @@ struct GateProblem {
   // Renormalised, with no scale for each expert, and no groups unless the kind is eight_groups. The scores are softmax
   // if logits rank the experts, else sigmoid.
   bool usual;
+  bool discards_logits = false;
 
   GateProblem(const RouterView& router, DType logits_dtype, const TokenInputs& inputs, const View& ids_out,
               const View& weights_out)

@@ -76,6 +76,12 @@ __device__ __forceinline__ float expert_scale_of(const GateProblem& gate, int ex
   return has ? gate.expert_scale[expert] : 1.0F;
 }
 
+// Where logits rank the experts. A softmax's denominator cancels.
+__device__ __forceinline__ float score_of_chosen(const GateProblem& gate, float logit, float largest_logit) {
+  return gate.scoring == Scoring::softmax ? score::exp_nonpositive(logit - largest_logit)
+                                          : score::pointwise(gate.scoring, logit);
+}
+
 // By a whole warp, whose first k lanes bring the chosen scores in order.
 __device__ __forceinline__ float final_weight(const GateProblem& gate, float weight, float expert_scale) {
   const bool has_slot = threadIdx.x % 32 < gate.top_k;
@@ -176,8 +182,7 @@ class RowGate {
     };
     float weight = kind == GateKind::top_logits ? logit_of(choice.key) : values_[choice.expert];
     if (kind == GateKind::top_logits || (general && gate.ranks_on_logits && !gate.whole_softmax)) {
-      weight = gate.scoring == Scoring::softmax ? score::exp_nonpositive(weight - logit_of(choice.largest_key))
-                                                : score::pointwise(gate.scoring, weight);
+      weight = score_of_chosen(gate, weight, logit_of(choice.largest_key));
     }
     return final_weight(gate, weight, expert_scale);
   }

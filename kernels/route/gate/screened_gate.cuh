@@ -9,13 +9,16 @@
 namespace routerlab::kernels {
 
 template <class Shape>
-constexpr bool can_screen = (Shape::kind == GateKind::scores || Shape::kind == GateKind::eight_groups) &&
-                            Shape::chunks > 1 && Shape::chunks <= 16;
+constexpr bool can_screen = Shape::kind !=
+                            GateKind::general&& Shape::chunks > (Shape::kind == GateKind::top_logits ? 5 : 1);
 
 template <class Shape>
 class ScreenedGate {
   static constexpr int chunks = Shape::chunks;
   static constexpr bool grouped = Shape::kind == GateKind::eight_groups;
+  static constexpr bool on_logits = Shape::kind == GateKind::top_logits;  // which are their own rough scores
+
+  static constexpr int depth = chunks > 12 ? 2 : 1;  // of a lane's best values that set the bar
 
   struct alignas(8) ScoredExpert {
     int expert;
@@ -47,7 +50,7 @@ class ScreenedGate {
   // does not suit, if too many experts are left, or if rough scores cannot tell which groups are kept.
   __device__ __forceinline__ bool route(const GateProblem& gate, const float (&logits)[chunks],
                                         const SlotWriter& writer, Memory& memory) const {
-    if (grouped ? gate.top_k > 8 : gate.top_k > 12 || gate.top_groups < gate.groups) return false;
+    if (grouped ? gate.top_k > 8 : gate.top_k > 12 * depth || gate.top_groups < gate.groups) return false;
 #pragma unroll
     for (int j = 0; j < chunks; ++j) memory.logits[j * chunk_words + lane()] = logits[j];
     if (lane() == 0) memory.listed = 0;
@@ -58,7 +61,8 @@ class ScreenedGate {
     list_candidates(passed, memory);
     rank_candidates(gate, count, memory);
     const ScoredExpert chosen = memory.slots[lane() < gate.top_k ? lane() : 0];
-    const float weight = final_weight(gate, chosen.score, expert_scale_of(gate, chosen.expert));
+    const float score = on_logits ? score_of_chosen(gate, chosen.score, memory.slots[0].score) : chosen.score;
+    const float weight = final_weight(gate, score, expert_scale_of(gate, chosen.expert));
     if (lane() < gate.top_k) writer.write(lane(), chosen.expert, weight);
     return true;
   }
@@ -83,7 +87,7 @@ class ScreenedGate {
   __device__ __forceinline__ uint32_t passing(const GateProblem& gate, const float (&values)[chunks],
                                               uint32_t least_key) const {
     const float least = score::value_of(least_key);
-    const float bar = least - slack(gate, least);
+    const float bar = on_logits ? least : least - slack(gate, least);
     uint32_t bits = 0;
 #pragma unroll
     for (int j = 0; j < chunks; ++j) {
@@ -92,21 +96,30 @@ class ScreenedGate {
     return bits;
   }
 
-  // The best values of k lanes bound the k-th from below.
+  // The k-th of the lanes' best values bounds the k-th of all from below.
   __device__ __forceinline__ uint32_t screen(const GateProblem& gate, const float (&logits)[chunks]) const {
     float values[chunks];
     const auto score_all = [&](auto score_of) {
 #pragma unroll
       for (int j = 0; j < chunks; ++j) values[j] = score_of(logits[j]) + biases_[j];
     };
-    is_sigmoid(gate) ? score_all(rough::sigmoid) : score_all(rough::sqrt_softplus);
-    float largest = values[0];
+    if constexpr (on_logits) {
+      score_all([](float z) { return z; });
+    } else {
+      is_sigmoid(gate) ? score_all(rough::sigmoid) : score_all(rough::sqrt_softplus);
+    }
+    float largest = -INFINITY;
+    float second = -INFINITY;
 #pragma unroll
-    for (int j = 1; j < chunks; ++j) largest = fmaxf(largest, values[j]);
+    for (const float value : values) {
+      second = fmaxf(second, ptx::min_or_nan(largest, value));
+      largest = fmaxf(largest, value);
+    }
     uint32_t own = score::key_of(largest);
+    uint32_t spare = depth > 1 ? score::key_of(second) : score::no_key;
     uint32_t least = __reduce_max_sync(ptx::all_lanes, own);
     for (int rank = 1; rank < gate.top_k; ++rank) {
-      own = own == least ? score::no_key : own;
+      if (own == least) own = spare, spare = score::no_key;
       least = __reduce_max_sync(ptx::all_lanes, own);
     }
     return passing(gate, values, least);
@@ -164,9 +177,9 @@ class ScreenedGate {
   static __device__ __forceinline__ void rank_candidates(const GateProblem& gate, int count, Memory& memory) {
     const bool stands = lane() < count;
     const uint32_t expert = memory.candidates[stands ? lane() : 0];
-    const float bias = gate.selection_bias != nullptr ? gate.selection_bias[expert] : 0.0F;
+    const float bias = !on_logits && gate.selection_bias != nullptr ? gate.selection_bias[expert] : 0.0F;
     const float logit = memory.logits[key_place(expert)];
-    const float exact = is_sigmoid(gate) ? score::sigmoid(logit) : score::sqrt_softplus(logit);
+    const float exact = on_logits ? logit : is_sigmoid(gate) ? score::sigmoid(logit) : score::sqrt_softplus(logit);
     const float own = memory.values[lane()] = stands ? exact + bias : NAN;
     __syncwarp();
     const auto larger_of_four = [&](int first) {

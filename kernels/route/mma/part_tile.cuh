@@ -2,6 +2,8 @@
 // for a small tile of logits, each of its warps takes a slice, and weights go to registers before the PDL wait.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/route/mma/slice_rows.cuh"
 #include "kernels/route/operands.h"
 #include "kernels/route/plan/plan.h"
@@ -27,6 +29,12 @@ class PartTile {
   }
   static __device__ __forceinline__ int token_of(uint32_t quad) {
     return quad / 32 % TokenFragments * 8 + quad % 4 * 2;
+  }
+
+  // Whose sums are added. Any others may leave at once.
+  static __device__ __forceinline__ int needed_warps(const Operands& operands) {
+    static_assert(quads <= 32 * max_part_warps / 2);
+    return operands.slices_per_part > max_part_warps / 2 ? max_part_warps : max_part_warps / 2;
   }
 
   // Starts to load the weights.
@@ -116,6 +124,10 @@ class PartTile {
   __device__ __forceinline__ void add_slices(float4& total, GetStates get_states) {
     SliceRow states[TokenFragments];
     get_states(states);
+    if constexpr (std::is_same_v<WeightRow, EarlySliceRow>) {
+#pragma unroll
+      for (WeightRow& row : weights_) row.trade();
+    }
     if (WeightRow::terms == 1 && operands_.fp16) {
       multiply<DType::fp16>(states);
     } else {
@@ -123,7 +135,7 @@ class PartTile {
     }
     __syncthreads();
     if (threadIdx.x >= quads) return;
-    operands_.slices_per_part > 4 ? add_sums<8>(total) : add_sums<4>(total);
+    needed_warps(operands_) == max_part_warps ? add_sums<max_part_warps>(total) : add_sums<max_part_warps / 2>(total);
   }
 
   template <int Slices>

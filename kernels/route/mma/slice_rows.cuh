@@ -68,6 +68,17 @@ class SliceRow {
   uint4 pieces_[pieces];
 };
 
+// Of weights that arrive before the hidden states do. Lanes trade their halves while they wait for those.
+class EarlySliceRow : public SliceRow {
+ public:
+  __device__ __forceinline__ void trade() {
+#pragma unroll
+    for (int index = 0; index < canonical::slice_blocks; index += 2) SliceRow::block(index, 0);
+  }
+
+  __device__ __forceinline__ uint2 block(int index, int /*term*/) { return SliceRow::block(index, 1); }
+};
+
 // Of fp32 weights, as three bf16 terms. A lane loads the same four columns of each block that SliceRow ends up with.
 class WideSliceRow {
  public:
@@ -99,8 +110,8 @@ class WideSliceRow {
 
   // One term of each of two neighbouring weights.
   static __device__ __forceinline__ uint32_t term_pair(uint32_t first, uint32_t second, int term) {
-    return __byte_perm(canonical::bf16_terms(__uint_as_float(first)).bits[term],
-                       canonical::bf16_terms(__uint_as_float(second)).bits[term], 0x7632);
+    return __byte_perm(canonical::uncut_terms(__uint_as_float(first)).bits[term],
+                       canonical::uncut_terms(__uint_as_float(second)).bits[term], 0x7632);
   }
 
  private:

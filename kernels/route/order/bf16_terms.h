@@ -15,14 +15,19 @@ struct Bf16Terms {
   uint32_t bits[weight_terms];
 };
 
+constexpr uint32_t upper_half = 0xFFFF0000U;
+
+// For those who take the upper halves alone: the lower ones still hold the smaller terms.
+ROUTERLAB_HOST_DEVICE Bf16Terms uncut_terms(float weight) {
+  const float rest = weight - float_from_bits(bits_of(weight) & upper_half);
+  return {{bits_of(rest - float_from_bits(bits_of(rest) & upper_half)), bits_of(rest), bits_of(weight)}};
+}
+
 // Exact for finite weights from 2^-110 up. Below that, the low term loses what bf16's subnormals cannot hold.
 ROUTERLAB_HOST_DEVICE Bf16Terms bf16_terms(float weight) {
-  constexpr uint32_t upper_half = 0xFFFF0000U;
-  const uint32_t high = bits_of(weight) & upper_half;
-  const float rest = weight - float_from_bits(high);
-  const uint32_t middle = bits_of(rest) & upper_half;
-  const uint32_t low = bits_of(rest - float_from_bits(middle)) & upper_half;
-  return {{low, middle, high}};
+  Bf16Terms terms = uncut_terms(weight);
+  for (uint32_t& term : terms.bits) term &= upper_half;
+  return terms;
 }
 
 // Whether tensor cores take these types. Other routers get the CUDA-core kernel, which has an order of its own.

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/route/order/canonical_order.h"
-
 namespace routerlab::kernels {
 namespace {
 
@@ -27,7 +25,18 @@ std::vector<Plan> list_plans() {
          {Tile{16, 64}, {32, 64}, {64, 64}, {96, 64}, {128, 64}, {64, 128}, {96, 128}, {128, 128}}) {
       for (const int split : {1, 2, 4, 8}) plans.push_back({PlanKernel::wgmma, experts, tokens, split, cluster});
     }
-    plans.push_back({PlanKernel::wgmma, 192, 128, 1, cluster});
+    for (const auto& [experts, tokens] : {Tile{64, 48},
+                                          {112, 64},
+                                          {64, 80},
+                                          {64, 96},
+                                          {64, 112},
+                                          {128, 80},
+                                          {128, 96},
+                                          {128, 112},
+                                          {80, 128},
+                                          {112, 128},
+                                          {192, 128}})
+      plans.push_back({PlanKernel::wgmma, experts, tokens, 1, cluster});
     for (const int experts : {32, 64, 128}) plans.push_back({PlanKernel::wgmma, experts, 64, 1, cluster, true});
     for (const int experts : {32, 64, 96, 128})
       plans.push_back({PlanKernel::wgmma, experts, 64, 2, cluster, false, true});
@@ -69,12 +78,31 @@ PlanGrid grid_of(const Plan& plan, const PlanCase& which) {
   PlanGrid grid{(which.experts + plan.experts - 1) / plan.experts, (which.tokens + plan.tokens - 1) / plan.tokens};
   if (plan.cluster == 1) return grid;
   // A pair shares hidden states if it can, since the L2 may have lost them before a second block asks. Four share both.
-  const bool shares_hidden = plan.cluster == 4 || grid.columns % 2 == 0;
+  const bool shares_hidden = plan.cluster == 4 || (grid.columns % 2 == 0);
   grid.cluster_columns = shares_hidden ? 2 : 1;
   grid.cluster_rows = plan.cluster / grid.cluster_columns;
   grid.columns += grid.columns % grid.cluster_columns;
   grid.rows += grid.rows % grid.cluster_rows;
   return grid;
+}
+
+PlanRuns runs_of(const Plan& plan, const PlanCase& which, const PlanDevice& device) {
+  const PlanGrid grid = grid_of(plan, which);
+  const int64_t most_runs = device.multiprocessors / (grid.columns * grid.cluster_rows);
+  // How many clusters of four fit depends on the card.
+  if (plan.tokens < 128 || plan.split > 1 || plan.cluster > 2 || most_runs == 0) return {grid.rows, canonical::parts};
+
+  const int64_t all_parts = grid.rows / grid.cluster_rows * canonical::parts;
+  const auto runs_with = [&](int64_t parts) {
+    return PlanRuns{(all_parts + parts - 1) / parts * grid.cluster_rows, static_cast<int>(parts)};
+  };
+  // A block can hold two parts back until the sum of those before them comes. With shorter runs it would wait.
+  const PlanRuns even = runs_with(std::max<int64_t>((all_parts + most_runs - 1) / most_runs, canonical::parts - 2));
+  const PlanRuns whole = runs_with((even.parts + canonical::parts - 1) / canonical::parts * canonical::parts);
+  const int saved_slices = (whole.parts - even.parts) * canonical::slices_per_part(which.hidden);
+  const size_t handed_bytes = even.rows * grid.columns * plan.tokens * plan.experts * sizeof(float);
+  const bool has_room = handed_bytes <= std::min(max_handed_bytes, which.tokens * token_parts_bytes(which.experts));
+  return plan.experts <= 128 && saved_slices * (which.weight_bytes - 1) >= 7 && has_room ? even : whole;
 }
 
 size_t relay_bytes(const Plan& plan, const PlanCase& which) {

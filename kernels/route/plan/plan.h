@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/model/router_spec.h"
+#include "kernels/route/order/canonical_order.h"
 
 namespace routerlab::kernels {
 
@@ -23,6 +24,8 @@ struct Plan {
 
   // For a second kernel to add up.
   bool leaves_parts() const { return kernel == PlanKernel::wgmma && split > 1 && !relays; }
+  // wgmma: fp32 weights become terms in its registers, and not in a kernel ahead. That pays while tiles are few.
+  bool splits_terms() const { return experts == 64 && (tokens == 64 || split > 1) && !gates; }
   bool operator==(const Plan&) const = default;
 };
 
@@ -75,6 +78,22 @@ struct PlanGrid {
 };
 
 PlanGrid grid_of(const Plan& plan, const PlanCase& which);
+
+// How a launch shares out the rows of a grid that has more tiles than the GPU has multiprocessors, or somewhat fewer.
+// The rows' parts are laid end to end, and each row of clusters takes a run of them.
+struct PlanRuns {
+  int64_t rows;  // of blocks
+  int parts;     // of a run
+
+  // Some runs then end within a tile.
+  bool hands_over() const { return parts % canonical::parts != 0; }
+};
+
+PlanRuns runs_of(const Plan& plan, const PlanCase& which, const PlanDevice& device);
+
+// What a block needs to hand a tile over: its sums in the scratch, and a word of the mailbox for each warp.
+constexpr int hand_over_words = 8;
+constexpr size_t max_handed_bytes = size_t{9} << 20;
 
 // Of the mailbox, for a plan that relays.
 size_t relay_bytes(const Plan& plan, const PlanCase& which);

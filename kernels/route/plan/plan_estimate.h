@@ -13,7 +13,7 @@ std::vector<Plan> ranked_plans(const PlanCase& which, const PlanDevice& device);
 // The first of those, or the first of that kernel's if it has any. Quick enough to call at every launch.
 Plan likeliest_plan(const PlanCase& which, const PlanDevice& device, std::optional<PlanKernel> kernel);
 
-// Untuned plans change only at these batch sizes: powers of two, and halfway between them.
+// Plans change only at these batch sizes: two from one power of two to the next, and eight from 512 up.
 int64_t rounded_batch_size(int64_t tokens);
 
 }  // namespace routerlab::kernels

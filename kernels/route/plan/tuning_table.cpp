@@ -161,11 +161,18 @@ Plan TuningTable::choose(const PlanCase& which, const PlanDevice& device, std::o
   // A row far above the batch size says little about it.
   const TuningRow wanted{device.architecture, rounded, {}, 0};
   const auto row = std::lower_bound(rows_.begin(), rows_.end(), wanted, comes_before);
-  if (row != rows_.end() && router_of(*row) == router_of(wanted) && row->which.tokens <= 2 * rounded.tokens &&
-      kernel.value_or(row->plan.kernel) == row->plan.kernel && plan_fits(row->plan, rounded, device)) {
-    return row->plan;
-  }
-  return likeliest_plan(rounded, device, kernel);
+  const bool is_covered =
+      row != rows_.end() && router_of(*row) == router_of(wanted) && row->which.tokens <= 2 * rounded.tokens &&
+      kernel.value_or(row->plan.kernel) == row->plan.kernel && plan_fits(row->plan, rounded, device);
+  if (is_covered && row->which.tokens == rounded.tokens) return row->plan;
+  const Plan rival = likeliest_plan(rounded, device, kernel);
+  if (!is_covered) return rival;
+  // A plan that fills the GPU at its row's size may leave half of it idle below that. The estimate's lead counts only
+  // as far as it exceeds its lead at that size, which the measurement overruled.
+  const auto lead_at = [&](const PlanCase& size) {
+    return estimated_microseconds(row->plan, size, device) / estimated_microseconds(rival, size, device);
+  };
+  return lead_at(rounded) > 1.04 * std::max(1.0, lead_at(row->which)) ? rival : row->plan;
 }
 
 const TuningTable& active_tuning_table() {

@@ -26,7 +26,8 @@ class TuningTable {
   // In place of every row for the same architecture, router and stage as any of these.
   void replace(const std::vector<TuningRow>& rows);
 
-  // By estimate where no row covers the case. With `kernel`, only among that kernel's plans, if any fits.
+  // By estimate where no row covers the case, or where that expects a gain below the row's own size.
+  // With `kernel`, only among that kernel's plans, if any fits.
   Plan choose(const PlanCase& which, const PlanDevice& device, std::optional<PlanKernel> kernel = std::nullopt) const;
 
   static TuningTable from_file(const std::string& path);

@@ -117,7 +117,7 @@ class RingDrainer : RingPlace<Rows> {
   __device__ __forceinline__ RingDrainer(const RingShape& shape, RingBarriers& barriers, uint32_t address,
                                          int first_row)
       : Place(shape, barriers),
-        rows_(__shfl_sync(ptx::all_lanes, (address + first_row * box_row_bytes & 0x3FFFF) / 16, 0)),
+        rows_(__shfl_sync(ptx::all_lanes, (address + first_row * box_row_bytes & described_bits) / 16, 0)),
         signalled_(ptx::computed_now(
             ptx::address_in_block(barriers.drained, ptx::cluster_rank() ^ threadIdx.x % 2 * shape.partner_bit))),
         signals_(threadIdx.x % 32 <= (shape.partner_bit != 0)) {}
@@ -139,9 +139,16 @@ class RingDrainer : RingPlace<Rows> {
     return offset / 16;
   }
 
+  // For loads by the lanes themselves. A description lacks the upper bits, which name the block within its cluster.
+  __device__ __forceinline__ uint32_t address_of(const OpenStage& stage) const {
+    return (Place::barriers_ & ~described_bits) + 16 * stage.rows;
+  }
+
   __device__ __forceinline__ void release(const OpenStage& stage) const { ptx::arrive_if(signals_, stage.drained); }
 
  private:
+  static constexpr uint32_t described_bits = 0x3FFFF;
+
   const uint32_t rows_, signalled_;
   const bool signals_;
 };

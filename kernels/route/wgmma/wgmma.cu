@@ -11,9 +11,8 @@ namespace routerlab::kernels {
 namespace {
 
 struct Variant {
-  int experts, tokens, passes, streams, threads;
+  int weight_bytes, experts, tokens, passes, streams, threads;
   int second_pass_bytes;
-  bool takes_rounds;
   size_t gating_bytes;  // 0 without a gate
   void (*bf16)(WgmmaProblem);
   void (*fp16)(WgmmaProblem);
@@ -30,16 +29,16 @@ constexpr auto kernel_of() {
 
 template <class Tile, bool Gates = false>
 constexpr Variant variant() {
-  Variant result{Tile::experts,
+  Variant result{Tile::splits_terms ? 4 : 2,
+                 Tile::experts,
                  Tile::tokens,
                  Tile::passes,
                  Tile::streams,
                  Gates ? gating_threads : Tile::threads,
                  Tile::second_pass_bytes,
-                 Tile::takes_rounds,
                  0,
-                 kernel_of<DType::bf16, Tile, Gates>(),
-                 kernel_of<DType::fp16, Tile, Gates>()};
+                 kernel_of<DType::bf16, Tile, Gates>()};
+  if constexpr (!Tile::splits_terms) result.fp16 = kernel_of<DType::fp16, Tile, Gates>();
   if constexpr (Gates) result.gating_bytes = sizeof(GatingMemory<Tile>);
   return result;
 }
@@ -48,22 +47,35 @@ constexpr std::array variants = {variant<WgmmaTile<1, 1, 16>>(),
                                  variant<WgmmaTile<1, 1, 32>>(),
                                  variant<WgmmaTile<1, 1, 64>>(),
                                  variant<WgmmaTile<1, 1, 96>>(),
+                                 variant<WgmmaTile<1, 1, 112>>(),
                                  variant<WgmmaTile<1, 2, 64>>(),
                                  variant<WgmmaTile<2, 1, 64>>(),
+                                 variant<WgmmaTile<2, 1, 80>>(),
                                  variant<WgmmaTile<2, 1, 96>>(),
+                                 variant<WgmmaTile<2, 1, 112>>(),
                                  variant<WgmmaTile<2, 1, 128>>(),
                                  variant<WgmmaTile<2, 1, 96, 2>>(),
+                                 variant<FittedTile<1, 48>>(),
+                                 variant<FittedTile<1, 80>>(),
+                                 variant<FittedTile<1, 96>>(),
+                                 variant<FittedTile<1, 112>>(),
+                                 variant<FittedTile<2, 80>>(),
+                                 variant<FittedTile<2, 96>>(),
+                                 variant<FittedTile<2, 112>>(),
                                  variant<WgmmaTile<1, 1, 32>, true>(),
                                  variant<WgmmaTile<1, 1, 64>, true>(),
                                  variant<WgmmaTile<1, 2, 64>, true>(),
                                  variant<RelayTile<32>>(),
                                  variant<RelayTile<64>>(),
                                  variant<RelayTile<96>>(),
-                                 variant<RelayTile<128>>()};
+                                 variant<RelayTile<128>>(),
+                                 variant<SplittingTile<WgmmaTile<1, 1, 64>>>(),
+                                 variant<SplittingTile<WgmmaTile<2, 1, 64>>>(),
+                                 variant<SplittingTile<RelayTile<64>>>()};
 
 bool encode_map(CUtensorMap& map, const View& matrix, int box_rows) {
   static const auto encode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(matrix.rows)};
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(matrix.row_bytes() / 2), static_cast<cuuint64_t>(matrix.rows)};
   const cuuint64_t stride = matrix.stride_bytes();
   const cuuint32_t box[] = {box_columns, static_cast<cuuint32_t>(box_rows)};
   const cuuint32_t steps[] = {1, 1};
@@ -77,10 +89,11 @@ bool encode_map(CUtensorMap& map, const View& matrix, int box_rows) {
 size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
   const int budget = (224 * 1024 - variant.second_pass_bytes) / variant.streams;
   const int slices = problem.stream_parts * problem.slices_per_part;
-  const int weights_per_slice = problem.terms * variant.passes;
+  const int weights_per_slice = variant.weight_bytes / 2 * problem.terms * variant.passes;
   const int hidden_bytes = 2 * box_row_bytes * variant.tokens;
   const int weight_bytes = 2 * box_row_bytes * variant.experts / variant.passes;
-  const int fitting_slices = variant.passes > 1 ? 2 : ceil_div(budget, hidden_bytes + weights_per_slice * weight_bytes);
+  const int fitting_slices =
+      variant.passes > 1 ? 2 : std::max<int>(2, ceil_div(budget, hidden_bytes + weights_per_slice * weight_bytes));
   const int hidden_stages = problem.hidden_ring.stages = std::min({slices, max_ring_stages, fitting_slices});
   const int weight_stages = problem.weight_ring.stages =
       std::min({slices * weights_per_slice, max_ring_stages, (budget - hidden_stages * hidden_bytes) / weight_bytes});
@@ -88,17 +101,8 @@ size_t size_rings(WgmmaProblem& problem, const Variant& variant) {
   return variant.second_pass_bytes + variant.streams * problem.stream_bytes;
 }
 
-// Blocks stay for further rounds, unless the multiprocessors that this leaves idle would cost one more.
-int64_t launched_rows(const Variant& variant, const Plan& plan, const PlanGrid& grid) {
-  const int multiprocessors = device_traits().multiprocessors;
-  const int64_t rows = multiprocessors / grid.columns / grid.cluster_rows * grid.cluster_rows;
-  if (!variant.takes_rounds || plan.split > 1 || plan.cluster > 2 || rows == 0) return grid.rows;
-  const bool is_as_short = ceil_div(grid.rows, rows) <= ceil_div(grid.rows * grid.columns, multiprocessors);
-  return is_as_short ? std::min(rows, grid.rows) : grid.rows;
-}
-
 cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const View& hidden, const View& weight,
-                           const Plan& plan, const LaunchOptions& options) {
+                           const Plan& plan, const PlanGrid& grid, const PlanRuns& runs, const LaunchOptions& options) {
   const auto kernel = hidden.dtype == DType::fp16 ? variant.fp16 : variant.bf16;
   // First, because the runtime gives a new thread its context, and the driver encodes no map without one.
   if (const cudaError_t status = allow_shared_bytes(kernel, 225 * 1024); status != cudaSuccess) return status;
@@ -106,10 +110,7 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
       !encode_map(problem.weight_map, weight, variant.experts / variant.passes)) {
     return cudaErrorInvalidValue;
   }
-  const PlanGrid grid =
-      grid_of(plan, {.experts = problem.experts, .weight_bytes = problem.terms > 1 ? 4 : 2, .tokens = problem.tokens});
-  problem.grid_tokens = static_cast<int>(grid.rows * plan.tokens);
-  const Geometry geometry{.grid = dim3(grid.columns, launched_rows(variant, plan, grid), plan.split),
+  const Geometry geometry{.grid = dim3(grid.columns, runs.rows, plan.split),
                           .threads = variant.threads,
                           .shared_bytes = std::max(size_rings(problem, variant), variant.gating_bytes) + 1024,
                           .cluster = dim3(grid.cluster_columns, grid.cluster_rows)};
@@ -124,24 +125,30 @@ cudaError_t launch_variant(const Variant& variant, WgmmaProblem& problem, const 
 
 }  // namespace
 
-cudaError_t wgmma_logits(const RouterView& router, const View& weight_terms, const RouteBuffers& buffers,
+cudaError_t wgmma_logits(const RouterView& router, const View& weight, const RouteBuffers& buffers,
                          const PartSums& parts, const Plan& plan, const LaunchOptions& options) {
   const RouterSpec& spec = router.spec;
   const LogitsOutput output(router, buffers.logits);
+  const PlanCase which = plan_case(spec, buffers.hidden.rows, false);
+  const PlanGrid grid = grid_of(plan, which);
+  const PlanRuns runs = runs_of(plan, which, plan_device());
   WgmmaProblem problem{.tokens = static_cast<int>(buffers.hidden.rows),
                        .experts = spec.experts,
                        .slices = canonical::slices(spec.hidden),
                        .slices_per_part = canonical::slices_per_part(spec.hidden),
-                       .terms = static_cast<int>(weight_terms.rows / spec.experts),
-                       .stream_parts = canonical::parts / plan.split / (plan.relays ? 2 : 1),
+                       .terms = static_cast<int>(weight.rows / spec.experts),
+                       .grid_parts = static_cast<int>(grid.rows / grid.cluster_rows) * canonical::parts,
+                       .stream_parts = runs.parts / plan.split / (plan.relays ? 2 : 1),
                        .parts = parts,
                        .mailbox = reinterpret_cast<float*>(buffers.mailbox.data()),
+                       .handed_sums = runs.hands_over() ? reinterpret_cast<float*>(buffers.scratch.data()) : nullptr,
                        .output = output,
                        .gate = GateProblem(router, output.dtype, buffers.tokens, buffers.ids, buffers.weights)};
   for (const Variant& variant : variants) {
-    if (variant.experts == plan.experts && variant.tokens == plan.tokens && (variant.gating_bytes > 0) == plan.gates &&
+    if (variant.weight_bytes == static_cast<int>(size_of(weight.dtype)) && variant.experts == plan.experts &&
+        variant.tokens == plan.tokens && (variant.gating_bytes > 0) == plan.gates &&
         (variant.streams > 1) == plan.relays) {
-      return launch_variant(variant, problem, buffers.hidden, weight_terms, plan, options);
+      return launch_variant(variant, problem, buffers.hidden, weight, plan, grid, runs, options);
     }
   }
   return cudaErrorInvalidValue;

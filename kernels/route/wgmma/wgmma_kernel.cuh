@@ -2,13 +2,14 @@
 // tensor cores own, the part, and the logit. While one warpgroup adds its slice to its part, the tensor cores work for
 // the other.
 //
-// With more tiles than multiprocessors, a block may take several in turn, so that its rings stay full between them.
+// Blocks of 128 tokens take equal runs of parts, so that all end together and their rings stay full between tiles.
 // With too few tiles to fill the GPU, blocks split H. They write their parts, and a second kernel adds those up.
 #pragma once
 
+#include "kernels/route/wgmma/hand_over.cuh"
+#include "kernels/route/wgmma/part_multiplier.cuh"
 #include "kernels/route/wgmma/wgmma_gate.cuh"
 #include "kernels/route/wgmma/wgmma_output.cuh"
-#include "kernels/route/wgmma/wgmma_slices.cuh"
 
 namespace routerlab::kernels {
 
@@ -27,11 +28,9 @@ class WgmmaBlock {
     PartMultiplier<Type, Tile> multiplier(stream, warp);
     ptx::wait_for_producer();
 #pragma unroll 1
-    for (int first = Tile::first_token();;) {
-      multiply_tile(multiplier, first + Tile::token_of(warp), Tile::expert_of(warp), total);
-      first += Tile::round_tokens();
-      if (!Tile::takes_rounds || first >= problem_.grid_tokens) break;
-      multiplier.start_again();
+    for (Run<Tile> run = stream.run;;) {
+      multiply_tile(multiplier, run, warp, total);
+      if (!run.go_to_next_tile()) break;
 #pragma unroll
       for (float& sum : total) sum = 0;
     }
@@ -43,35 +42,43 @@ class WgmmaBlock {
 #pragma unroll
       for (float& logit : total) logit = rounded_to(problem_.output.dtype, logit);
     }
-    for_each_pair(total, [&](int down, int right, float first, float second) {
+    Tile::for_each_pair(total, [&](int down, int right, float first, float second) {
       float* place = &staged.logits[Tile::token_of(warp) + down][Tile::expert_of(warp) + right];
       *reinterpret_cast<float2*>(place) = {first, second};
     });
   }
 
  private:
-  // `token` is within the batch, and `expert` within the tile.
-  __device__ __forceinline__ void multiply_tile(PartMultiplier<Type, Tile>& multiplier, int token, int expert,
+  __device__ __forceinline__ void multiply_tile(PartMultiplier<Type, Tile>& multiplier, const Run<Tile>& run, int warp,
                                                 Sums& total) const {
+    const int token = run.first_token() + Tile::token_of(warp);
+    const int expert = Tile::expert_of(warp);  // within the tile
+    const bool hands_over = Tile::takes_runs && Tile::passes == 1 && problem_.handed_sums != nullptr;
 #pragma unroll 1
-    for (int part = 0; part < problem_.stream_parts; ++part) {
+    for (int part = run.first_part(); part < run.end_part(); ++part) {
       Sums part_sums[Tile::passes] = {};
-      multiplier.add_next_part(part_sums);
+      multiplier.add_part(part, part_sums);
+      // As late as the order allows: `total` holds one part at most.
+      if (hands_over && run.first_part() > 0 && part == min(run.first_part() + 1, canonical::parts - 1)) {
+        HandOver<Tile>(problem_, run.earlier_row()).take(total);
+        multiplier.forget_slice();
+      }
       add_sums(total, part_sums[0]);
       if constexpr (Tile::passes == 2) {
         add_to_second_pass(part_sums[1], part == 0);
-      } else if (problem_.parts.data != nullptr && (blockIdx.z > 0 || part + 1 == problem_.stream_parts)) {
+      } else if (problem_.parts.data != nullptr && (blockIdx.z > 0 || part + 1 == run.end_part())) {
         // Parts are added from the left, so only the first block can add its own together.
-        output(token, expert)
-            .write_part(total, blockIdx.z > 0 ? (blockIdx.z - 1) * problem_.stream_parts + part + 1 : 0);
+        output(token, expert).write_part(total, part + 1 - problem_.stream_parts);
       }
     }
     if (problem_.parts.data != nullptr) return;
+    if (hands_over && run.end_part() < canonical::parts) return HandOver<Tile>(problem_, blockIdx.y).give(total);
 
 #pragma unroll 1
     for (int pass = 0; pass < Tile::passes; ++pass) {
       const int own_expert = expert + pass * Tile::pass_experts;
       if (pass > 0) second_pass_.read(total, threadIdx.x);
+      Tile::gather_pairs(total);
       bias_.add_to(total, own_expert);
       if (problem_.output.data != nullptr) output(token, own_expert).write_logits(total);
     }
@@ -86,7 +93,7 @@ class WgmmaBlock {
     }
   }
 
-  __device__ __forceinline__ WgmmaOutput<Tile::sums> output(int token, int expert) const {
+  __device__ __forceinline__ WgmmaOutput<Tile> output(int token, int expert) const {
     return {problem_, token, Tile::first_expert() + expert};
   }
 

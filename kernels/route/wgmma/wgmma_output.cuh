@@ -6,13 +6,6 @@
 
 namespace routerlab::kernels {
 
-// Calls visit(tokens down, experts to the right, a sum, its right neighbour).
-template <int Count, class Visit>
-__device__ __forceinline__ void for_each_pair(float (&sums)[Count], Visit visit) {
-#pragma unroll
-  for (int i = 0; i < Count; i += 2) visit(i % 4 * 4, i / 4 * 8, sums[i], sums[i + 1]);
-}
-
 // In shared memory.
 template <class Tile>
 class TileBias {
@@ -27,7 +20,7 @@ class TileBias {
   // `expert` is that of the first sum, within the tile.
   template <int Count>
   __device__ __forceinline__ void add_to(float (&sums)[Count], int expert) const {
-    for_each_pair(sums, [&](int /*down*/, int right, float& first, float& second) {
+    Tile::for_each_pair(sums, [&](int /*down*/, int right, float& first, float& second) {
       const float2 bias = *reinterpret_cast<const float2*>(&values_[expert + right]);
       first += bias.x;
       second += bias.y;
@@ -65,7 +58,7 @@ class ParkedSums {
   float4* const fours_;
 };
 
-template <int Count>
+template <class Tile, int Count = Tile::sums>
 class WgmmaOutput {
  public:
   // For the thread's first sum.
@@ -78,18 +71,14 @@ class WgmmaOutput {
 
   // Clears the sums.
   __device__ __forceinline__ void write_part(float (&sums)[Count], int line) const {
-    const PartSums& parts = problem_.parts;
-    float* const upper = parts.at(token_, line, expert_);
-    float* const lower = upper + 8 * parts.token_floats();
-#pragma unroll
-    for (int i = 0; i < Count; i += 8) {
-      const int right = 2 * i;
-      const int offset = right / PartSums::line * canonical::parts * PartSums::line + right % PartSums::line;
-      if (right >= live_experts_) break;
-      if (live_tokens_ > 0)
-        *reinterpret_cast<float4*>(upper + offset) = {sums[i], sums[i + 1], sums[i + 4], sums[i + 5]};
-      if (live_tokens_ > 8)
-        *reinterpret_cast<float4*>(lower + offset) = {sums[i + 2], sums[i + 3], sums[i + 6], sums[i + 7]};
+    float* const corner = problem_.parts.at(token_, line, expert_);
+    if constexpr (Tile::is_transposed) {
+      Tile::for_each_pair(sums, [&](int down, int /*right*/, float first, float second) {
+        if (down < live_tokens_ && live_experts_ > 0)
+          *reinterpret_cast<float2*>(corner + down * problem_.parts.token_floats()) = {first, second};
+      });
+    } else {
+      write_part_in_fours(sums, corner, corner + 8 * problem_.parts.token_floats());
     }
 #pragma unroll
     for (float& sum : sums) sum = 0;
@@ -97,26 +86,28 @@ class WgmmaOutput {
 
   __device__ __forceinline__ void write_logits(float (&sums)[Count]) const {
     const LogitsOutput& output = problem_.output;
-    const int64_t corner = token_ * output.stride + expert_;
+    if constexpr (!Tile::is_transposed && Count % 8 == 0) {
+      const bool in_fours = (reinterpret_cast<uintptr_t>(output.data) / 4 | output.stride | problem_.experts) % 4 == 0;
+      if (output.dtype == DType::fp32 && in_fours) return write_logits_in_fours(sums);
+    }
     const auto write_as = [&](auto element, auto narrow) {
       using Element = decltype(element);
       struct alignas(2 * sizeof(Element)) Pair {
         Element first, second;
       };
-      Element* const upper = static_cast<Element*>(output.data) + corner;
-      Element* const lower = upper + 8 * output.stride;
+      Element* const corner = static_cast<Element*>(output.data) + (token_ * output.stride + expert_);
       const bool in_pairs =
           (reinterpret_cast<uintptr_t>(output.data) / sizeof(Element) | output.stride | problem_.experts) % 2 == 0;
       if (in_pairs) {
-        for_each_pair(sums, [&](int down, int right, float first, float second) {
-          Element* place = (down == 0 ? upper : lower) + right;
+        Tile::for_each_pair(sums, [&](int down, int right, float first, float second) {
+          Element* place = corner + down * output.stride + right;
           if (down < live_tokens_ && right < live_experts_)
             *reinterpret_cast<Pair*>(place) = {narrow(first), narrow(second)};
         });
         return;
       }
-      for_each_pair(sums, [&](int down, int right, float first, float second) {
-        Element* place = (down == 0 ? upper : lower) + right;
+      Tile::for_each_pair(sums, [&](int down, int right, float first, float second) {
+        Element* place = corner + down * output.stride + right;
         if (down < live_tokens_ && right < live_experts_) place[0] = narrow(first);
         if (down < live_tokens_ && right + 1 < live_experts_) place[1] = narrow(second);
       });
@@ -129,6 +120,39 @@ class WgmmaOutput {
   }
 
  private:
+  // Neighbouring lanes trade a pair for a pair, which halves the requests to the L2.
+  __device__ __forceinline__ void write_logits_in_fours(const float (&sums)[Count]) const {
+    const LogitsOutput& output = problem_.output;
+    const bool odd = threadIdx.x % 2 != 0;
+    const int shift = odd ? 6 : 0;
+    float* const corner = static_cast<float*>(output.data) + (token_ * output.stride + expert_ + shift);
+#pragma unroll
+    for (int pair = 0; pair < Count / 4; ++pair) {
+      const int i = pair / 2 * 8 + pair % 2 * 2;
+      const int down = pair % 2 * 8;
+      const int right = pair / 2 * 16;
+      const float first = __shfl_xor_sync(ptx::all_lanes, odd ? sums[i] : sums[i + 4], 1);
+      const float second = __shfl_xor_sync(ptx::all_lanes, odd ? sums[i + 1] : sums[i + 5], 1);
+      if (down < live_tokens_ && right + shift < live_experts_) {
+        *reinterpret_cast<float4*>(corner + down * output.stride + right) =
+            odd ? float4{first, second, sums[i + 4], sums[i + 5]} : float4{sums[i], sums[i + 1], first, second};
+      }
+    }
+  }
+
+  __device__ __forceinline__ void write_part_in_fours(const float (&sums)[Count], float* upper, float* lower) const {
+#pragma unroll
+    for (int i = 0; i < Count; i += 8) {
+      const int right = 2 * i;
+      const int offset = right / PartSums::line * canonical::parts * PartSums::line + right % PartSums::line;
+      if (right >= live_experts_) break;
+      if (live_tokens_ > 0)
+        *reinterpret_cast<float4*>(upper + offset) = {sums[i], sums[i + 1], sums[i + 4], sums[i + 5]};
+      if (live_tokens_ > 8)
+        *reinterpret_cast<float4*>(lower + offset) = {sums[i + 2], sums[i + 3], sums[i + 6], sums[i + 7]};
+    }
+  }
+
   const WgmmaProblem& problem_;
   const int token_, expert_, live_tokens_, live_experts_;
 };

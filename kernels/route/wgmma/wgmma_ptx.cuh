@@ -74,6 +74,12 @@ __device__ __forceinline__ void copy_box_to_blocks(uint16_t blocks, uint32_t to,
                : "memory");
 }
 
+__device__ __forceinline__ uint2 load_shared_pair(uint32_t address) {
+  uint2 pair;
+  asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(pair.x), "=r"(pair.y) : "r"(address) : "memory");
+  return pair;
+}
+
 // For the block's first or second warpgroup.
 __device__ __forceinline__ void synchronize_warpgroup(int group) {
   if (group == 0) {
@@ -112,10 +118,13 @@ __device__ __forceinline__ void pin(float (&sums)[Count]) {
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
+// Between a write to a register and a wgmma that reads it.
+__device__ __forceinline__ void fence_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
 template <int Count>
 __device__ __forceinline__ void begin_wgmmas(float (&sums)[Count]) {
   pin(sums);
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  fence_wgmmas();
 }
 
 __device__ __forceinline__ void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -130,19 +139,22 @@ __device__ __forceinline__ void finish_wgmmas(float (&sums)[Count]) {
 // Each sum is an operand of its own. The other three come first, so that a longer list only adds to a shorter one.
 #define ROUTERLAB_TEXT_8 "%3, %4, %5, %6, %7, %8, %9, %10"
 #define ROUTERLAB_TEXT_16 ROUTERLAB_TEXT_8 ", %11, %12, %13, %14, %15, %16, %17, %18"
-#define ROUTERLAB_TEXT_32 \
-  ROUTERLAB_TEXT_16 ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34"
-#define ROUTERLAB_TEXT_48 \
-  ROUTERLAB_TEXT_32 ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50"
-#define ROUTERLAB_TEXT_64 \
-  ROUTERLAB_TEXT_48 ", %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66"
+#define ROUTERLAB_TEXT_24 ROUTERLAB_TEXT_16 ", %19, %20, %21, %22, %23, %24, %25, %26"
+#define ROUTERLAB_TEXT_32 ROUTERLAB_TEXT_24 ", %27, %28, %29, %30, %31, %32, %33, %34"
+#define ROUTERLAB_TEXT_40 ROUTERLAB_TEXT_32 ", %35, %36, %37, %38, %39, %40, %41, %42"
+#define ROUTERLAB_TEXT_48 ROUTERLAB_TEXT_40 ", %43, %44, %45, %46, %47, %48, %49, %50"
+#define ROUTERLAB_TEXT_56 ROUTERLAB_TEXT_48 ", %51, %52, %53, %54, %55, %56, %57, %58"
+#define ROUTERLAB_TEXT_64 ROUTERLAB_TEXT_56 ", %59, %60, %61, %62, %63, %64, %65, %66"
 #define ROUTERLAB_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define ROUTERLAB_EIGHT(i) ROUTERLAB_FOUR(i), ROUTERLAB_FOUR(i + 4)
 #define ROUTERLAB_SUMS_8 ROUTERLAB_EIGHT(0)
 #define ROUTERLAB_SUMS_16 ROUTERLAB_SUMS_8, ROUTERLAB_EIGHT(8)
-#define ROUTERLAB_SUMS_32 ROUTERLAB_SUMS_16, ROUTERLAB_EIGHT(16), ROUTERLAB_EIGHT(24)
-#define ROUTERLAB_SUMS_48 ROUTERLAB_SUMS_32, ROUTERLAB_EIGHT(32), ROUTERLAB_EIGHT(40)
-#define ROUTERLAB_SUMS_64 ROUTERLAB_SUMS_48, ROUTERLAB_EIGHT(48), ROUTERLAB_EIGHT(56)
+#define ROUTERLAB_SUMS_24 ROUTERLAB_SUMS_16, ROUTERLAB_EIGHT(16)
+#define ROUTERLAB_SUMS_32 ROUTERLAB_SUMS_24, ROUTERLAB_EIGHT(24)
+#define ROUTERLAB_SUMS_40 ROUTERLAB_SUMS_32, ROUTERLAB_EIGHT(32)
+#define ROUTERLAB_SUMS_48 ROUTERLAB_SUMS_40, ROUTERLAB_EIGHT(40)
+#define ROUTERLAB_SUMS_56 ROUTERLAB_SUMS_48, ROUTERLAB_EIGHT(48)
+#define ROUTERLAB_SUMS_64 ROUTERLAB_SUMS_56, ROUTERLAB_EIGHT(56)
 #define ROUTERLAB_WGMMA_OF(type, n, count)                                                                           \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;\nwgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
                " {" ROUTERLAB_TEXT_##count "}, %0, %1, p, 1, 1, 0, 0;}"                                              \
@@ -155,12 +167,26 @@ __device__ __forceinline__ void finish_wgmmas(float (&sums)[Count]) {
 // warp w holds, from sums[4 i] on, (16 w + g, 8 i + 2 q) and its right neighbour, then the same two 8 rows below.
 template <DType Type, int Count>
 __device__ __forceinline__ void wgmma(float (&sums)[Count], uint64_t a, uint64_t b, int adds) {
-  static_assert(Count == 8 || (Count % 16 == 0 && Count <= 64));
+  static_assert(Count % 8 == 0 && Count <= 64);
   ROUTERLAB_WGMMA(16, 8);
   ROUTERLAB_WGMMA(32, 16);
+  ROUTERLAB_WGMMA(48, 24);
   ROUTERLAB_WGMMA(64, 32);
+  ROUTERLAB_WGMMA(80, 40);
   ROUTERLAB_WGMMA(96, 48);
+  ROUTERLAB_WGMMA(112, 56);
   ROUTERLAB_WGMMA(128, 64);
+}
+
+// The same in bf16 for 64 rows of B, with A in registers. A lane brings the columns 2 q and 2 q + 1 of its two rows,
+// and then the same 8 columns on.
+__device__ __forceinline__ void wgmma(float (&sums)[32], const uint32_t (&a)[4], uint64_t b, int adds) {
+  uint32_t first = a[0];
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0;\nwgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" ROUTERLAB_TEXT_32
+      "}, {%0, %35, %36, %37}, %1, p, 1, 1, 0;}"
+      : "+r"(first), "+l"(b), "+r"(adds), ROUTERLAB_SUMS_32
+      : "r"(a[1]), "r"(a[2]), "r"(a[3]));
 }
 
 }  // namespace routerlab::ptx

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "kernels/route/mailbox.cuh"
+#include "kernels/route/wgmma/part_multiplier.cuh"
 #include "kernels/route/wgmma/wgmma_output.cuh"
-#include "kernels/route/wgmma/wgmma_slices.cuh"
 
 namespace routerlab::kernels {
 
@@ -57,7 +57,7 @@ class Relay {
     ptx::synchronize_first<2 * warpgroup_threads>();
   }
 
-  // Each warpgroup finishes half of the experts. They swap halves while the mail is on its way.
+  // Each warpgroup finishes half of the sums. They swap halves while the mail is on its way.
   __device__ __forceinline__ void receive(const Sums& first, const Sums& second, const TileBias<Tile>& bias,
                                           int warp) const {
     constexpr int half = Tile::sums / 2;
@@ -78,10 +78,10 @@ class Relay {
     });
 #pragma unroll
     for (const auto& part : parts) add_sums(total, part);
-    const int expert = Tile::expert_of(warp) + group_ * Tile::experts / 2;
+    const int token = Tile::token_of(warp) + group_ * Tile::tokens_down(half / 4);
+    const int expert = Tile::expert_of(warp) + group_ * Tile::experts_right(half / 4);
     bias.add_to(total, expert);
-    WgmmaOutput<half>(problem_, Tile::first_token() + Tile::token_of(warp), Tile::first_expert() + expert)
-        .write_logits(total);
+    WgmmaOutput<Tile, half>(problem_, Tile::first_token() + token, Tile::first_expert() + expert).write_logits(total);
 #pragma unroll
     for (int i = 0; i < half; i += 4) mail_.at(group_ * half + i, thread_) = {};
   }
@@ -126,12 +126,13 @@ __global__ void __launch_bounds__(Tile::threads, 1) wgmma_relay_kernel(const __g
   if constexpr (Tile::borrows_registers) ptx::raise_registers<multiplying_registers>();
   const int group = warp / 4;
   bias.load(problem);
-  PartMultiplier<Type, Tile> multiplier(stream_of(group), warp % 4);
+  const SliceStream<Tile> stream = stream_of(group);
+  PartMultiplier<Type, Tile> multiplier(stream, warp % 4);
   ptx::wait_for_producer();
   float first[1][Tile::sums] = {};
-  multiplier.add_next_part(first);
+  multiplier.add_part(stream.run.first_part(), first);
   float second[1][Tile::sums] = {};
-  multiplier.add_next_part(second);
+  multiplier.add_part(stream.run.first_part() + 1, second);
   const Relay<Tile> relay(problem, stages, group);
   blockIdx.z == 0 ? relay.send(first[0], second[0]) : relay.receive(first[0], second[0], bias, warp % 4);
 #endif

@@ -6,7 +6,6 @@
 #include "kernels/route/cpu/twin.h"
 #include "runtime/plugins/stage_plugin.h"
 #include "stages/align/tables.h"
-#include "stages/align/tiers/align_tier.h"
 #include "stages/prologue/info.h"
 #include "stages/route/tiers/route_tier.h"
 
@@ -102,10 +101,7 @@ Problem routers_part(const Resident& whole) {
 }
 
 OwnPrologue::OwnPrologue(Device device, TierParameters& parameters)
-    : device_(device), tables_(parameters.take_text("tables").value_or("all")) {
-  if (tables_ != "all" && tables_ != "blocks" && tables_ != "no")
-    throw bad_input("the parameter tables cannot be '{}': use all, blocks or no", tables_);
-}
+    : device_(device), tables_(take_table_choice(parameters, true)) {}
 
 Terms OwnPrologue::terms(const Resident& problem, const Case& /*which*/) const {
   return {problem.signature(), pack(gate_contract.declaration)};
@@ -117,17 +113,13 @@ std::unique_ptr<TierState> OwnPrologue::prepare(const Resident& problem, int cop
   steps->norm = {{}, {}, problem.constant("gain", copy), number("epsilon"), number("gain_offset"), number("scale")};
   const Problem part = routers_part(problem);
   steps->router = router_of(Resident(problem, part), copy);
-  if (tables_ != "no") steps->alignment = alignment_in(problem);
+  if (tables_ != TableChoice::none) steps->alignment = alignment_in(problem);
   return steps;
 }
 
 OwnPrologue::Steps OwnPrologue::steps_of(const TierState* state, Batch& batch) const {
   if (batch["logits"].dtype == DType::fp32) *batch.find("logits") = {};
-  for (const char* name : align::table_names) {
-    const bool is_of_ogs =
-        name == std::string_view(align::token_offs_pad) || name == std::string_view(align::block_pid_map);
-    if (tables_ == "no" || (tables_ == "blocks" && is_of_ogs)) *batch.find(name) = {};
-  }
+  drop_other_tables(batch, tables_);
   Steps steps = *static_cast<const Steps*>(state);
   steps.norm.x = batch["x"];
   steps.norm.residual = batch["residual"];

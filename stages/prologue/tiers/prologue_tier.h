@@ -5,6 +5,7 @@
 #include "kernels/align/align_tables.h"
 #include "kernels/norm/norm_problem.h"
 #include "runtime/plugins/built_in.h"
+#include "stages/align/tiers/align_tier.h"
 
 namespace routerlab {
 
@@ -35,7 +36,7 @@ class OwnPrologue : public Tier {
 
  private:
   Device device_;
-  std::string tables_;
+  TableChoice tables_;
 };
 
 std::unique_ptr<Tier> make_gpu_prologue(TierParameters& parameters);

@@ -32,6 +32,15 @@ def test_our_tiers_pass_on_a_model_in_every_variant(has_gpu):
         assert {"block-edges", "most-padding", "unrouted", "repeats"} <= set(tier.probes)
 
 
+def test_our_tiers_can_write_the_three_tables_alone(has_gpu):
+    tiers = [f"{name}?tables=blocks" for name in ["cpu-align", *["align"] * has_gpu]]
+    results = routerlab.verify(tiers, stage="align", model="granite-1b-a400m", quick=True)
+    assert results, results.text
+    assert [results.tiers[name].verdict for name in tiers] == ["pass"] * len(tiers)
+    with pytest.raises(routerlab.BadInput, match="tables cannot be 'no': use all or blocks"):
+        routerlab.verify(["cpu-align?tables=no"], stage="align", model="granite-1b-a400m", quick=True)
+
+
 def test_honest_habits_pass_and_an_order_that_changes_is_a_finding(plugin):
     orders = {"none": "stable", "no_tail": "stable", "trimmed": "stable", "backwards": "fixed", "atomics": "changes"}
     results = routerlab.verify([f"{plugin}?fault={habit}" for habit in orders], **SMALL, ep=[1, 5])

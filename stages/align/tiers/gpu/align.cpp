@@ -8,17 +8,19 @@ namespace {
 
 class GpuAlign : public AlignTier {
  public:
-  GpuAlign() : AlignTier(Device::gpu) {}
+  explicit GpuAlign(TierParameters& parameters) : AlignTier(Device::gpu, parameters) {}
 
   size_t workspace_bytes(const Resident& problem, const Batch& /*shapes*/) override {
     return kernels::align_workspace_bytes(static_cast<int>(problem.settings().number("experts").value()));
   }
 
-  // One size for each way of launching.
-  std::vector<int64_t> warm_up(TierState* /*state*/) override { return {1, kernels::one_launch_pairs + 1}; }
+  // Whatever k is, one of these reaches each kernel.
+  std::vector<int64_t> warm_up(TierState* /*state*/) override {
+    return {1, 17, 256, 513, kernels::one_launch_pairs + 1};
+  }
 
   void launch(TierState* state, Batch& batch) override {
-    gpu::check(kernels::align(alignment_of(state), batch["ids"], align_tables_in(batch), batch.workspace,
+    gpu::check(kernels::align(alignment_of(state), batch["ids"], chosen_tables(batch), batch.workspace,
                               {static_cast<cudaStream_t>(batch.stream), batch.pdl}),
                "launching the alignment");
   }
@@ -26,6 +28,6 @@ class GpuAlign : public AlignTier {
 
 }  // namespace
 
-std::unique_ptr<Tier> make_gpu_align(TierParameters& /*parameters*/) { return std::make_unique<GpuAlign>(); }
+std::unique_ptr<Tier> make_gpu_align(TierParameters& parameters) { return std::make_unique<GpuAlign>(parameters); }
 
 }  // namespace routerlab
