@@ -39,6 +39,11 @@ class Run {
   }
 
  private:
+  struct Gathered {
+    Buffer buffer;
+    int64_t rows = 0;  // that are filled
+  };
+
   bool under(Condition condition) const { return launches_.condition == condition; }
 
   void load(Call& call, int64_t launch) {
@@ -93,11 +98,16 @@ class Run {
     std::vector<std::pair<View, View>> copies;
     for (auto [spec, result] : launched_.results) {
       if (spec->per_token) result = result.slice(launches_.first_row, result.rows - launches_.first_row);
-      Buffer& all = gathered_[spec->name];
-      if (launch == 0) all = Buffer(device_, result.dtype, launches_.count * result.rows, result.columns);
-      if (!all.view() || result.dtype != all.view().dtype || launches_.count * result.rows != all.view().rows)
-        throw TierCrash(unsteady);
-      copies.emplace_back(all.view().slice(launch * result.rows, result.rows), result);
+      Gathered& all = gathered_[spec->name];
+      // A length that the tier chooses may follow from the tokens.
+      const int64_t room = launches_.count * (spec->any_length ? std::max(result.rows, spec->shape.rows) : result.rows);
+      if (launch == 0) all.buffer = Buffer(device_, result.dtype, room, result.columns);
+      const View& whole = all.buffer.view();
+      const bool fits = spec->any_length ? all.rows + result.rows <= whole.rows : room == whole.rows;
+      if (!whole || result.dtype != whole.dtype || !fits) throw TierCrash(unsteady);
+      if (spec->any_length) lengths_[spec->name].push_back(result.rows);
+      copies.emplace_back(whole.slice(all.rows, result.rows), result);
+      all.rows += result.rows;
     }
     if (under(Condition::consumer)) return gpu::consume(copies);
     for (const auto& [to, from] : copies) copy(device_, to, from);
@@ -114,10 +124,12 @@ class Run {
   RunReply reply() const {
     const CallPlan& plan = call_.plan();
     Returned outputs{.rows = launches_.count * (plan.which.batch_size - launches_.first_row)};
-    for (const auto& [name, all] : gathered_) outputs.tensors[name] = download(device_, all.view());
+    for (const auto& [name, all] : gathered_)
+      outputs.tensors[name] = download(device_, all.buffer.view().slice(0, all.rows));
     for (size_t i = 0; i < launched_.steps; ++i) outputs.declarations.push_back(plan.steps[i].terms.declaration);
     return {.outputs = std::move(outputs),
             .launches = launches_.count,
+            .lengths = lengths_,
             .stage = launched_.stage,
             .signature = plan.signature(),
             .used_own_memory = used_own_memory_,
@@ -134,7 +146,8 @@ class Run {
   std::unique_ptr<gpu::Graph> graph_;
   Launched launched_;
   bool used_own_memory_ = false;
-  std::map<std::string, Buffer> gathered_;
+  std::map<std::string, Gathered> gathered_;
+  std::map<std::string, std::vector<int64_t>> lengths_;
   std::vector<std::pair<std::string, Matrix>> inputs_;
   std::vector<std::string> changed_inputs_;
 };

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "stages/align/gate.h"
 #include "stages/align/info.h"
 #include "stages/align/judge.h"
@@ -24,8 +26,11 @@ Details settings_of(const Shape& shape) {
 Tensors tables_of(const RunReply& reply, int64_t launch) {
   Tensors got;
   for (const auto& [name, all] : reply.outputs.tensors) {
-    const int64_t rows = all.rows() / reply.launches;
-    got[name] = gather_rows(all, run_of(launch * rows, rows));
+    const auto chosen = reply.lengths.find(name);
+    const std::vector<int64_t> lengths =
+        chosen != reply.lengths.end() ? chosen->second : std::vector(reply.launches, all.rows() / reply.launches);
+    const int64_t first = std::reduce(lengths.begin(), lengths.begin() + launch);
+    got[name] = gather_rows(all, run_of(first, lengths[launch]));
     if (std::ranges::count(table_names, name) > 0) got[name] = got[name].as_int32();
   }
   return got;

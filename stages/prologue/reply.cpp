@@ -23,7 +23,7 @@ align::Shape shape_of(const Problem& problem, int64_t tokens) {
 // Right tables leave the same details at every batch size, so that equal rows still make equal replies.
 Details examine_tables(const RunReply& reply, const Problem& problem) {
   const int64_t size = reply.which.batch_size;
-  RunReply own{.launches = reply.launches};
+  RunReply own{.launches = reply.launches, .lengths = reply.lengths};
   for (const char* name : align::table_names) {
     if (reply.outputs.tensors[name]) own.outputs.tensors[name] = reply.outputs.tensors[name];
   }

@@ -155,6 +155,17 @@ def test_the_routers_probes_keep_their_sizes_through_the_norm(fused):
     assert [(fault.found_by, fault.kind) for fault in fused["overflow"].faults] == [("extremes", "extremes")]
 
 
+def test_a_fused_c_tier_whose_tables_are_as_long_as_its_tokens_need_is_verified_and_timed(tmp_path):
+    fused = str(compile_plugin(TIERS / "fused_prologue.c", tmp_path))
+    tier = routerlab.verify([fused], **SMALL).tiers[fused]
+    assert tier.passed and tier.batch_invariant, told(tier)
+    assert passed_checks(tier) >= {"norm", "routing", "weights", "tables", "order"}
+    stale = routerlab.verify([f"{fused}?stale"], **SMALL).tiers[f"{fused}?stale"]
+    assert failed_checks(stale) == {"routing", "weights"}
+    timings = routerlab.profile([fused], **SMALL | {"batch_sizes": 7}).run.timings
+    assert [(timing.stage, timing.median_us > 0) for timing in timings] == [("prologue", True)]
+
+
 def test_a_chain_is_timed_as_one():
     timings = routerlab.profile(["cpu-twin", SEPARATE], **SMALL | {"batch_sizes": 7}).run.timings
     assert [(timing.tier, timing.stage, timing.flops) for timing in timings] == [
