@@ -154,7 +154,7 @@ struct Variant {
 
 template <int ExpertFragments, int TokenFragments, bool Normalizes>
 constexpr Variant variant() {
-  using Tile = PartTile<std::conditional_t<Normalizes, SliceRow, EarlySliceRow>, ExpertFragments, TokenFragments>;
+  using Tile = PartTile<SliceRow, ExpertFragments, TokenFragments>;
   return {Tile::experts, Tile::tokens, Tile::quads, Normalizes, prologue_kernel<Tile, Normalizes>};
 }
 

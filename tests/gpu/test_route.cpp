@@ -1,4 +1,6 @@
 // route() as a server calls it: at any batch size, behind a producer, in graphs and on two streams at once.
+#include <bit>
+
 #include "kernels/route/gate/gate.h"
 #include "tests/gpu/late_producer.h"
 #include "tests/gpu/route_bench.h"
@@ -16,6 +18,11 @@ Matrix repeated(const Matrix& rows, int64_t count) {
   return all;
 }
 
+// About a quarter more, so that plans which no tuning row names are reached too. Each power of two is met.
+int64_t next_long_batch(int64_t rows) {
+  return std::min<int64_t>(rows + rows / 4 + 1, std::bit_ceil(static_cast<uint64_t>(rows + 1)));
+}
+
 TEST_CASE("every preset gets the twin's bits at every batch size and row", "[presets]") {
   constexpr int64_t distinct = 331;  // a prime, so that a token meets every row of a tile
   constexpr int64_t most = 8192;
@@ -29,7 +36,7 @@ TEST_CASE("every preset gets the twin's bits at every batch size and row", "[pre
       fixture.tokens.token_ids = repeated(fixture.tokens.token_ids, most);
       fixture.tokens.given_ids = repeated(fixture.tokens.given_ids, most);
       const RouteBench bench(fixture);
-      for (int64_t rows = 1; rows <= most; rows = rows < 300 ? rows + 1 : rows == 300 ? 512 : 2 * rows) {
+      for (int64_t rows = 1; rows <= most; rows = rows < 300 ? rows + 1 : next_long_batch(rows)) {
         const int64_t first = rows < most ? rows * 7 % distinct : 0;
         INFO("M " << rows << " from token " << first);
         REQUIRE(bench.run(first, rows).differences_from(all.rows(first, rows)) == "");
@@ -159,7 +166,7 @@ TEST_CASE("the gate waits for ids that come late", "[chain][options]") {
 }
 
 TEST_CASE("calls that follow each other closely on two streams do not mix", "[chain]") {
-  constexpr int64_t rows = 40;
+  const int64_t rows = GENERATE(40, 300);  // with 300, blocks hand tiles over
   constexpr int calls = 12;
   const Fixture fixture = synthesize(find_preset(GENERATE("deepseek-v3", "deepseek-v3+replicas")), rows + 2 * calls, 2);
   const std::array benches = {RouteBench(fixture), RouteBench(fixture)};

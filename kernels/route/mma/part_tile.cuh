@@ -2,8 +2,6 @@
 // for a small tile of logits, each of its warps takes a slice, and weights go to registers before the PDL wait.
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/route/mma/slice_rows.cuh"
 #include "kernels/route/operands.h"
 #include "kernels/route/plan/plan.h"
@@ -124,10 +122,6 @@ class PartTile {
   __device__ __forceinline__ void add_slices(float4& total, GetStates get_states) {
     SliceRow states[TokenFragments];
     get_states(states);
-    if constexpr (std::is_same_v<WeightRow, EarlySliceRow>) {
-#pragma unroll
-      for (WeightRow& row : weights_) row.trade();
-    }
     if (WeightRow::terms == 1 && operands_.fp16) {
       multiply<DType::fp16>(states);
     } else {

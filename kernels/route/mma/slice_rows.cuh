@@ -68,17 +68,6 @@ class SliceRow {
   uint4 pieces_[pieces];
 };
 
-// Of weights that arrive before the hidden states do. Lanes trade their halves while they wait for those.
-class EarlySliceRow : public SliceRow {
- public:
-  __device__ __forceinline__ void trade() {
-#pragma unroll
-    for (int index = 0; index < canonical::slice_blocks; index += 2) SliceRow::block(index, 0);
-  }
-
-  __device__ __forceinline__ uint2 block(int index, int /*term*/) { return SliceRow::block(index, 1); }
-};
-
 // Of fp32 weights, as three bf16 terms. A lane loads the same four columns of each block that SliceRow ends up with.
 class WideSliceRow {
  public:
