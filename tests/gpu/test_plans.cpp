@@ -206,7 +206,7 @@ TEST_CASE("blocks hand a tile over within their buffers", "[plans][small]") {
 }
 
 TEST_CASE("every plan holds when a long batch's logits are discarded after the gate", "[plans]") {
-  for (const int experts : {100, 416}) {  // rows that share their lines of the L2, and rows that do not
+  for (const int experts : {130, 416}) {  // rows that share their lines of the L2, and rows that do not
     const Fixture fixture = synthetic(136, experts, DType::bf16, 4100, DType::bf16);
     RouteBench(fixture).require_from_every_plan({4100}, {std::nullopt});
   }

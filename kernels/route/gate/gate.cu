@@ -184,7 +184,7 @@ cudaError_t gate(const RouterView& router, const View& logits, const TokenInputs
   if (logits.rows == 0) return cudaSuccess;
   if (needs_full_gate(router.spec)) return launch_full_gate(router, logits, tokens, ids, weights, options);
   GateProblem problem(router, logits.dtype, tokens, ids, weights);
-  problem.discards_logits = discards_logits;
+  problem.discards_logits = discards_logits && logits.rows * logits.row_bytes() >= 2 << 20;  // fewer gain nothing
   cudaError_t status = cudaErrorInvalidValue;
   Shapes::visit_first(problem, [&]<class Shape>(Shape) { status = launch_gate<Shape>(logits, problem, options); });
   return status;

@@ -146,6 +146,7 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
     __syncthreads();
     GatingMemory<Tile>::Shapes::visit_first(problem.gate,
                                             [&]<class Shape>(Shape) { gate_tile<Shape>(problem, staged, warp); });
+    __syncthreads();  // racecheck forgets the barrier above for writers that have exited
   }
 #endif
 }
