@@ -167,7 +167,7 @@ class TileAligner {
     const int quad = threadIdx.x % quads;
     if (row >= min(rows, static_cast<int>(gridDim.x))) return;
     int all[4] = {}, earlier[4] = {};
-#pragma unroll 4
+#pragma unroll 8
     for (int span = row; span < static_cast<int>(gridDim.x); span += rows) {
       const int4 loaded = reinterpret_cast<const int4*>(problem_.span_counts)[span * quads + quad];
       const int counts[] = {loaded.x, loaded.y, loaded.z, loaded.w};
