@@ -72,6 +72,22 @@ TEST_CASE("blocks that take several tiles, or hand one over, give the canonical 
   }
 }
 
+// It takes many launches, since without the fence in release_loaded most are still right.
+TEST_CASE("no copy overwrites fp32 weights that a warpgroup is still loading", "[plans]") {
+  const Fixture fixture = synthetic(3072, 256, DType::fp32, 256, std::nullopt);
+  const RouteBench bench(fixture);
+  const Routed right = bench.expected({.routes = false});
+  const DeviceOutputs outputs(bench.router().spec, 256, {.routes = false});
+  for (const kernels::Plan& plan : bench.fitting_plans(256, false)) {
+    if (!plan.relays || !plan.splits_terms()) continue;
+    for (int launch = 0; launch < 300; ++launch) {
+      CUDA_OK(kernels::route(bench.router(), bench.buffers(outputs, 0, 256), plan, {}));
+      REQUIRE(outputs.take().differences_from(right) == "");
+    }
+  }
+  if (!kernels::plan_device().has_wgmma) WARN("skipped, since only wgmma copies them");
+}
+
 TEST_CASE("every plan gives the canonical bits for any shape", "[plans]") {
   const std::vector<std::pair<int, int>> shapes = {{1, 7},      {8, 1},      {100, 65},   {1000, 1024}, {2176, 40},
                                                    {2880, 128}, {7168, 256}, {8200, 130}, {65536, 7}};

@@ -93,8 +93,7 @@ class PartMultiplier {
     for (int stage = 0; stage < Tile::slice_stages; ++stage) {
       const OpenStage weights = weight_.open();
       terms.load(stage, weight_.address_of(weights));
-      __syncwarp();
-      weight_.release(weights);
+      weight_.release_loaded(weights);
     }
     const OpenStage states = hidden_.open();
     const uint64_t b = states.first_block();

@@ -146,6 +146,13 @@ class RingDrainer : RingPlace<Rows> {
 
   __device__ __forceinline__ void release(const OpenStage& stage) const { ptx::arrive_if(signals_, stage.drained); }
 
+  // Of a stage that the lanes have loaded from. Without the fence, the next copy can overtake loads that are queued.
+  __device__ __forceinline__ void release_loaded(const OpenStage& stage) const {
+    ptx::fence_copies();
+    __syncwarp();
+    release(stage);
+  }
+
  private:
   static constexpr uint32_t described_bits = 0x3FFFF;
 

@@ -144,9 +144,9 @@ __global__ void __launch_bounds__(Gates ? gating_threads : Tile::threads, 1)
     __syncthreads();
     if (warp < Tile::multiplying_warps) block.stage_for_gate(warp, total, staged);
     __syncthreads();
+    __syncthreads();  // racecheck overlooks a single one where warpgroups have taken turns
     GatingMemory<Tile>::Shapes::visit_first(problem.gate,
                                             [&]<class Shape>(Shape) { gate_tile<Shape>(problem, staged, warp); });
-    __syncthreads();  // racecheck forgets the barrier above for writers that have exited
   }
 #endif
 }
