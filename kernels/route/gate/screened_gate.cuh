@@ -9,8 +9,8 @@
 namespace routerlab::kernels {
 
 template <class Shape>
-constexpr bool can_screen = Shape::kind !=
-                            GateKind::general&& Shape::chunks > (Shape::kind == GateKind::top_logits ? 5 : 1);
+constexpr bool can_screen = (Shape::kind != GateKind::general) &&
+                            (Shape::chunks > (Shape::kind == GateKind::top_logits ? 5 : 1));
 
 template <class Shape>
 class ScreenedGate {

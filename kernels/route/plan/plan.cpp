@@ -78,7 +78,7 @@ PlanGrid grid_of(const Plan& plan, const PlanCase& which) {
   PlanGrid grid{(which.experts + plan.experts - 1) / plan.experts, (which.tokens + plan.tokens - 1) / plan.tokens};
   if (plan.cluster == 1) return grid;
   // A pair shares hidden states if it can, since the L2 may have lost them before a second block asks. Four share both.
-  const bool shares_hidden = plan.cluster == 4 || (grid.columns % 2 == 0);
+  const bool shares_hidden = plan.cluster == 4 || grid.columns % 2 == 0;
   grid.cluster_columns = shares_hidden ? 2 : 1;
   grid.cluster_rows = plan.cluster / grid.cluster_columns;
   grid.columns += grid.columns % grid.cluster_columns;
