@@ -1,34 +1,22 @@
 #include "kernels/prologue/prologue.h"
 
+#include <fmt/core.h>
+
 #include <set>
 
-#include "core/support/names.h"
 #include "kernels/route/plan/plan_estimate.h"
-#include "kernels/route/plan/tuning_table.h"
 #include "runtime/worker/gpu/cuda_check.h"
 #include "stages/prologue/tiers/prologue_tier.h"
+#include "stages/route/tiers/plan_choice.h"
 #include "stages/route/tiers/route_tier.h"
 
 namespace routerlab {
 namespace {
 
-std::optional<kernels::Plan> named_plan(const std::optional<std::string>& name) {
-  if (!name) return std::nullopt;
-  std::vector<std::string> names;
-  for (const kernels::Plan& plan : kernels::all_plans()) {
-    if (names.emplace_back(kernels::plan_name(plan)) == *name) return plan;
-  }
-  throw bad_input("this tier has no plan '{}'. It has {}", *name, join(names, ", "));
-}
-
 class GpuPrologue : public OwnPrologue {
  public:
-  explicit GpuPrologue(TierParameters& parameters)
-      : OwnPrologue(Device::gpu, parameters), fixed_(named_plan(parameters.take_text("plan"))) {
-    const std::optional<std::string> pdl = parameters.take_text("pdl");
-    if (pdl && *pdl != "safe") throw bad_input("this tier has no pdl '{}'. Give pdl=safe, or leave it out", *pdl);
-    may_change_ = pdl.has_value();
-  }
+  GpuPrologue(TierParameters& parameters, const PlanChoice& choice)
+      : OwnPrologue(Device::gpu, parameters), fixed_(choice.fixed), may_change_(choice.constants_may_change) {}
 
   std::string declines(const Resident& problem, const Batch& shapes) override {
     if (!fixed_ ||
@@ -79,15 +67,13 @@ class GpuPrologue : public OwnPrologue {
   }
 
   std::optional<kernels::Plan> fixed_;
-  bool may_change_ = false;
+  bool may_change_;
 };
 
 }  // namespace
 
 std::unique_ptr<Tier> make_gpu_prologue(TierParameters& parameters) {
-  if (const std::string& error = kernels::active_tuning_table().error(); !error.empty())
-    throw bad_input("ROUTERLAB_TUNING: {}", error);
-  return std::make_unique<GpuPrologue>(parameters);
+  return std::make_unique<GpuPrologue>(parameters, take_plan_choice(parameters));
 }
 
 }  // namespace routerlab

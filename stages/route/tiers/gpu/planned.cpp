@@ -1,12 +1,14 @@
 // The tiers of the canonical order. Each is kernels::route, with a narrower or wider choice of plans.
+#include <fmt/core.h>
+
 #include <set>
 
-#include "core/support/names.h"
 #include "kernels/route/order/bf16_terms.h"
 #include "kernels/route/plan/plan_estimate.h"
 #include "kernels/route/plan/tuning_table.h"
 #include "kernels/route/route.h"
 #include "stages/route/tiers/gpu/kernel_tier.h"
+#include "stages/route/tiers/plan_choice.h"
 
 namespace routerlab {
 namespace {
@@ -95,20 +97,8 @@ class PlannedTier : public KernelTier {
 };
 
 std::unique_ptr<Tier> make_planned(const Family& family, TierParameters& parameters) {
-  if (const std::string& error = kernels::active_tuning_table().error(); !error.empty()) {
-    throw bad_input("ROUTERLAB_TUNING: {}", error);
-  }
-  const std::optional<std::string> pdl = parameters.take_text("pdl");
-  if (pdl && *pdl != "safe") throw bad_input("this tier has no pdl '{}'. Give pdl=safe, or leave it out", *pdl);
-  const std::optional<std::string> name = parameters.take_text("plan");
-  if (!name) return adapted(std::make_unique<PlannedTier>(family, std::nullopt, pdl.has_value()));
-  std::vector<std::string> names;
-  for (const Plan& plan : kernels::all_plans()) {
-    if (family.kernel.value_or(plan.kernel) != plan.kernel) continue;
-    names.push_back(kernels::plan_name(plan));
-    if (names.back() == *name) return adapted(std::make_unique<PlannedTier>(family, plan, pdl.has_value()));
-  }
-  throw bad_input("this tier has no plan '{}'. It has {}", *name, join(names, ", "));
+  const PlanChoice choice = take_plan_choice(parameters, family.kernel);
+  return adapted(std::make_unique<PlannedTier>(family, choice.fixed, choice.constants_may_change));
 }
 
 }  // namespace
