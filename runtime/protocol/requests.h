@@ -115,8 +115,8 @@ struct RunReply {
   Returned outputs;
   Case which;
   int64_t launches = 1;
-  // Each launch's rows of the outputs that have any_length. Launches have equal shares of the others.
-  std::map<std::string, std::vector<int64_t>> lengths;
+  // Where each launch's rows end in the outputs that have any_length. Launches have equal shares of the others.
+  std::map<std::string, std::vector<int64_t>> ends;
   std::string stage;                  // the step that the named tiers covered
   Signature signature;                // of the first of them
   bool used_own_memory = false;       // and so had no guard bands

@@ -105,9 +105,9 @@ class Run {
       const View& whole = all.buffer.view();
       const bool fits = spec->any_length ? all.rows + result.rows <= whole.rows : room == whole.rows;
       if (!whole || result.dtype != whole.dtype || !fits) throw TierCrash(unsteady);
-      if (spec->any_length) lengths_[spec->name].push_back(result.rows);
       copies.emplace_back(whole.slice(all.rows, result.rows), result);
       all.rows += result.rows;
+      if (spec->any_length) ends_[spec->name].push_back(all.rows);
     }
     if (under(Condition::consumer)) return gpu::consume(copies);
     for (const auto& [to, from] : copies) copy(device_, to, from);
@@ -129,7 +129,7 @@ class Run {
     for (size_t i = 0; i < launched_.steps; ++i) outputs.declarations.push_back(plan.steps[i].terms.declaration);
     return {.outputs = std::move(outputs),
             .launches = launches_.count,
-            .lengths = lengths_,
+            .ends = ends_,
             .stage = launched_.stage,
             .signature = plan.signature(),
             .used_own_memory = used_own_memory_,
@@ -147,7 +147,7 @@ class Run {
   Launched launched_;
   bool used_own_memory_ = false;
   std::map<std::string, Gathered> gathered_;
-  std::map<std::string, std::vector<int64_t>> lengths_;
+  std::map<std::string, std::vector<int64_t>> ends_;
   std::vector<std::pair<std::string, Matrix>> inputs_;
   std::vector<std::string> changed_inputs_;
 };

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include "stages/align/gate.h"
 #include "stages/align/info.h"
 #include "stages/align/judge.h"
@@ -26,11 +24,11 @@ Details settings_of(const Shape& shape) {
 Tensors tables_of(const RunReply& reply, int64_t launch) {
   Tensors got;
   for (const auto& [name, all] : reply.outputs.tensors) {
-    const auto chosen = reply.lengths.find(name);
-    const std::vector<int64_t> lengths =
-        chosen != reply.lengths.end() ? chosen->second : std::vector(reply.launches, all.rows() / reply.launches);
-    const int64_t first = std::reduce(lengths.begin(), lengths.begin() + launch);
-    got[name] = gather_rows(all, run_of(first, lengths[launch]));
+    const auto ends = reply.ends.find(name);
+    const int64_t share = all.rows() / reply.launches;
+    const auto end_of = [&](int64_t one) { return ends != reply.ends.end() ? ends->second[one] : (one + 1) * share; };
+    const int64_t first = launch > 0 ? end_of(launch - 1) : 0;
+    got[name] = gather_rows(all, run_of(first, end_of(launch) - first));
     if (std::ranges::count(table_names, name) > 0) got[name] = got[name].as_int32();
   }
   return got;

@@ -46,7 +46,7 @@ int64_t AlignSetup::largest_batch() const {
   return std::min({int64_t{max_batch_size}, max_pairs / spec.rule.top_k, max_fixture_logits / spec.experts});
 }
 
-// The engines change kernels at 16, 64 and 1,024 pairs, and ours at 512.
+// The engines change kernels at 16, 64 and 1,024 pairs, and ours at 16, 512 and 8,192.
 std::vector<int64_t> AlignSetup::usual_batch_sizes() const {
   using Sizes = std::vector<int64_t>;
   if (!request.verifying) return request.quick ? Sizes{1, 16, 128} : Sizes{1, 16, 64, 512, 2048, 8192};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/model/outputs.h"
+#include "core/results/details.h"
 #include "stages/layout/shapes.h"
 
 namespace routerlab::align {
@@ -53,6 +54,11 @@ Matrix expert_map_of(const ExpertPlacement& placed, int rank);
 // A table that a tier left out is empty.
 inline std::span<const int32_t> entries(const Tensors& tables, const char* name) {
   return elements<int32_t>(tables[name]);
+}
+
+inline Shape shape_in(const Details& settings, int64_t tokens) {
+  const auto number = [&](const char* name) { return static_cast<int>(settings.number(name).value()); };
+  return {number("experts"), number("top_k"), number("block_size"), tokens};
 }
 
 // The buffers that a tier is offered. They are as long as SGLang's, whose bucket for id -1 needs the most room.

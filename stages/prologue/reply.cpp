@@ -15,15 +15,10 @@ const Matrix& map_of(const Problem& problem) {
   return *problem.values[find_tensor(problem.tensors, "expert_map") - problem.tensors.data()];
 }
 
-align::Shape shape_of(const Problem& problem, int64_t tokens) {
-  const auto number = [&](const char* name) { return static_cast<int>(problem.settings.number(name).value()); };
-  return {number("experts"), number("top_k"), number("block_size"), tokens};
-}
-
 // Right tables leave the same details at every batch size, so that equal rows still make equal replies.
 Details examine_tables(const RunReply& reply, const Problem& problem) {
   const int64_t size = reply.which.batch_size;
-  RunReply own{.launches = reply.launches, .lengths = reply.lengths};
+  RunReply own{.launches = reply.launches, .ends = reply.ends};
   for (const char* name : align::table_names) {
     if (reply.outputs.tensors[name]) own.outputs.tensors[name] = reply.outputs.tensors[name];
   }
@@ -31,9 +26,9 @@ Details examine_tables(const RunReply& reply, const Problem& problem) {
   if (reply.outputs.rows != reply.launches * size) return {{"skipped", std::string("only some ids came back")}};
   const Matrix all_ids = reply.outputs.tensors["ids"].as_int32();
   Details found = {{"has_blocks", own.outputs.tensors.contains(align::expert_ids)}};
+  const align::Shape shape = align::shape_in(problem.settings, size);
   for (int64_t launch = 0; launch < reply.launches; ++launch) {
     const RunReply one{.outputs = {align::tables_of(own, launch)}, .used_own_memory = reply.used_own_memory};
-    const align::Shape shape = shape_of(problem, size);
     const align::Call call(shape, gather_rows(all_ids, run_of(launch * size, size)), map_of(problem),
                            fmt::format("blocks of {}; tokens count from the start of their batch", shape.block_size));
     const Judgement judgement = call.judge(one);
@@ -50,7 +45,7 @@ Details examine_tables(const RunReply& reply, const Problem& problem) {
 }  // namespace
 
 align::Routing routing_of(const Problem& problem, const Tensors& launch) {
-  return {shape_of(problem, launch["ids"].rows()), launch["ids"].as_int32(), map_of(problem)};
+  return {align::shape_in(problem.settings, launch["ids"].rows()), launch["ids"].as_int32(), map_of(problem)};
 }
 
 void tidy_reply(RunReply& reply, const Problem& problem) {

@@ -59,13 +59,9 @@ class Parts {
   // The alignment's tensors have the shapes of one batch.
   const Resident& of_seat(size_t seat, int64_t tokens) {
     if (seat == 2) {
-      const auto number = [&](const char* name) {
-        return static_cast<int>(problems_[2].settings.number(name).value());
-      };
-      Signature& tensors = problems_[2].tensors =
-          align::offered_tables({number("experts"), number("top_k"), number("block_size"), tokens});
-      tensors.insert(tensors.begin(),
-                     {{"ids", Role::input, dense(DType::int32, tokens, number("top_k")), false}, map_});
+      const align::Shape shape = align::shape_in(problems_[2].settings, tokens);
+      Signature& tensors = problems_[2].tensors = align::offered_tables(shape);
+      tensors.insert(tensors.begin(), {{"ids", Role::input, dense(DType::int32, tokens, shape.top_k), false}, map_});
     }
     return residents_.at(seat);
   }

@@ -47,10 +47,8 @@ class WithTables : public Tier {
       if (spec.name == "logits")
         spec.shape.dtype = own.empty() ? which.settings.dtypes.at("logits") : parse_float_dtype(own, "logits_dtype");
     }
-    const auto number = [&](const char* name) { return static_cast<int>(problem.settings().number(name).value()); };
-    std::ranges::move(
-        align::offered_tables({number("experts"), number("top_k"), number("block_size"), which.batch_size}),
-        std::back_inserter(terms.signature));
+    std::ranges::move(align::offered_tables(align::shape_in(problem.settings(), which.batch_size)),
+                      std::back_inserter(terms.signature));
     return terms;
   }
 
