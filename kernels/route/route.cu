@@ -52,8 +52,7 @@ PlanCase case_of(const RouterView& router, const RouteBuffers& buffers) {
 RouteNeeds hand_over_needs(const PlanCase& which, const Plan& plan) {
   const PlanRuns runs = runs_of(plan, which, plan_device());
   const size_t blocks = runs.hands_over() ? runs.rows * grid_of(plan, which).columns : 0;
-  return {(blocks * hand_over_words * sizeof(uint32_t) + 255) / 256 * 256,
-          blocks * plan.tokens * plan.experts * sizeof(float)};
+  return {(blocks * hand_over_words * sizeof(uint32_t) + 255) / 256 * 256, blocks * plan.sums_bytes()};
 }
 
 // For the launches after a call's first, which start when the kernels ahead of the call have ended.

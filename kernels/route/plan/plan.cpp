@@ -100,14 +100,14 @@ PlanRuns runs_of(const Plan& plan, const PlanCase& which, const PlanDevice& devi
   const PlanRuns even = runs_with(std::max<int64_t>((all_parts + most_runs - 1) / most_runs, canonical::parts - 2));
   const PlanRuns whole = runs_with((even.parts + canonical::parts - 1) / canonical::parts * canonical::parts);
   const int saved_slices = (whole.parts - even.parts) * canonical::slices_per_part(which.hidden);
-  const size_t handed_bytes = even.rows * grid.columns * plan.tokens * plan.experts * sizeof(float);
+  const size_t handed_bytes = even.rows * grid.columns * plan.sums_bytes();
   const bool has_room = handed_bytes <= std::min(max_handed_bytes, which.tokens * token_parts_bytes(which.experts));
   return plan.experts <= 128 && saved_slices * (which.weight_bytes - 1) >= 7 && has_room ? even : whole;
 }
 
 size_t relay_bytes(const Plan& plan, const PlanCase& which) {
   const PlanGrid grid = grid_of(plan, which);
-  return grid.columns * grid.rows * plan.experts * plan.tokens * sizeof(float);
+  return grid.columns * grid.rows * plan.sums_bytes();
 }
 
 std::string plan_name(const Plan& plan) {

@@ -26,6 +26,8 @@ struct Plan {
   bool leaves_parts() const { return kernel == PlanKernel::wgmma && split > 1 && !relays; }
   // wgmma: fp32 weights become terms in its registers, and not in a kernel ahead. That pays while tiles are few.
   bool splits_terms() const { return experts == 64 && (tokens == 64 || split > 1) && !gates; }
+  // Of one block's sums, as it passes them to another.
+  size_t sums_bytes() const { return sizeof(float) * experts * tokens; }
   bool operator==(const Plan&) const = default;
 };
 
