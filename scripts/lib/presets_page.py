@@ -17,7 +17,7 @@ fp32.
 ## Speed
 
 The time of `cublas-fp32` and `gate` over that of `auto`, at each batch size: behind a producer, cold weights, PDL.
-Figures under 0.95 are bold. Each row is one run, such as `{profile}`.
+Figures under 1 are bold. Each row is one run, such as `{profile}`.
 
 {speed}
 ## Accuracy
@@ -33,7 +33,7 @@ def main(presets: list[str]) -> str:
         profile, verify = (results_in(Path(f"{command}-{preset}.json")) for command in ("profile", "verify"))
         times = times_behind_producer(profile["runs"][0], "route")
         ratios = [at["cublas-fp32"] / at["auto"] for at in times.values()]
-        speed.append([preset, *(f"**{ratio:.2f}**" if ratio < 0.95 else f"{ratio:.2f}" for ratio in ratios)])
+        speed.append([preset, *(f"**{ratio:.2f}**" if round(ratio, 2) < 1 else f"{ratio:.2f}" for ratio in ratios)])
         run = verify["runs"][0]
         spec = run["fixture"]["spec"]
         rms = {tier["name"]: tier["logit_errors"]["rms"] for tier in run["tiers"]}

@@ -22,6 +22,9 @@ start_report() {
   mkdir -p "$work" "$folder"
   cd "$work" || exit
   PATH=$ROUTERLAB_BUILD/bin:$PATH
+  # Importing SGLang moves these caches unless they are set, and what one process compiled would be lost to the next.
+  export FLASHINFER_WORKSPACE_BASE=${FLASHINFER_WORKSPACE_BASE:-$HOME}
+  export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$HOME/.triton/cache}
 }
 
 # give_up LOG: shows the output of the command that failed.
